@@ -1,0 +1,1 @@
+"""Keeps SGLang's data-parallel attention ranks alive when they have no request."""
