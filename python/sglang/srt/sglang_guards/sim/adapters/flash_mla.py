@@ -1,0 +1,38 @@
+"""FlashMLA, which SGLang takes from sglang-kernel or, later, from a package of its own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ...gpus import Gpu
+from .. import memory
+from ..standins import kernel, provide
+
+
+@dataclass
+class FlashMLASchedMeta:
+    have_initialized: bool = False
+    config: Any = None
+    tile_scheduler_metadata: Any = None
+    num_splits: Any = None
+
+
+def install(gpu: Gpu) -> None:
+    for library in ("sgl_kernel", "flash_mla", "sgl_flash_mla"):
+        provide(f"{library}.FlashMLASchedMeta", FlashMLASchedMeta)
+        provide(f"{library}.get_mla_metadata", lambda *args, **kwargs: (FlashMLASchedMeta(), None))
+        kernel(f"{library}.flash_mla_with_kvcache")(_decode)
+        kernel(f"{library}.flash_mla_sparse_fwd")(_sparse_prefill)
+
+
+def _decode(q: torch.Tensor, *_: Any, head_dim_v: int = 512, **__: Any) -> tuple[torch.Tensor, ...]:
+    batch, queries, heads, _width = q.shape
+    output = memory.made_up(q, batch, queries, heads, head_dim_v)
+    return output, memory.made_up(q, batch, heads, queries, dtype=torch.float32)
+
+
+def _sparse_prefill(q: torch.Tensor, *_: Any, d_v: int = 512, **__: Any) -> tuple[torch.Tensor, ...]:
+    tokens, heads, _width = q.shape
+    max_logits, log_sum = (memory.made_up(q, tokens, heads, dtype=torch.float32) for _ in range(2))
+    return memory.made_up(q, tokens, heads, d_v), max_logits, log_sum

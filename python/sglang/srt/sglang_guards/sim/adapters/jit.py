@@ -1,0 +1,52 @@
+"""SGLang's JIT-compiled CUDA. Most kernels write into their arguments and need no entry here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...gpus import Gpu
+from ...patching.imports import after_import
+from ...trace.launches import JIT_LOADER
+from .. import gaps, memory
+
+
+def install(gpu: Gpu) -> None:
+    results: dict[str, Callable[..., Any]] = {
+        "get_max_active_clusters": lambda size, *_: gpu.multiprocessors // size,
+        "plan_decode": _decode_plan,
+        "plan_prefill": _prefill_plan,
+    }
+
+    def replace(module: Any) -> None:
+        module.load_jit = lambda name, *args, **options: _Module(name, results)
+
+    after_import(JIT_LOADER, replace)
+
+
+class _Module:
+    def __init__(self, name: str, results: dict[str, Callable[..., Any]]) -> None:
+        self._name, self._results = name, results
+
+    def __getattr__(self, export: str) -> Callable[..., Any]:
+        if export.startswith("__"):
+            raise AttributeError(export)
+
+        def call(*args: Any) -> Any:
+            memory.left_uncomputed(args)
+            if export in self._results:
+                return self._results[export](*args)
+            return gaps.Unknown(f"the JIT kernel {self._name}.{export}")
+
+        return call
+
+
+# DeepSeek-V4's compressor plans are arrays of 16-byte and 8-byte records.
+def _decode_plan(requests: torch.Tensor, *_: Any) -> torch.Tensor:
+    return memory.made_up(requests, len(requests), 16, dtype=torch.uint8)
+
+
+def _prefill_plan(requests: torch.Tensor, *args: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    tokens, ratio = args[5:7]
+    compress = memory.made_up(requests, tokens // ratio, 16, dtype=torch.uint8)
+    return compress, memory.made_up(requests, tokens, 8, dtype=torch.uint8)

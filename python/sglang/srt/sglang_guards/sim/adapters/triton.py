@@ -1,0 +1,90 @@
+"""Triton. Kernels on integers do SGLang's bookkeeping, so Triton's interpreter runs them."""
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from ...gpus import Gpu
+from ...patching.imports import after_import
+from .. import gaps, memory
+from ..operators import is_bulk
+
+
+def install(gpu: Gpu) -> None:
+    after_import("triton.runtime.jit", _replace_launch)
+    after_import("triton.runtime.autotuner", _skip_tuning)
+    after_import("triton.runtime.driver", lambda module: _replace_driver(module, gpu))
+
+
+def _replace_launch(module: Any) -> None:
+    module.JITFunction.run = _run
+    # Kernels call one another.
+    module.JITFunction.__call__ = lambda kernel, *args, **kwargs: _interpreted(kernel.fn)(*args, **kwargs)
+
+
+@functools.cache
+def _interpreted(function: Any) -> Any:
+    from triton.runtime.interpreter import InterpretedFunction
+
+    return InterpretedFunction(function)
+
+
+def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+    name = f"the Triton kernel {kernel.fn.__name__}"
+    tensors = memory.on_device((*args, *kwargs.values()))
+    if warmup:
+        return gaps.Unknown(name)
+    if _is_bookkeeping(tensors):
+        on_host = [_to_host(value) for value in args]
+        options = {key: _to_host(value) for key, value in kwargs.items()}
+        try:
+            _interpret(kernel, on_host, options, grid)
+        except Exception:
+            # Inline assembly, say. If a made-up value then misleads SGLang, that is reported as a gap.
+            memory.left_uncomputed(tensors)
+        else:
+            for tensor in tensors:
+                memory.mark(tensor, memory.Contents.REAL)
+    else:
+        memory.left_uncomputed(tensors)
+    return gaps.Unknown(name)
+
+
+def _interpret(kernel: Any, args: list[Any], kwargs: dict[str, Any], grid: Any) -> None:
+    _interpreted(kernel.fn).run(*args, grid=grid, warmup=False, **kwargs)
+
+
+def _is_bookkeeping(tensors: list[torch.Tensor]) -> bool:
+    return not memory.any_made_up(tensors) and not any(
+        tensor.is_floating_point() or is_bulk(tensor, indexed=True) for tensor in tensors
+    )
+
+
+def _to_host(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_to_host, value))
+    return memory.host_view(value) if isinstance(value, torch.Tensor) else value
+
+
+def _skip_tuning(module: Any) -> None:
+    def run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        return tuner.fn.run(*args, **kwargs, **tuner.configs[0].all_kwargs())
+
+    module.Autotuner.run = run
+
+
+def _replace_driver(module: Any, gpu: Gpu) -> None:
+    major, minor = gpu.capability
+    properties = {"max_shared_mem": 227 << 10, "multiprocessor_count": gpu.multiprocessors, "warpSize": 32}
+    target = SimpleNamespace(backend="cuda", arch=10 * major + minor, warp_size=32)
+    module.driver.set_active(
+        SimpleNamespace(
+            get_current_target=lambda: target,
+            get_current_device=torch.cuda.current_device,
+            get_active_torch_device=lambda: torch.device("cuda", torch.cuda.current_device()),
+            get_benchmarker=lambda: gaps.Unknown("Triton's benchmark"),
+            utils=SimpleNamespace(get_device_properties=lambda index: properties),
+        )
+    )

@@ -1,0 +1,57 @@
+"""Keeps the simulation's own shortcomings apart from SGLang's faults."""
+
+from types import CodeType, FrameType
+from typing import Any, NoReturn
+
+from ..trace import events, frames
+
+
+class SimulationGap(RuntimeError):
+    """The simulation cannot run an operation."""
+
+
+class DeviceError(RuntimeError):
+    """What a real GPU would refuse too."""
+
+
+def gap(operation: str) -> NoReturn:
+    events.emit(events.Gap(operation, frames.where()))
+    raise SimulationGap(f"the simulation cannot run {operation}")
+
+
+def is_own_error(error: BaseException, innermost: FrameType) -> bool:
+    """Whether the simulation itself broke, rather than passing on torch's word on SGLang's arguments."""
+    in_simulation = innermost.f_globals.get("__name__", "").startswith(f"{__package__}.")
+    if in_simulation and ".adapters." in innermost.f_globals["__name__"]:
+        return True
+    # An adapter that is called with arguments it does not know fails in the frame above it.
+    own_object = type(getattr(error, "obj", None)).__module__.startswith(f"{__package__}.")
+    return own_object or (in_simulation and not isinstance(error, (RuntimeError, IndexError)))
+
+
+# SGLang functions that have read a value which no kernel computed, and where they did.
+misled: dict[CodeType, str] = {}
+
+
+def note_made_up_read() -> None:
+    if frame := frames.calling_frame():
+        misled[frame.f_code] = frames.where()
+
+
+class Unknown:
+    """What a call returned that was not run. Ignoring it is fine; using it is a gap."""
+
+    def __init__(self, call: str) -> None:
+        self._call = call
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        gap(f"{self._call}, whose result is needed")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        self._refuse()
+
+    __bool__ = __call__ = __getitem__ = __iter__ = __len__ = __index__ = __int__ = __float__ = _refuse
+    __lt__ = __le__ = __gt__ = __ge__ = __add__ = __radd__ = __sub__ = __rsub__ = _refuse
+    __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = __truediv__ = __rtruediv__ = _refuse

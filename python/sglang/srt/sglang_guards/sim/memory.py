@@ -1,0 +1,111 @@
+"""Device memory: ordinary tensors that torch takes for CUDA ones, over host pages.
+
+A large block is mapped but never touched, so weights and KV pools take address space only.
+"""
+
+import ctypes
+import enum
+import mmap
+import threading
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+
+_MAP_FROM_BYTES = 1 << 16
+_MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+# DLTensor starts with the data pointer, then the device's type and index.
+_DEVICE_OFFSET = ctypes.sizeof(ctypes.c_void_p)
+_DL_CPU, _DL_CUDA = 1, 2
+_open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Current(threading.local):
+    device = 0
+
+
+current = _Current()
+
+
+class Contents(enum.Enum):
+    """What is known of the values in a block."""
+
+    BLANK = enum.auto()  # allocated and not written yet
+    ZEROS = enum.auto()
+    REAL = enum.auto()  # what a GPU would hold
+    MADE_UP = enum.auto()  # left by something that was not computed
+
+
+def contents(tensor: torch.Tensor) -> Contents:
+    return getattr(tensor.untyped_storage(), "contents", Contents.REAL)
+
+
+def mark(tensor: torch.Tensor, state: Contents) -> torch.Tensor:
+    tensor.untyped_storage().contents = state  # type: ignore[attr-defined]
+    return tensor
+
+
+def fills_block(tensor: torch.Tensor) -> bool:
+    return tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
+def on_device(values: Iterable[Any]) -> list[torch.Tensor]:
+    """The device tensors among a call's arguments."""
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            if value.is_cuda:
+                found.append(value)
+        elif isinstance(value, (list, tuple)):
+            found += on_device(value)
+    return found
+
+
+def any_made_up(tensors: Iterable[torch.Tensor]) -> bool:
+    return any(contents(tensor) is Contents.MADE_UP for tensor in tensors)
+
+
+def left_uncomputed(arguments: Iterable[Any]) -> None:
+    """For a kernel that was not run: the blocks that nobody had written yet are taken for its outputs."""
+    for tensor in on_device(arguments):
+        if contents(tensor) is Contents.BLANK:
+            mark(tensor, Contents.MADE_UP)
+
+
+def _relabel(tensor: torch.Tensor, device_type: int, index: int) -> torch.Tensor:
+    capsule = torch._C._to_dlpack(tensor)
+    device = (ctypes.c_int32 * 2).from_address(_open_capsule(capsule, b"dltensor") + _DEVICE_OFFSET)
+    device[0], device[1] = device_type, index
+    return torch._C._from_dlpack(capsule)
+
+
+def host_view(tensor: torch.Tensor) -> torch.Tensor:
+    """The same memory as a CPU tensor."""
+    return _relabel(tensor, _DL_CPU, 0) if tensor.is_cuda else tensor
+
+
+def device_view(tensor: torch.Tensor, index: int) -> torch.Tensor:
+    return _relabel(tensor, _DL_CUDA, index)
+
+
+def index_of(device: torch.device | None) -> int:
+    return current.device if device is None or device.index is None else device.index
+
+
+def allocate(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, index: int) -> torch.Tensor:
+    """A blank tensor. It reads as zeros."""
+    span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
+    size = span * dtype.itemsize
+    if size < _MAP_FROM_BYTES:
+        block = torch._C._VariableFunctions.zeros(size, dtype=torch.uint8, device="cpu")
+    else:
+        pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+        block = torch.frombuffer(pages, dtype=torch.uint8)
+    return mark(device_view(block.view(dtype).as_strided(shape, strides), index), Contents.BLANK)
+
+
+def made_up(like: torch.Tensor, *shape: int, dtype: torch.dtype | None = None) -> torch.Tensor:
+    """The result of a kernel that was not run: on the device of `like`, and by default of its shape."""
+    return mark(like.new_empty(shape or like.shape, dtype=dtype), Contents.MADE_UP)

@@ -1,0 +1,199 @@
+"""Torch's operators on the simulated device.
+
+Integer tensors and small float ones steer SGLang, so they are computed, by torch's CPU kernels.
+For activations, weights and caches only the shape of the result is worked out.
+"""
+
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import gaps, memory, shapes
+from .memory import Contents
+
+_MOST_FLOATS = 1 << 12
+_MOST_BYTES = 1 << 20  # Quantised weights and KV pools are held as bytes.
+_MOST_INTEGERS = 1 << 24
+# These touch a few entries of a table, so its size does not matter.
+_INDEXING = {"index", "_index_put_impl_", "index_select", "gather", "scatter_", "index_copy_", "index_fill_"}
+# These change only sizes and strides, so the CPU's kernels serve any device.
+_VIEWS = {
+    *("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "is_set_to"),
+    *("set_.source_Storage", "set_.source_Storage_storage_offset", "set_.source_Tensor"),
+}
+_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+_HOST = torch.device("cpu")
+_libraries: list[torch.library.Library] = []  # A registration lasts as long as its library.
+
+
+def install() -> None:
+    own: dict[str, Callable[..., Any]] = {
+        "empty.memory_format": _empty,
+        "empty_strided": _empty_strided,
+        "resize_": _resize,
+        "copy_": _copy,
+        "_to_copy": _to_copy,
+        "zero_": _zero,
+        "fill_.Scalar": _fill,
+        "record_stream": lambda tensor, stream: None,
+    }
+    aten = torch.library.Library("aten", "IMPL")
+    _libraries.append(aten)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # A CUDA build warns that its kernels are being replaced.
+        for name in _backend_operators() | set(own):
+            aten.impl(name, own.get(name) or _kernel(name), "CUDA")
+
+
+def _backend_operators() -> set[str]:
+    """Every operator that torch does not build out of others. A CPU build lists CUDA-only ones as meta."""
+    having = {
+        key: set(torch._C._dispatch_get_registrations_for_dispatch_key(key))
+        for key in ("CPU", "CUDA", "Meta", "CompositeImplicitAutograd", "CompositeExplicitAutograd")
+    }
+    composite = having["CompositeImplicitAutograd"] | having["CompositeExplicitAutograd"]
+    composite |= set(
+        torch._C._dispatch_get_registrations_for_dispatch_key("CompositeExplicitAutogradNonFunctional")
+    )
+    names = having["CPU"] | having["CUDA"] | (having["Meta"] - composite)
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
+
+
+@functools.cache
+def _operator(name: str) -> Any:
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def _kernel(name: str) -> Callable[..., Any]:
+    if name in _VIEWS:
+        return lambda *args, **kwargs: _operator(name).redispatch(_CPU, *args, **kwargs)
+    return lambda *args, **kwargs: _run(name, args, kwargs)
+
+
+def is_bulk(tensor: torch.Tensor, indexed: bool = False) -> bool:
+    """Whether the tensor is too large for its values to be kept."""
+    dtype = tensor.dtype
+    if dtype.is_floating_point or dtype.is_complex:
+        return tensor.numel() > _MOST_FLOATS
+    if dtype.itemsize == 1:
+        return tensor.numel() > _MOST_BYTES
+    return not indexed and tensor.numel() > _MOST_INTEGERS
+
+
+def _run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    op = _operator(name)
+    tensors = memory.on_device((*args, *kwargs.values()))
+    index = tensors[0].get_device() if tensors else memory.index_of(kwargs.get("device"))
+    indexed = name.partition(".")[0] in _INDEXING
+    if any(is_bulk(tensor, indexed) for tensor in tensors):
+        try:
+            return shapes.infer(op, args, kwargs, index)
+        except NotImplementedError:
+            if any(tensor.numel() > _MOST_INTEGERS for tensor in tensors):
+                gaps.gap(f"aten::{name}, whose result depends on the values of a large tensor")
+    made_up = memory.any_made_up(tensors)
+    try:
+        return _compute(op, args, kwargs, index, made_up)
+    except (RuntimeError, IndexError) as error:
+        cpu_lacks_it = isinstance(error, NotImplementedError) or "not implemented for" in str(error)
+        # A made-up index may be out of range through no fault of the caller. An empty tensor has none.
+        if not cpu_lacks_it and not (made_up and all(tensor.numel() for tensor in tensors)):
+            raise
+    try:
+        return shapes.infer(op, args, kwargs, index)
+    except NotImplementedError:
+        gaps.gap(f"aten::{name}")
+
+
+def _compute(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int, made_up: bool) -> Any:
+    owners: dict[int, torch.Tensor] = {}
+
+    def to_host(value: Any) -> Any:
+        if isinstance(value, torch.Tensor) and value.is_cuda:
+            # An empty `out` gets resized, which a view of foreign memory cannot be.
+            view = memory.host_view(value) if value.numel() else value.new_empty(value.shape, device=_HOST)
+            owners[id(view)] = value
+            return view
+        if isinstance(value, (list, tuple)):
+            return [to_host(item) for item in value]
+        return _HOST if isinstance(value, torch.device) else value
+
+    def to_device(value: Any) -> Any:
+        if isinstance(value, (list, tuple)):
+            return tuple(map(to_device, value))
+        if not isinstance(value, torch.Tensor):
+            if made_up and value is not None:
+                gaps.note_made_up_read()
+            return value
+        owner = owners.get(id(value))
+        if owner is None:
+            return memory.mark(memory.device_view(value, index), state)
+        if owner.shape != value.shape:
+            owner.set_(memory.device_view(value, index))
+        return memory.mark(owner, state)
+
+    state = Contents.MADE_UP if made_up else Contents.REAL
+    host_args, host_kwargs = to_host(args), {key: to_host(value) for key, value in kwargs.items()}
+    return to_device(op(*host_args, **host_kwargs))
+
+
+def _empty(size: list[int], *, memory_format: Any = None, **options: Any) -> torch.Tensor:
+    layout = torch._C._VariableFunctions.empty(size, device="meta", memory_format=memory_format)
+    return _empty_strided(size, layout.stride(), **options)
+
+
+def _empty_strided(size: list[int], stride: Any, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:
+    return memory.allocate(size, stride, dtype or torch.get_default_dtype(), memory.index_of(device))
+
+
+def _resize(tensor: torch.Tensor, size: list[int], **_: Any) -> torch.Tensor:
+    if (tensor.storage_offset() + math.prod(size)) * tensor.itemsize > tensor.untyped_storage().nbytes():
+        larger = tensor.new_empty(size)
+        if tensor.numel():
+            larger.view(-1)[: tensor.numel()] = tensor.reshape(-1)
+        return tensor.set_(larger)
+    return tensor.as_strided_(size, torch.empty(size, device="meta").stride())
+
+
+def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
+    source = torch.as_tensor(source, device="cpu") if not isinstance(source, torch.Tensor) else source
+    made_up = source.is_cuda and memory.contents(source) is Contents.MADE_UP
+    if not target.is_cuda:
+        if made_up:
+            gaps.note_made_up_read()
+        return target.copy_(memory.host_view(source))
+    if is_bulk(target):
+        source.expand(target.shape)  # Raises if the shapes do not fit.
+        return memory.mark(target, Contents.MADE_UP)
+    memory.host_view(target).copy_(memory.host_view(source))
+    return _written(target, Contents.MADE_UP if made_up else Contents.REAL)
+
+
+def _written(tensor: torch.Tensor, state: Contents) -> torch.Tensor:
+    """Real values in a part of a block do not clear the rest of it."""
+    stays_made_up = memory.contents(tensor) is Contents.MADE_UP and not memory.fills_block(tensor)
+    return tensor if stays_made_up or not tensor.numel() else memory.mark(tensor, state)
+
+
+def _to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, pin_memory: Any = None, **to: Any) -> Any:
+    # Torch's own version pins memory for a non-blocking copy, which takes a driver.
+    target = torch.empty_like(tensor, **to)
+    return target if target.is_meta else target.copy_(tensor)
+
+
+def _zero(tensor: torch.Tensor) -> torch.Tensor:
+    if memory.contents(tensor) in (Contents.BLANK, Contents.ZEROS):
+        return memory.mark(tensor, Contents.ZEROS)  # Fresh memory is zero without being touched.
+    if is_bulk(tensor):
+        return memory.mark(tensor, Contents.MADE_UP)
+    memory.host_view(tensor).zero_()
+    return _written(tensor, Contents.REAL)
+
+
+def _fill(tensor: torch.Tensor, value: Any) -> Any:
+    return _zero(tensor) if value == 0 else _run("fill_.Scalar", (tensor, value), {})

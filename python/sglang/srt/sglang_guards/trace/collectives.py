@@ -1,0 +1,76 @@
+"""Reports each collective on device tensors, through torch or through SGLang's own NCCL binding."""
+
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..patching.imports import after_import
+from . import events, frames
+
+PYNCCL = "sglang.srt.distributed.device_communicators.pynccl"
+_SHARED = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single", "broadcast")
+_PAIRWISE = ("send", "recv", "isend", "irecv")
+TORCH_COLLECTIVES = tuple(
+    name
+    for name in (
+        *_SHARED,
+        *_PAIRWISE,
+        *("all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single"),
+        *("all_to_all", "reduce", "gather", "scatter"),
+    )
+    if hasattr(dist, name)
+)
+
+
+class _Inside(threading.local):
+    collective = False
+
+
+_inside = _Inside()
+
+
+def install() -> None:
+    for name in set(TORCH_COLLECTIVES) - set(_PAIRWISE):
+        setattr(dist, name, _watched(getattr(dist, name), "group"))
+    after_import(PYNCCL, _watch_pynccl)
+
+
+def _watch_pynccl(module: Any) -> None:
+    communicator = module.PyNcclCommunicator
+    for name in (*_SHARED, "outplace_all_reduce"):
+        setattr(communicator, name, _watched(getattr(communicator, name), "self"))
+
+
+def _watched(collective: Callable[..., Any], group_from: str) -> Callable[..., Any]:
+    names = list(inspect.signature(collective).parameters)
+
+    @functools.wraps(collective)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        if _inside.collective:  # One collective may be built out of others.
+            return collective(*args, **kwargs)
+        given = dict(zip(names, args, strict=False)) | kwargs
+        tensors = [value for value in given.values() if isinstance(value, torch.Tensor) and value.is_cuda]
+        if tensors:
+            group = given["self"].group if group_from == "self" else given.get("group")
+            _report(collective.__name__, group or dist.group.WORLD, tensors, given)
+        _inside.collective = True
+        try:
+            return collective(*args, **kwargs)
+        finally:
+            _inside.collective = False
+
+    return watched
+
+
+def _report(operation: str, group: Any, tensors: list[torch.Tensor], given: dict[str, Any]) -> None:
+    # Only what must be equal on every rank: the whole buffer's size, and how it is split.
+    uneven = given.get("input_split_sizes") or given.get("output_split_sizes")
+    elements = [] if uneven else [max(tensor.numel() for tensor in tensors), *(given.get("sizes") or ())]
+    members = dist.get_process_group_ranks(group)
+    dtype = str(tensors[0].dtype).removeprefix("torch.")
+    events.emit(events.Collective(group.group_name, members, operation, elements, dtype, frames.where()))

@@ -1,0 +1,118 @@
+"""What a server process can be seen to do, and who gets told."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+
+@dataclass
+class Event:
+    pass
+
+
+@dataclass
+class Launch(Event):
+    """A kernel launch. Only Triton and TileLang show their grid."""
+
+    source: str  # triton, tilelang, jit or library
+    name: str
+    grid: list[int] | None
+    shapes: list[list[int]]
+    where: str
+
+
+@dataclass
+class Collective(Event):
+    """One rank's call of a collective on device tensors."""
+
+    group: str
+    members: list[int]
+    operation: str
+    elements: list[int]
+    dtype: str
+    where: str
+
+
+@dataclass
+class Step(Event):
+    """The start of a forward pass. The launches and collectives that follow belong to it."""
+
+    mode: str
+    rows: int
+    peer_rows: list[int]
+    anyone_prefills: bool
+
+
+@dataclass
+class Padded(Event):
+    """What the step's batch became, once SGLang had evened it out with its peers'."""
+
+    mode: str
+    rows: int
+
+
+@dataclass
+class StepEnd(Event):
+    pass
+
+
+@dataclass
+class Rank(Event):
+    """This process is a scheduler."""
+
+    tp: int
+    pp: int
+    dp: int
+
+
+@dataclass
+class Patches(Event):
+    """The patches that this process carries, once SGLang has loaded its plugins."""
+
+    names: list[str]
+
+
+@dataclass
+class Failure(Event):
+    """An exception that ends the process. `frames` holds SGLang's (file, line, function), innermost first."""
+
+    message: str
+    frames: list[tuple[str, int, str]]
+    kind: str  # exception, zero-grid, gap (in the simulation or the installation) or refusal (of the input)
+
+
+@dataclass
+class Gap(Event):
+    """Something the simulation could not run, even if SGLang went on to swallow the error."""
+
+    operation: str
+    where: str
+
+
+@dataclass
+class Note(Event):
+    text: str
+
+
+listeners: list[Callable[[Event], None]] = []
+
+
+def emit(event: Event) -> None:
+    for listener in listeners:
+        listener(event)
+
+
+@contextmanager
+def recording() -> Iterator[list[Launch]]:
+    """Collects the launches made inside the block."""
+    launches: list[Launch] = []
+
+    def keep(event: Event) -> None:
+        if isinstance(event, Launch):
+            launches.append(event)
+
+    listeners.append(keep)
+    try:
+        yield launches
+    finally:
+        listeners.remove(keep)

@@ -1,0 +1,76 @@
+"""Reports each Triton, TileLang and JIT CUDA launch before it happens."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from ..patching.imports import after_import
+from ..tilelang_grid import launch_grid
+from . import events, frames
+
+JIT_LOADER = "sglang.kernels.jit.utils.compile.loader"
+
+
+@functools.cache
+def install() -> None:
+    after_import("triton.runtime.jit", _watch_triton)
+    after_import("tilelang.jit.kernel", _watch_tilelang)
+    after_import(JIT_LOADER, _watch_jit)
+
+
+def report(source: str, name: str, arguments: Iterable[Any], grid: Iterable[int] | None = None) -> None:
+    shapes = [list(value.shape) for value in arguments if isinstance(value, torch.Tensor)]
+    sizes = None if grid is None else [*map(int, grid), 1, 1][:3]
+    events.emit(events.Launch(source, name, sizes, shapes, frames.where()))
+
+
+def reported(source: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def launch(*args: Any, **kwargs: Any) -> Any:
+        report(source, name, (*args, *kwargs.values()))
+        return function(*args, **kwargs)
+
+    return launch
+
+
+def _watch_triton(module: Any) -> None:
+    run = module.JITFunction.run
+
+    def watched(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if not warmup:
+            sizes = grid
+            if callable(grid):
+                defaults = {param.name: param.default for param in kernel.params}
+                sizes = grid(defaults | dict(zip(kernel.arg_names, args, strict=False)) | kwargs)
+            report("triton", kernel.fn.__name__, (*args, *kwargs.values()), sizes)
+        return run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+
+    module.JITFunction.run = watched
+
+
+def _watch_tilelang(module: Any) -> None:
+    # Wrapping what __call__ calls leaves out a launch that a patch on __call__ skips.
+    def store(kernel: Any, compiled: Any) -> None:
+        def launch(*args: Any, **kwargs: Any) -> Any:
+            report("tilelang", name, args, launch_grid(kernel.prim_func, args))
+            return compiled(*args, **kwargs)
+
+        name = str(kernel.prim_func.attrs["global_symbol"])
+        kernel._watched_function = launch
+
+    module.JITKernel.torch_function = property(lambda kernel: kernel._watched_function, store)
+
+
+class _WatchedModule:
+    def __init__(self, name: str, module: Any) -> None:
+        self._name, self._module = name, module
+
+    def __getattr__(self, export: str) -> Any:
+        value = getattr(self._module, export)
+        return reported("jit", f"{self._name}.{export}", value) if callable(value) else value
+
+
+def _watch_jit(module: Any) -> None:
+    load = module.load_jit
+    module.load_jit = lambda name, *args, **kwargs: _WatchedModule(name, load(name, *args, **kwargs))

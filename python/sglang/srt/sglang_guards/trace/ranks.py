@@ -1,0 +1,59 @@
+"""Reports a scheduler's arrival and each of its forward passes."""
+
+import functools
+import inspect
+from typing import Any
+
+from ..patching.imports import after_import
+from . import events
+
+SCHEDULER = "sglang.srt.managers.scheduler"
+
+
+def install() -> None:
+    after_import(SCHEDULER, _watch_arrival)
+    after_import("sglang.srt.model_executor.model_runner", _watch_steps)
+    after_import("sglang.srt.model_executor.forward_batch_info", _watch_padding)
+
+
+def _watch_arrival(module: Any) -> None:
+    run = module.run_scheduler_process
+
+    @functools.wraps(run)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(run).bind(*args, **kwargs).arguments
+        events.emit(events.Rank(given["tp_rank"], given["pp_rank"], given["dp_rank"] or 0))
+        return run(*args, **kwargs)
+
+    module.run_scheduler_process = watched
+
+
+def _watch_steps(module: Any) -> None:
+    forward = module.ModelRunner.forward
+
+    @functools.wraps(forward)
+    def watched(runner: Any, forward_batch: Any, *args: Any, **kwargs: Any) -> Any:
+        peers = list(forward_batch.original_global_num_tokens_cpu or ())
+        prefill = bool(forward_batch.is_extend_in_batch)
+        events.emit(events.Step(forward_batch.forward_mode.name, _rows(forward_batch), peers, prefill))
+        output = forward(runner, forward_batch, *args, **kwargs)
+        events.emit(events.StepEnd())
+        return output
+
+    module.ModelRunner.forward = watched
+
+
+def _watch_padding(module: Any) -> None:
+    pad = module.ForwardBatch.prepare_mlp_sync_batch
+
+    @functools.wraps(pad)
+    def watched(batch: Any, *args: Any, **kwargs: Any) -> Any:
+        result = pad(batch, *args, **kwargs)
+        events.emit(events.Padded(batch.forward_mode.name, _rows(batch)))
+        return result
+
+    module.ForwardBatch.prepare_mlp_sync_batch = watched
+
+
+def _rows(batch: Any) -> int:
+    return 0 if batch.input_ids is None else len(batch.input_ids)
