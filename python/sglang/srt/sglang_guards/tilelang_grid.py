@@ -51,6 +51,12 @@ def launch_grids(prim_func: Any, args: Sequence[Any]) -> list[tuple[int, int, in
     return [(x(args), y(args), z(args)) for x, y, z in kernels]
 
 
+def buffer_shape(prim_func: Any, position: int, args: Sequence[Any]) -> list[int]:
+    """The shape that the tensor parameter at `position` has in a call with `args`."""
+    buffer = prim_func.buffer_map[prim_func.params[position]]
+    return [_formula(size, prim_func, {})(args) for size in buffer.shape]
+
+
 def _read(prim_func: Any) -> list[list[_Formula]]:
     """Turns the IR's block extents into Python closures, since TVM's own simplifier is slow to call."""
     from tilelang import tvm

@@ -63,8 +63,9 @@ class _Loader:
 
     def exec_module(self, module: ModuleType) -> None:
         # The module keeps its true loader, which inspect and importlib.resources rely on.
-        if module.__spec__ is not None and module.__spec__.loader is self:
-            module.__spec__.loader = module.__loader__ = self._loader
+        spec: Any = module.__spec__
+        if spec is not None and spec.loader is self:
+            spec.loader = module.__loader__ = self._loader
         self._loader.exec_module(module)
         # Callbacks stay listed until all have run, so that a second try at a failed import gets them too.
         for callback in _waiting.get(self._name, ()):

@@ -1,0 +1,60 @@
+"""The records that describe a patch."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from .source import Function
+
+
+class State(str, enum.Enum):
+    APPLIED = "applied"
+    FIXED_UPSTREAM = "fixed upstream"
+    NOT_APPLICABLE = "not applicable"
+    DRIFTED = "drifted"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+class Edit(NamedTuple):
+    """A change to one SGLang function."""
+
+    path: str
+    """The module's file, under `sglang/`."""
+    names: tuple[str, ...]
+    """The names that the function has had, as `function` or `Class.method`. The first one found is edited."""
+    params: str
+    """Its parameter names. A trailing `?` marks one that only some releases have. Any other list is drift."""
+    code: Callable[..., Any]
+    """Our function. Its body, less the docstring, goes at the top of the target."""
+    fixed: Callable[[Function], object] | None = None
+    """Says whether the target already has a fix of its own."""
+    sign: str | None = None
+    """For a target that not every release has: text in the module that shows it should be there."""
+    decorates: bool = False
+    """Use `code` as a decorator on the target instead."""
+
+    @property
+    def module(self) -> str:
+        return "sglang." + self.path.removesuffix(".py").replace("/", ".")
+
+
+class Patch(NamedTuple):
+    """Edits that are switched, reported and committed together."""
+
+    name: str
+    group: str
+    reason: str
+    edits: tuple[Edit, ...]
+    probe: str
+    """The module of `patches.probes` whose `probe(*targets)` fails without this patch."""
+    report: str | None = None
+    """A public report of the fault."""
+    raised_in: tuple[tuple[str, str], ...] | None = None
+    """The innermost (path, function) of the fault it mends. By default, any under an edited function."""
+    support: tuple[str, ...] = ()
+    """Files of this package that the edited code needs at run time."""

@@ -1,0 +1,88 @@
+"""Finds one function in a source file."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+_rewrites: dict[str, Callable[[str], str]] = {}
+
+
+class Function(NamedTuple):
+    name: str
+    """`function` or `Class.method`."""
+    node: ast.FunctionDef
+    """Without decorators, and with the file's line numbers."""
+    text: str
+    module_text: str
+
+    @property
+    def statements(self) -> list[ast.stmt]:
+        """The body without its docstring."""
+        return self.node.body[ast.get_docstring(self.node, clean=False) is not None :]
+
+    @property
+    def params(self) -> list[str]:
+        args = self.node.args
+        listed = (*args.posonlyargs, *args.args, args.vararg, *args.kwonlyargs, args.kwarg)
+        return [arg.arg for arg in listed if arg]
+
+    @property
+    def header_end(self) -> int:
+        """The last line of the signature and docstring. Comments below it belong to the body."""
+        lines = self.text.split("\n")
+        line = self.statements[0].lineno - 1 if self.statements else self.node.end_lineno or 0
+        while lines[line - self.node.lineno].strip()[:1] in ("", "#"):
+            line -= 1
+        return line
+
+
+def read(root: Path, path: str) -> str | None:
+    """The text of a file under `sglang/`, as this process runs it."""
+    try:
+        text = (root / "sglang" / path).read_text(encoding="utf-8-sig", errors="replace")
+    except FileNotFoundError:
+        return None
+    return _rewrites[path](text) if path in _rewrites else text
+
+
+def rewrite_on_read(path: str, rewrite: Callable[[str], str]) -> None:
+    """Declares that this process runs a changed form of a file, so that patches are judged against that."""
+    _rewrites[path] = rewrite
+
+
+def find(module_text: str, name: str) -> Function | None:
+    """Raises SyntaxError if the function does not parse.
+
+    Only its own lines are parsed: SGLang's modules are long, and every process pays for this.
+    """
+    owner, _, bare = name.rpartition(".")
+    text, start, end, indent = "\n" + module_text, 0, len(module_text) + 1, ""
+    if owner:
+        if not (found := re.search(rf"\nclass {owner}\b", text)):
+            return None
+        following = re.compile(r"\n(?:class|def) ").search(text, found.end())
+        start, end, indent = found.end(), following.start() if following else end, "    "
+    # The last definition is the one that stays bound.
+    if (start := text.rfind(f"\n{indent}def {bare}(", start, end)) < 0:
+        return None
+    line = text.count("\n", 0, start) + 1
+    # Blank lines keep the line numbers, and a method needs a block to stand in.
+    lead = "if 1:" + "\n" * (line - 1) if owner else "\n" * (line - 1)
+    dedent = re.compile(rf"\n {{0,{len(indent)}}}[^\s#)]")
+    end = start
+    while True:
+        found = dedent.search(text, end + 1)
+        end = found.start() if found else len(text)
+        try:
+            node = ast.parse(lead + text[start + 1 : end]).body[0]
+        except SyntaxError:
+            if found is None:
+                raise
+            continue  # That line was inside a string.
+        node = node.body[0] if isinstance(node, ast.If) else node
+        assert isinstance(node, ast.FunctionDef)
+        return Function(name, node, text[start + 1 : end], module_text)
