@@ -1,0 +1,23 @@
+"""The eager runner's idle steps."""
+
+from ....patching.patch import Edit, Patch
+from ....runtime.idle_step import guard_idle_step
+
+PATCH = Patch(
+    name="eager-idle-step",
+    group="runner",
+    reason="One unguarded TileLang kernel kills an idle rank, with an error that does not say it was idle.",
+    report="https://github.com/sgl-project/sglang/issues/38952",
+    edits=(
+        Edit(
+            "srt/model_executor/runner/eager_runner.py",
+            ("EagerRunner.execute",),
+            "self forward_batch pp_proxy_tensors? kwargs?",
+            guard_idle_step,
+            decorates=True,
+        ),
+    ),
+    probe="idle_step",
+    raised_in=(),
+    support=("runtime/idle_step.py", "runtime/empty_launches.py", "tilelang_grid.py", "patching/imports.py"),
+)

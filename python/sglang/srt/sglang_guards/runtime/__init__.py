@@ -1,0 +1,1 @@
+"""Code that patched SGLang functions call while serving."""

@@ -1,0 +1,112 @@
+"""Makes every DP-attention rank idle through a peer's prefill and decode before the server is ready."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import requests
+from sglang.srt.arg_groups.serving_hook import ssl_verify_of
+from sglang.srt.disaggregation.utils import FAKE_BOOTSTRAP_HOST
+from sglang.srt.environ import envs
+from sglang.srt.runtime_context import get_disagg, get_observability, get_parallel, get_serving
+from sglang.srt.utils import kill_process_tree
+
+logger = logging.getLogger(__name__)
+
+# A lone request on rank 0 idles all the others, and one on rank 1 then idles rank 0.
+_BUSY_RANKS = (0, 1)
+# Token ids need no tokenizer. An odd count also gets padded under attention TP.
+_PROMPT = list(range(10, 19))
+_LISTEN_WAIT_S = 120
+
+
+def warm_up_idle_ranks(server_args: Any) -> bool:
+    """Returns whether startup may go on. A failure ends the server, as one in SGLang's own warmup does."""
+    # A tensor dump is meant to hold its one request only.
+    if get_parallel().attn_dp_size < 2 or get_observability().debug_tensor_dump_input_file:
+        return True
+    if envs.SGLANG_RUST_SERVER.get():
+        logger.warning("sglang-guards: the Rust server gets no idle warmup")
+        return True
+    try:
+        with _one_worker_at_a_time():
+            _send_lone_requests(server_args)
+    except requests.RequestException as error:
+        logger.error("sglang-guards: initialization failed in the idle warmup: %s", error)
+        kill_process_tree(os.getpid())
+        return False
+    return True
+
+
+def _send_lone_requests(server_args: Any) -> None:
+    url = server_args.url()
+    key = get_serving().api_key
+    options = {
+        "headers": {"Authorization": f"Bearer {key}"} if key else {},
+        "verify": ssl_verify_of(server_args),
+    }
+    model_info = _wait_for_model_info(url, options)
+    if model_info is None:
+        return  # SGLang's own warmup reports a server that does not listen.
+    generates = model_info["is_generation"]
+    disaggregated = get_disagg().disaggregation_mode != "null"
+    timeout = envs.SGLANG_WARMUP_TIMEOUT.get()
+    if timeout <= 0:
+        timeout = 1800 if disaggregated else 600
+
+    served_by = set()
+    for rank in _BUSY_RANKS:
+        body: dict[str, Any] = {"input_ids": _PROMPT, "routed_dp_rank": rank}
+        if generates:
+            body["sampling_params"] = {"temperature": 0, "max_new_tokens": 3, "ignore_eos": True}
+        if disaggregated:
+            body |= {"bootstrap_host": FAKE_BOOTSTRAP_HOST, "bootstrap_room": rank}
+        route = "/generate" if generates else "/encode"
+        reply = requests.post(url + route, json=body, timeout=timeout, **options)
+        # Some models take no plain prompt, and SGLang keeps a disaggregated server up after a failed warmup.
+        if 400 <= reply.status_code < 500 or (disaggregated and not reply.ok):
+            logger.warning("sglang-guards: no idle warmup: HTTP %d: %s", reply.status_code, reply.text[:200])
+            return
+        reply.raise_for_status()
+        served_by.add(reply.json().get("meta_info", {}).get("dp_rank"))
+
+    if len(served_by - {None}) > 1:
+        logger.info(
+            "sglang-guards: idle warmup done: all %d DP ranks have idled", get_parallel().attn_dp_size
+        )
+    else:
+        logger.warning("sglang-guards: idle warmup could not confirm that its requests ran on two DP ranks")
+
+
+def _wait_for_model_info(url: str, options: dict[str, Any]) -> Any:
+    deadline = time.monotonic() + _LISTEN_WAIT_S
+    while time.monotonic() < deadline:
+        with contextlib.suppress(requests.RequestException):
+            reply = requests.get(url + "/model_info", timeout=5, **options)
+            if reply.ok:
+                return reply.json()
+        time.sleep(0.2)
+    return None
+
+
+@contextlib.contextmanager
+def _one_worker_at_a_time() -> Iterator[None]:
+    """Each tokenizer worker warms up. The others wait for the first, so that its requests run alone."""
+    if get_serving().tokenizer_worker_num < 2:
+        yield
+        return
+    path = Path(tempfile.gettempdir(), f"sglang-idle-warmup-{os.getuid()}-{get_serving().port}.lock")
+    with path.open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
