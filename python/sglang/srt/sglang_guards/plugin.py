@@ -1,0 +1,113 @@
+"""The entry point that SGLang calls in its launcher and in every scheduler."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from . import settings
+from .patches import PATCHES
+from .patching import memory, support
+from .patching.imports import after_import
+from .patching.patch import State
+from .patching.plan import Plan, Step, plan
+
+# Holds what the launcher said, so that the processes it starts do not say it again.
+_SAID = "_SGLANG_GUARDS_SAID"
+
+_loaded = False
+_applied: list[str] = []
+
+
+def load() -> None:
+    """Arranges for each patch to be applied when its module is imported, or now if it already is."""
+    global _loaded
+    if _loaded:
+        return
+    _loaded = True
+    chosen = settings.read()
+    try:
+        _load(chosen)
+    except Exception as error:
+        if chosen.strict:
+            raise _fatal([f"could not load: {error!r}"]) from error
+        raise
+
+
+def applied() -> list[str]:
+    """The names of the patches that this process carries, or will when their modules are imported."""
+    return list(_applied)
+
+
+def _load(chosen: settings.Settings) -> None:
+    wanted = [patch for patch in PATCHES if patch.name not in chosen.disabled]
+    problems = list(chosen.mistakes)
+    root = _sglang_root()
+    refusal = support.unsupported(root) if root else "SGLang is not installed"
+    plans = plan(root, wanted) if root and not refusal else []
+    for each in plans:
+        if each.state is State.DRIFTED:
+            problems.append(_drift(each.patch.name, each.detail))
+    if chosen.strict and (problems or (wanted and refusal)):
+        raise _fatal([*problems, refusal] if refusal else problems)
+
+    _applied.extend(each.patch.name for each in plans if each.state is State.APPLIED)
+    for each in plans:
+        for step in each.steps:
+            if step.state is State.APPLIED:
+                after_import(step.edit.module, functools.partial(_apply, each, step, chosen.strict))
+
+    if not wanted:
+        summary = f"all patches are switched off by {settings.DISABLE}"
+    elif root is None or refusal:
+        summary = f"{refusal}; running unpatched"
+    else:
+        summary = f"{support.describe(root)}: applied {', '.join(_applied) or 'nothing'}"
+        if chosen.disabled:
+            summary += f"; switched off {', '.join(sorted(chosen.disabled))}"
+    _say_once([*(f"WARNING: {problem}" for problem in problems), summary])
+
+
+def _apply(each: Plan, step: Step, strict: bool, module: ModuleType) -> None:
+    assert step.target is not None
+    try:
+        memory.apply(module, step.target, step.edit)
+    except memory.CannotPatch as error:
+        problem = _drift(each.patch.name, str(error))
+        if strict:
+            raise _fatal([problem]) from error
+        if each.patch.name in _applied:
+            _applied.remove(each.patch.name)
+        _say([f"WARNING: {problem}"])
+
+
+def _sglang_root() -> Path | None:
+    spec = importlib.util.find_spec("sglang")
+    folders = [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
+    return next((folder.parent for folder in folders if (folder / "__init__.py").is_file()), None)
+
+
+def _drift(name: str, detail: str) -> str:
+    return f"patch {name} has drifted, and that function is left unguarded: {detail}"
+
+
+def _fatal(problems: list[str]) -> SystemExit:
+    # SGLang logs a plugin's Exception and carries on.
+    return SystemExit(f"sglang-guards: {'; '.join(problems)} (fatal, as {settings.STRICT} is set)")
+
+
+def _say_once(lines: list[str]) -> None:
+    multiprocessing = sys.modules.get("multiprocessing")
+    is_worker = multiprocessing is not None and multiprocessing.parent_process() is not None
+    if not (is_worker and os.environ.get(_SAID) == repr(lines)):
+        os.environ[_SAID] = repr(lines)
+        _say(lines)
+
+
+def _say(lines: list[str]) -> None:
+    # SGLang loads plugins before it sets up logging.
+    print(*(f"sglang-guards: {line}" for line in lines), sep="\n", file=sys.stderr, flush=True)

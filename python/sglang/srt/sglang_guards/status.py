@@ -1,0 +1,85 @@
+"""The `status` command: what each patch would do to an SGLang, read from its source."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from . import settings
+from .check import regress
+from .errors import BadInput
+from .patches import PATCHES
+from .patching import support
+from .patching.patch import State
+from .patching.plan import plan
+
+
+class PatchStatus(NamedTuple):
+    name: str
+    state: State
+    reason: str
+    """Why it is in that state."""
+    group: str
+    purpose: str
+    report: str | None
+    disabled: bool
+
+
+def survey(root: Path) -> list[PatchStatus]:
+    disabled = settings.read().disabled
+    refusal = support.unsupported(root)
+    return [
+        PatchStatus(
+            name=each.patch.name,
+            state=State.NOT_APPLICABLE if refusal else each.state,
+            reason=refusal or each.detail,
+            group=each.patch.group,
+            purpose=each.patch.reason,
+            report=each.patch.report,
+            disabled=each.patch.name in disabled,
+        )
+        for each in plan(root, PATCHES)
+    ]
+
+
+def run(root: Path, as_json: bool) -> int:
+    """Prints the survey. Returns 1 if a patch that is switched on has drifted, else 0."""
+    if mistakes := settings.read().mistakes:
+        raise BadInput(mistakes[0])
+    patches = survey(root)
+    refusal = support.unsupported(root)
+    if as_json:
+        sglang = {"version": support.version(root), "path": str(root), "supported": refusal is None}
+        print(json.dumps({"sglang": sglang, "patches": [patch._asdict() for patch in patches]}, indent=2))
+    elif refusal:
+        print(f"{refusal}; it runs unpatched")
+    else:
+        print(support.describe(root))
+        width = max(len(patch.name) for patch in patches)
+        for patch in patches:
+            state, reason = patch.state.value, patch.reason
+            if patch.disabled:
+                state, reason = "switched off", f"by {settings.DISABLE}; otherwise {state}"
+            print(f"\n{patch.name:{width}}  {state}: {reason}\n{'':{width}}  {patch.purpose}")
+    return int(any(patch.state is State.DRIFTED and not patch.disabled for patch in patches))
+
+
+def mending(root: Path, frames: Sequence[tuple[str, str]]) -> str | None:
+    """The patch that would mend a fault with this stack: (path under `sglang/`, function), inner first."""
+    if support.unsupported(root):
+        return None
+    by_target = {}
+    for each in plan(root, PATCHES):
+        # A fault past upstream's early-out means that `--regress` took it out, and then the patch applies.
+        regressible = each.patch.name in regress.PATCH_NAMES.values()
+        for step in each.steps:
+            needed = step.state is State.APPLIED or (regressible and step.state is State.FIXED_UPSTREAM)
+            if not needed or step.target is None:
+                continue
+            if each.patch.raised_in is None:
+                by_target[step.edit.path, step.target.node.name] = each.patch.name
+            elif frames and tuple(frames[0]) in each.patch.raised_in:
+                return each.patch.name
+    return next((by_target[path, name] for path, name in frames if (path, name) in by_target), None)
