@@ -36,7 +36,7 @@ def swap_code(module: ModuleType, target: Function, inserted: str = "") -> None:
     function = _loaded(module, target)
     old = function.__code__
     flags = old.co_flags & __future__.annotations.compiler_flag
-    code = compile(_tree(target, inserted), old.co_filename, "exec", flags, dont_inherit=True)
+    code = compile(edited_tree(target, inserted), old.co_filename, "exec", flags, dont_inherit=True)
     for name in target.name.split("."):
         code = next(c for c in code.co_consts if isinstance(c, CodeType) and c.co_name == name)
     if code.co_freevars != old.co_freevars:
@@ -44,7 +44,7 @@ def swap_code(module: ModuleType, target: Function, inserted: str = "") -> None:
     function.__code__ = code
 
 
-def _tree(target: Function, inserted: str) -> ast.Module:
+def edited_tree(target: Function, inserted: str) -> ast.Module:
     added = ast.parse(inserted).body
     # Our statements all sit on the `def` line, so that SGLang's keep their numbers in tracebacks.
     for node in (node for statement in added for node in ast.walk(statement)):

@@ -13,8 +13,8 @@ def probe(*targets: str) -> None:
 
     vocab = {f"t{index}": index for index in range(32)}
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.WordLevel(vocab, "t0")))
-    primes = (((11, 13), (17, 19)), ((23, 29), (31, 37)), ((41, 43), (47, 53)))
-    layout = EngramLayout(3, (1, 2, 3), (60, 120, 184), primes, n_heads=2, head_dim=32)
+    primes = (((11, 13), (17, 19), (23, 29)), ((31, 37), (41, 43), (47, 53)))
+    layout = EngramLayout(4, (1, 2), (112, 252), primes, n_heads=2, head_dim=32)
     hasher = EngramHasher(layout, tokenizer, 0, len(vocab)).to("cuda")
     hasher.init_history(4, "cuda")
     hasher.history.fill_(7)

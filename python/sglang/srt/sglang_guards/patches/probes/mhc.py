@@ -101,6 +101,8 @@ _SAMPLES = {
     "layernorm.mhc:hc_combine": Sample(lambda n: (*_combine(n), HC, torch.float32)),
     "layernorm.mhc:mhc_combine": Sample(lambda n: (*_combine(n), HC, torch.float32)),
     "layernorm.mhc:mhc_stream_mean": Sample(lambda n: (bf16(n, HC, WIDTH),)),
+    "layernorm.mhc:hc_expand": Sample(lambda n: (bf16(n, WIDTH), HC)),
+    "layernorm.mhc:hc_contract": Sample(lambda n: (bf16(n, HC * WIDTH), HC)),
     "layernorm.mhc:hc_broadcast": Sample(lambda n: (bf16(n, WIDTH), HC)),
     "layernorm.mhc:hc_mix_stats": Sample(lambda n: (bf16(n, HC * WIDTH), _mixer()[0], EPS)),
     "layernorm.mhc:hc_mix_stats_sinkhorn": Sample(

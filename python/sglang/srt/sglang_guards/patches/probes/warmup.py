@@ -57,7 +57,7 @@ def warm_up(
         def log_message(self, format: str, *args: Any) -> None:
             pass
 
-    if "attn_dp_size" in ServerArgs.__dataclass_fields__:
+    if "attn_dp_size" in ServerArgs.__struct_fields__:
         fields |= {"attn_dp_size": dp_ranks}
     else:
         fields |= {"dp_size": dp_ranks, "enable_dp_attention": dp_ranks > 1}
@@ -67,8 +67,11 @@ def warm_up(
         threading.Thread(target=listener.serve_forever, args=(0.01,), daemon=True).start()
         fields |= {"host": "127.0.0.1", "port": listener.server_port, "tp_size": dp_ranks}
         try:
+            # The URL comes from the arguments as given, and the rest from the published configuration.
+            server_args = ServerArgs(model_path="dummy", **fields)
+            assert server_args.url().endswith(f"//127.0.0.1:{listener.server_port}")
             with (
-                get_context().override_server_args(**fields) as server_args,
+                get_context().override_server_args(**fields),
                 mock.patch.object(http_server, "_global_state", SimpleNamespace(tokenizer_manager=manager)),
             ):
                 return bool(http_server._execute_server_warmup(server_args)), requests
