@@ -10,6 +10,7 @@ from pathlib import Path
 
 from .errors import BadInput, CouldNotTell
 
+NEWEST = "1.0.1"
 _RELEASE = re.compile(r"v?(\d+(?:\.\d+)+(?:(?:a|b|rc)\d+)?(?:\.post\d+)?)")
 
 
@@ -34,6 +35,20 @@ def locate(spec: str | None) -> Path:
     if folder.is_dir():
         raise BadInput(f"{spec} is no SGLang checkout: it has neither sglang/ nor python/sglang/")
     raise BadInput(f"--sglang {spec!r} is neither a release number nor a directory")
+
+
+def locate_or_newest(spec: str | None) -> Path:
+    """As `locate`, but where no SGLang is installed the default is the newest supported release."""
+    return locate(NEWEST if spec is None and not installed() else spec)
+
+
+def version(root: Path) -> str:
+    """For messages only: what a tree can do is decided from its code."""
+    try:
+        found = re.search(r"version = ['\"](.+)['\"]", (root / "sglang/_version.py").read_text("utf-8"))
+    except OSError:
+        found = None
+    return found[1] if found else "(unversioned checkout)"
 
 
 def installed() -> Path | None:

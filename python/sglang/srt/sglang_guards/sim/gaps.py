@@ -19,6 +19,17 @@ def gap(operation: str) -> NoReturn:
     raise SimulationGap(f"the simulation cannot run {operation}")
 
 
+# Library calls that were passed over, so that one run can name every missing adapter.
+skipped: list[str] = []
+
+
+def skip(operation: str) -> "Unknown":
+    if operation not in skipped:
+        skipped.append(operation)
+        events.emit(events.Gap(operation, frames.where()))
+    return Unknown(operation)
+
+
 def is_own_error(error: BaseException, innermost: FrameType) -> bool:
     """Whether the simulation itself broke, rather than passing on torch's word on SGLang's arguments."""
     in_simulation = innermost.f_globals.get("__name__", "").startswith(f"{__package__}.")

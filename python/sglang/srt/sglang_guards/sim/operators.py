@@ -16,7 +16,7 @@ from . import gaps, memory, shapes
 from .memory import Contents
 
 _MOST_FLOATS = 1 << 12
-_MOST_BYTES = 1 << 20  # Quantised weights and KV pools are held as bytes.
+_MOST_BYTES = 1 << 15  # Quantised weights and KV pools are held as bytes.
 _MOST_INTEGERS = 1 << 24
 # These touch a few entries of a table, so its size does not matter.
 _INDEXING = {"index", "_index_put_impl_", "index_select", "gather", "scatter_", "index_copy_", "index_fill_"}
@@ -69,6 +69,18 @@ def _operator(name: str) -> Any:
     return getattr(getattr(torch.ops.aten, packet), overload or "default")
 
 
+@functools.cache
+def _tensor_positions(name: str) -> list[int]:
+    if torch._C._should_allow_numbers_as_tensors(name.partition(".")[0]):
+        return []
+    arguments = _operator(name)._schema.arguments
+    return [
+        n
+        for n, argument in enumerate(arguments)
+        if str(argument.type) == "Tensor" and not argument.kwarg_only
+    ]
+
+
 def _kernel(name: str) -> Callable[..., Any]:
     if name in _VIEWS:
         return lambda *args, **kwargs: _operator(name).redispatch(_CPU, *args, **kwargs)
@@ -80,7 +92,7 @@ def is_bulk(tensor: torch.Tensor, indexed: bool = False) -> bool:
     dtype = tensor.dtype
     if dtype.is_floating_point or dtype.is_complex:
         return tensor.numel() > _MOST_FLOATS
-    if dtype.itemsize == 1:
+    if dtype.itemsize == 1 and dtype is not torch.bool:
         return tensor.numel() > _MOST_BYTES
     return not indexed and tensor.numel() > _MOST_INTEGERS
 
@@ -88,6 +100,11 @@ def is_bulk(tensor: torch.Tensor, indexed: bool = False) -> bool:
 def _run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     op = _operator(name)
     tensors = memory.on_device((*args, *kwargs.values()))
+    for position in _tensor_positions(name):
+        # Torch hands us a wrapped number unwrapped, but takes it back as a tensor only.
+        if isinstance(args[position], (int, float)):
+            dtype = torch.result_type(tensors[0], args[position])
+            args = (*args[:position], torch.tensor(args[position], dtype=dtype), *args[position + 1 :])
     index = tensors[0].get_device() if tensors else memory.index_of(kwargs.get("device"))
     indexed = name.partition(".")[0] in _INDEXING
     if any(is_bulk(tensor, indexed) for tensor in tensors):

@@ -160,6 +160,12 @@ def _accept_device_arguments() -> None:
     enter = context.__init__
     context.__init__ = lambda self, device: enter(self, _with_index(device))
 
+    from_dlpack = torch.from_dlpack
+    # Between two tensors, the protocol would only negotiate a stream.
+    torch.from_dlpack = lambda data, **options: (
+        data if torch.is_tensor(data) else from_dlpack(data, **options)
+    )
+
     move = unpinned(torch.Tensor.to)
     methods: dict[str, Callable[..., Any]] = {
         "to": lambda tensor, *args, **kwargs: move(tensor, *map(_with_index, args[:1]), *args[1:], **kwargs),

@@ -5,7 +5,6 @@ adapter. A feature probe (`hasattr`, `getattr` with a default) finds only what h
 """
 
 import dis
-import importlib.util
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -15,15 +14,9 @@ from typing import Any, TypeVar
 import torch
 
 from ..trace import frames, launches
-from . import gaps, memory
+from . import gaps, libraries, memory
+from .libraries import LIBRARIES
 
-LIBRARIES = {
-    *("sgl_kernel", "flashinfer", "deep_gemm", "deep_ep", "flash_mla", "sgl_flash_mla", "sgl_fa3"),
-    *("flash_attn", "cutlass", "cuda", "quack"),
-}
-# SGLang imports it everywhere and needs it for few models. Its builds fit one build of torch only.
-if not importlib.util.find_spec("torchvision"):
-    LIBRARIES.add("torchvision")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # By (library, last part of the name), since releases reach one function through different modules.
 _provided: dict[tuple[str, str], Any] = {}
@@ -61,7 +54,7 @@ def _key(name: str) -> tuple[str, str]:
     return name.partition(".")[0], name.rpartition(".")[2]
 
 
-def _member(owner: Any, path: str, name: str, caller: FrameType) -> Any:
+def _member(path: str, name: str, caller: FrameType) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
     full_name = f"{path}.{name}"
@@ -90,7 +83,7 @@ class _StandIn(type):
     def __getattr__(cls, name: str) -> Any:
         if name == "default" and _key(cls._path) in _provided:  # torch.ops.library.name.default
             return _provided[_key(cls._path)]
-        return _member(cls, cls._path, name, sys._getframe(1))
+        return _member(cls._path, name, sys._getframe(1))
 
     def __getitem__(cls, item: Any) -> "_StandIn":
         return cls
@@ -102,19 +95,21 @@ class _StandIn(type):
         defining = caller.f_code.co_name == "<module>" or "__qualname__" in caller.f_locals
         if defining or (len(args) == 1 and callable(args[0])):  # A module's constants and decorators.
             return _stand_in(f"{cls._path}()")
-        gaps.gap(cls._path)
+        return gaps.skip(cls._path)
 
 
 class _Module(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        return _member(self, self.__name__, name, sys._getframe(1))
+        if name == "__version__" and (version := libraries.version_of(self.__name__)):
+            return version
+        return _member(self.__name__, name, sys._getframe(1))
 
 
 class _Operators:
     """`torch.ops.sgl_kernel`, which the real library fills as it loads."""
 
     def __getattr__(self, name: str) -> Any:
-        value = _member(self, "sgl_kernel", name, sys._getframe(1))
+        value = _member("sgl_kernel", name, sys._getframe(1))
         if not isinstance(value, _StandIn):
             value.default = value
         return value
@@ -123,9 +118,12 @@ class _Operators:
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         parent = sys.modules.get(name.rpartition(".")[0])
-        if isinstance(parent, _Module) or (name in LIBRARIES and _sglang_asks()):
+        if isinstance(parent, _Module) or (name in LIBRARIES and (name == "torchvision" or _sglang_asks())):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         return None
+
+    def find_distributions(self, context: Any) -> list[Any]:
+        return libraries.distributions(context.name)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return _Module(spec.name)

@@ -1,0 +1,82 @@
+"""The few HTTP calls that the check makes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import requests
+
+
+class RequestFailed(Exception):
+    """`status` is the HTTP status, or None if no answer came."""
+
+    def __init__(self, message: str, status: int | None = None, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.status, self.timed_out = status, timed_out
+
+
+@dataclass(frozen=True)
+class Prompt:
+    tokens: tuple[int, ...]
+    dp_rank: int | None
+    new_tokens: int = 2
+
+
+class Client:
+    def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
+        self.url = url.rstrip("/")
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        self._timeout = timeout
+
+    def is_ready(self) -> bool:
+        try:
+            self._call("/health", timeout=2)
+        except RequestFailed:
+            return False
+        return True
+
+    def server_info(self) -> dict[str, Any]:
+        return self._json("/server_info")
+
+    def generate(self, prompt: Prompt) -> dict[str, Any]:
+        body = {
+            "input_ids": prompt.tokens,
+            "routed_dp_rank": prompt.dp_rank,
+            "sampling_params": {"max_new_tokens": prompt.new_tokens, "temperature": 0, "ignore_eos": True},
+        }
+        return self._json("/generate", body)
+
+    def _json(self, path: str, body: Any = None) -> dict[str, Any]:
+        answer = self._call(path, body)
+        try:
+            return dict(answer.json())
+        except (ValueError, TypeError):
+            raise RequestFailed(
+                f"{self.url}{path} did not answer as SGLang does", answer.status_code
+            ) from None
+
+    def _call(self, path: str, body: Any = None, timeout: float | None = None) -> requests.Response:
+        timeout = timeout or self._timeout
+        with requests.Session() as session:
+            # A proxy is for the outside world.
+            session.trust_env = not self.url.startswith(("http://127.", "http://localhost"))
+            try:
+                answer = session.request(
+                    "GET" if body is None else "POST",
+                    self.url + path,
+                    json=body,
+                    headers=self._headers,
+                    timeout=timeout,
+                    allow_redirects=False,
+                )
+            except requests.Timeout:
+                raise RequestFailed(
+                    f"{self.url}{path} gave no answer in {timeout:g} s", timed_out=True
+                ) from None
+            except requests.exceptions.SSLError as error:
+                raise RequestFailed(f"{self.url} could not be reached over TLS: {error}") from None
+            except requests.RequestException:
+                raise RequestFailed(f"{self.url} refused or dropped the connection") from None
+        if answer.status_code != 200:
+            reason = " ".join(answer.text.split())[:300]
+            raise RequestFailed(f"{path} answered {answer.status_code}: {reason}", answer.status_code)
+        return answer

@@ -1,0 +1,53 @@
+"""Reads a model's config.json, and refuses one that cannot be served."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ..errors import BadInput
+
+Config = dict[str, Any]
+_NEEDED = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
+_MOST_BYTES = 16 << 20
+
+
+def read(path: Path) -> Config:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise BadInput(f"{path} is over {_MOST_BYTES >> 20} MiB, too large for a model's config")
+        # Given bytes, json tells UTF-8, UTF-16 and byte-order marks apart.
+        config = json.loads(path.read_bytes())
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not valid JSON: {error}") from error
+    if problem := _problem(config):
+        raise BadInput(f"{path} {problem}")
+    return dict(config)
+
+
+def text_part(config: Config) -> Config:
+    """The language model's own fields, which a multimodal config nests."""
+    nested = config.get("text_config")
+    return nested if isinstance(nested, dict) else config
+
+
+def _problem(config: Any) -> str | None:
+    if not isinstance(config, dict):
+        return "must hold a JSON object"
+    names = config.get("architectures")
+    if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
+        return 'needs "architectures", a list of model class names'
+    if not isinstance(config.get("model_type"), str):
+        return 'needs "model_type", a string'
+    text = text_part(config)
+    for key in _NEEDED:
+        if key not in text:
+            return f'lacks "{key}"'
+        if type(text[key]) is not int or text[key] < 1:
+            return f'has "{key}": {json.dumps(text[key])}, which must be a positive whole number'
+    layers = text["num_hidden_layers"]
+    ratios = text.get("compress_ratios")
+    if ratios is not None and not (isinstance(ratios, list) and len(ratios) >= layers):
+        return f'needs one entry in "compress_ratios" for each of its {layers} layers'
+    return None

@@ -1,0 +1,80 @@
+"""Sends the scenarios to a server that is ready, whoever started it."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from . import scenarios
+from .client import Client, Prompt
+from .layout import Layout
+from .progress import Progress
+from .report import Finding, Report
+
+_Result = TypeVar("_Result")
+
+
+class Watcher(Protocol):
+    def begin(self, scenario: str) -> None: ...
+
+    def until(self, done: Callable[[], bool]) -> None: ...
+
+    def until_at_rest(self) -> None: ...
+
+
+class Driver:
+    def __init__(self, client: Client, watcher: Watcher, report: Report, progress: Progress) -> None:
+        self.scenario = "startup"
+        self._client, self._watcher, self._report, self._progress = client, watcher, report, progress
+
+    def server_info(self) -> dict[str, Any]:
+        return self._all([self._client.server_info])[0]
+
+    def run(self, layout: Layout) -> None:
+        for scenario in scenarios.for_layout(layout):
+            self._begin(scenario.name, sum(map(len, scenario.rounds)))
+            for prompts in scenario.rounds:
+                self._send(prompts)
+        self._watcher.until_at_rest()
+        # Every DP rank has to answer this, so it shows that they are all still up.
+        self.server_info()
+
+    def _begin(self, scenario: str, requests: int) -> None:
+        self._watcher.until_at_rest()
+        self._watcher.begin(scenario)
+        self._progress.stage(f"{scenario}: {requests} requests")
+        self.scenario = scenario
+        self._report.requests[scenario] = 0
+
+    def _send(self, prompts: list[Prompt]) -> list[dict[str, Any]]:
+        answers = self._all([partial(self._client.generate, prompt) for prompt in prompts])
+        for prompt, answer in zip(prompts, answers, strict=True):
+            self._report.requests[self.scenario] += 1
+            facts = answer.get("meta_info", {})
+            if facts.get("completion_tokens") != prompt.new_tokens:
+                message = f"a request for {prompt.new_tokens} tokens ended with {facts.get('finish_reason')}"
+                self._report.faults.append(Finding("request", [], self.scenario, "", message))
+            elif prompt.dp_rank is not None and facts.get("dp_rank") != prompt.dp_rank:
+                message = f"a request for DP rank {prompt.dp_rank} was served by {facts.get('dp_rank')}"
+                self._report.unknowns.append(Finding("not-reached", [], self.scenario, "", message))
+        return answers
+
+    def _all(self, calls: list[Callable[[], _Result]]) -> list[_Result]:
+        futures = [_in_background(call) for call in calls]
+        self._watcher.until(lambda: all(future.done() for future in futures))
+        return [future.result() for future in futures]
+
+
+def _in_background(call: Callable[[], _Result]) -> Future[_Result]:
+    """Unlike a pool's, this thread does not keep the program alive over a request that is never answered."""
+    future: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(call())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -1,0 +1,1 @@
+"""What the check runs inside the server's processes."""

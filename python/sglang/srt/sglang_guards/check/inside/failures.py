@@ -1,0 +1,114 @@
+"""Reports the exception that ends a server process, and says whose it is."""
+
+import functools
+import logging
+import re
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from ...patching.imports import after_import
+from ...sim import gaps
+from ...trace import events, frames, ranks
+
+_Report = Callable[[BaseException], None]
+# How torch says that it got as far as hardware or a kernel that is not there.
+_NO_DEVICE = re.compile(
+    "not compiled with CUDA|NVIDIA driver|DispatchStub|Could not run '|Cannot access accelerator"
+    "|ATen_cuda library|not linked with support for cuda|No CUDA GPUs|has no attribute '_cuda"
+    "|dummy base class|Cast error details|libcuda|CUDA driver version"
+)
+
+
+def install(simulated: bool) -> None:
+    def report(error: BaseException) -> None:
+        events.emit(describe(error, simulated))
+
+    after_import(ranks.SCHEDULER, lambda module: _watch_scheduler(module, report))
+    logging.setLogRecordFactory(_watch_logging(logging.getLogRecordFactory(), report))
+    print_exception = sys.excepthook
+
+    def excepthook(kind: Any, error: BaseException, trace: Any) -> None:
+        report(error)
+        print_exception(kind, error, trace)
+
+    sys.excepthook = excepthook
+
+
+def _watch_scheduler(module: Any, report: _Report) -> None:
+    for name in ("__init__", "run_event_loop"):
+        setattr(module.Scheduler, name, _held_on_failure(getattr(module.Scheduler, name), report))
+
+
+def _held_on_failure(method: Callable[..., Any], report: _Report) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return method(*args, **kwargs)
+        except Exception as error:
+            traceback.print_exc()
+            report(error)
+            # SGLang would now kill every rank, before the slower ones had shown whether they fail too.
+            threading.Event().wait()
+
+    return run
+
+
+def _watch_logging(make_record: Callable[..., logging.LogRecord], report: _Report) -> Callable[..., Any]:
+    """The other processes catch their last exception, log it in these words, and stop the server."""
+
+    def watched(*args: Any, **kwargs: Any) -> logging.LogRecord:
+        record, error = make_record(*args, **kwargs), sys.exc_info()[1]
+        if error and "hit an exception" in str(record.msg):
+            report(error)
+        return record
+
+    return watched
+
+
+def describe(error: BaseException, simulated: bool) -> events.Failure:
+    chain = [error]
+    while chain[-1].__cause__:
+        chain.append(chain[-1].__cause__)
+    cause = chain[-1]
+    stack = [entry for link in reversed(chain) for entry in list(traceback.walk_tb(link.__traceback__))[::-1]]
+    places = [
+        (path, line, frame.f_code.co_name)
+        for frame, line in stack
+        if (path := frames.in_sglang(frame.f_code.co_filename))
+    ]
+    message = f"{type(cause).__name__}: {cause}".removesuffix(": ")
+    if reason := _gap_behind(cause, [frame for frame, _ in stack], simulated):
+        return events.Failure(reason, places, "gap")
+    return events.Failure(message, places, "exception")
+
+
+def _gap_behind(error: BaseException, stack: list[FrameType], simulated: bool) -> str | None:
+    """Why the error is not SGLang's, if it is not."""
+    text = f"{type(error).__name__}: {error}"
+    if isinstance(error, gaps.SimulationGap):
+        return str(error)
+    if gaps.skipped:
+        return f"the simulation cannot run {gaps.skipped[0]}; after that came {text}"
+    if stack and stack[0].f_globals.get("__package__") == __package__:
+        return f"the check's own code failed: {text}"
+    if isinstance(error, ImportError):
+        return f"a module that SGLang needs cannot be imported here: {text}"
+    if isinstance(error, MemoryError) or "out of memory" in text:
+        return f"there is not enough memory here: {text}"
+    if isinstance(error, gaps.DeviceError) or not simulated:
+        return None
+    if _NO_DEVICE.search(text) or (stack and gaps.is_own_error(error, stack[0])):
+        return f"the simulation failed: {text}"
+    sglang_frames = (frame for frame in stack if frames.in_sglang(frame.f_code.co_filename))
+    innermost = next(sglang_frames, None)
+    if innermost and innermost.f_code.co_name == "<module>":
+        return f"a module of SGLang's cannot be imported in the simulation: {text}"
+    if innermost and innermost.f_code in gaps.misled:
+        return (
+            f"{text}, after {gaps.misled[innermost.f_code]} read a value that the simulation does not compute"
+        )
+    return None

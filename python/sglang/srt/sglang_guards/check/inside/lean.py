@@ -1,0 +1,86 @@
+"""Lets many ranks run on a few cores: less importing, shared memory pages and no spinning."""
+
+import functools
+import multiprocessing
+import pkgutil
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ...patching.imports import after_import
+
+_NAP_SECONDS = 0.004
+_MODELS = "sglang.srt.models."
+_PROCESSORS = "sglang.srt.multimodal.processors."
+
+
+def import_only(architectures: list[str]) -> None:
+    """SGLang imports hundreds of model and processor files to find one. Hides those of other models."""
+    iter_modules = pkgutil.iter_modules
+
+    def relevant_modules(path: Any = None, prefix: str = "") -> Iterator[pkgutil.ModuleInfo]:
+        modules = list(iter_modules(path, prefix))
+        if prefix in (_MODELS, _PROCESSORS) and (stems := _files_naming(tuple(architectures), path[0])):
+            # A draft model's file is named after its target's.
+            modules = [module for module in modules if module.name.removeprefix(prefix).startswith(stems)]
+        return iter(modules)
+
+    pkgutil.iter_modules = relevant_modules
+
+
+@functools.cache
+def _files_naming(architectures: tuple[str, ...], folder: str) -> tuple[str, ...]:
+    names = "|".join(map(re.escape, architectures))
+    mention = re.compile(rf"\b({names})\b" if folder.endswith("processors") else rf"\nclass ({names})\b")
+    return tuple(path.stem for path in Path(folder).glob("*.py") if mention.search(path.read_text("utf-8")))
+
+
+def share_imports() -> None:
+    """Forks the server's processes from one that has done the importing, which real CUDA would not survive.
+
+    That one starts afresh, so SGLang's modules still read the environment as the launcher has set it.
+    """
+
+    def start(process: Any) -> Any:
+        method = "fork" if multiprocessing.parent_process() else "forkserver"
+        return multiprocessing.get_context(method).Process._Popen(process)
+
+    multiprocessing.set_forkserver_preload([f"{__package__}.preload"])
+    multiprocessing.Process._Popen = staticmethod(start)  # type: ignore[attr-defined]
+
+
+def share_tokenizers() -> None:
+    """Each rank loads the same tokenizer up to six times, at a second apiece."""
+
+    def remember(module: Any) -> None:
+        load, loaded = module.AutoTokenizer.from_pretrained, {}
+
+        def load_once(path: Any, *args: Any, **kwargs: Any) -> Any:
+            key = str(path), bool(kwargs.get("trust_remote_code"))
+            if key not in loaded:
+                loaded[key] = load(path, *args, **kwargs)
+            return loaded[key]
+
+        module.AutoTokenizer.from_pretrained = load_once
+
+    after_import("transformers.models.auto.tokenization_auto", remember)
+
+
+def nap_when_polling() -> None:
+    """SGLang polls its sockets in a tight loop, which takes a whole core from ranks that share a few."""
+
+    def slow_down(module: Any) -> None:
+        receive = module.Socket.recv
+
+        def receive_or_nap(socket: Any, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return receive(socket, *args, **kwargs)
+            except module.zmq.Again:
+                time.sleep(_NAP_SECONDS)
+                raise
+
+        module.Socket.recv = receive_or_nap
+
+    after_import("zmq.sugar.socket", slow_down)

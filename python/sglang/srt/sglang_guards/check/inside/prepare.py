@@ -1,0 +1,41 @@
+"""Readies a process of the server's for the check, before it imports SGLang."""
+
+import functools
+import sys
+
+from ...patching.imports import after_import
+from . import loopback
+from .setup import Setup
+
+
+@functools.cache
+def prepare() -> None:
+    setup = Setup.from_environment()
+    if setup.sglang_root not in sys.path:
+        sys.path.insert(0, setup.sglang_root)
+    from ...trace import collectives, launches, ranks
+    from .. import regress
+    from . import failures, lean, recorder
+
+    recorder.install(setup.trace_dir)
+    failures.install(simulated=bool(setup.simulated_gpu))
+    loopback.install()
+    if setup.simulated_gpu:
+        from ... import sim
+
+        sim.install(setup.simulated_gpu, setup.gpu_count)
+        lean.share_imports()
+        lean.share_tokenizers()
+        lean.nap_when_polling()
+    lean.import_only(setup.architectures)
+    launches.install()
+    collectives.install()
+    ranks.install()
+    if setup.regress:
+        regress.install(setup.regress)
+    if setup.plain_chat:
+        after_import("sglang.srt.entrypoints.openai.chat_encoding", _use_chat_template)
+
+
+def _use_chat_template(module: object) -> None:
+    module.resolve_chat_encoding_spec = lambda **_: None  # type: ignore[attr-defined]

@@ -1,0 +1,72 @@
+"""A report as text for a terminal."""
+
+import itertools
+
+from .report import Finding, Report
+
+_MOST_FRAMES = 5
+
+
+def render(report: Report) -> str:
+    sections = [
+        [f"Note: {note}" for note in report.notes],
+        _table(report),
+        [line for finding in report.warnings for line in _finding("Warning", finding)],
+        *(_finding("FAULT", finding) for finding in report.faults),
+        *(_finding("UNKNOWN", finding) for finding in report.unknowns),
+        _summary(report),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in sections if lines)
+
+
+def name_ranks(ranks: list[int]) -> str:
+    runs = [
+        [rank for _, rank in run] for _, run in itertools.groupby(enumerate(ranks), lambda p: p[1] - p[0])
+    ]
+    spans = (f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)
+    return f"rank{'s' * (len(ranks) > 1)} {', '.join(spans)}" if ranks else "the server"
+
+
+def _table(report: Report) -> list[str]:
+    scenarios = list(dict.fromkeys(name for cells in report.ranks.values() for name in cells))
+    marks = {
+        (rank, finding.scenario): mark
+        for mark, findings in (("UNKNOWN", report.unknowns), ("FAULT", report.faults))
+        for finding in findings
+        for rank in finding.ranks
+    }
+    rows = [["rank", *scenarios]]
+    for rank, cells in report.ranks.items():
+        rows.append([str(rank), *(marks.get((rank, name)) or _cell(cells.get(name)) for name in scenarios)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if scenarios else []
+
+
+def _cell(shapes: list[str] | None) -> str:
+    if shapes is None:
+        return "-"
+    idle = [shape for shape in shapes if "idle" in shape or shape == "empty"]
+    return "+".join(["busy"] * (len(idle) < len(shapes)) + idle) or "ok"
+
+
+def _finding(label: str, finding: Finding) -> list[str]:
+    lines = [
+        f"{label} ({finding.kind}) on {name_ranks(finding.ranks)} in {finding.scenario}: {finding.message}"
+    ]
+    places = finding.stack[:_MOST_FRAMES] or [finding.where] * bool(finding.where)
+    lines += [f"    {'from' if depth else 'at'} {place}" for depth, place in enumerate(places)]
+    if finding.patch:
+        lines.append(f"    The patch {finding.patch} mends this.")
+    return lines
+
+
+def _summary(report: Report) -> list[str]:
+    where = {"sim": f"simulated {report.gpu}", "gpu": f"real {report.gpu}"}.get(report.on, "a live server")
+    count = len(report.patches or ())
+    patches = f"{count} patch{'es' * (count != 1)}" if count else "no patches"
+    facts = [
+        f"SGLang {report.sglang} with {patches}" if report.patches is not None else f"SGLang {report.sglang}"
+    ]
+    facts += [report.model, report.layout, f"{sum(report.requests.values())} requests answered"]
+    lines = [f"{report.verdict.upper()} on {where}: {', '.join(filter(None, facts))}, {report.seconds:.0f} s"]
+    return [f"Server log: {report.logs}", *lines] if report.logs else lines

@@ -1,0 +1,124 @@
+"""What each of the server's processes has done so far, read from the files they write."""
+
+import bisect
+import json
+import time
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..trace import events
+from .layout import Layout
+
+_KINDS = {kind.__name__: kind for kind in events.Event.__subclasses__()}
+Group = tuple[str, tuple[int, ...]]
+
+
+@dataclass
+class Pass:
+    """One forward pass of one rank."""
+
+    scenario: str
+    start: events.Step
+    padded: events.Padded | None = None
+    ended: bool = False
+
+    @property
+    def is_idle(self) -> bool:
+        return self.start.mode == "IDLE" or not self.start.rows
+
+    @property
+    def shape(self) -> str:
+        """What the rank did, in the report's words."""
+        if not self.is_idle:
+            return {"EXTEND": "prefill"}.get(self.start.mode, self.start.mode.lower().replace("_", "-"))
+        final = self.padded or self.start
+        if final.mode == "IDLE":
+            return "padded-idle" if final.rows else "idle"
+        if self.start.mode != "IDLE":
+            return "empty"
+        return "idle-as-verify" if final.mode == "TARGET_VERIFY" else "idle-as-extend"
+
+
+@dataclass
+class Process:
+    pid: int
+    rank: int | None = None
+    patches: list[str] | None = None
+    passes: list[Pass] = field(default_factory=list)
+    collectives: dict[Group, list[tuple[str, events.Collective]]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    # By (scenario, kernel, place).
+    empty_grids: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    last_launch: events.Launch | None = None
+    failure: tuple[str, events.Failure] | None = None
+    gaps: list[events.Gap] = field(default_factory=list)
+    read_bytes: int = 0
+
+    @property
+    def in_pass(self) -> bool:
+        return bool(self.passes) and not self.passes[-1].ended
+
+
+class Timeline:
+    def __init__(self, folder: Path, layout: Layout) -> None:
+        self.processes: dict[int, Process] = {}
+        self.notes: list[str] = []
+        self.last_news = time.monotonic()
+        self._folder, self._layout = folder, layout
+        self._starts, self._scenarios = [0.0], ["startup"]
+
+    @property
+    def ranks(self) -> dict[int, Process]:
+        found = {process.rank: process for process in self.processes.values() if process.rank is not None}
+        return dict(sorted(found.items()))
+
+    @property
+    def scenario(self) -> str:
+        return self._scenarios[-1]
+
+    def begin(self, scenario: str) -> None:
+        self._starts.append(time.time())
+        self._scenarios.append(scenario)
+        self.last_news = time.monotonic()
+
+    def refresh(self) -> None:
+        for path in self._folder.glob("*.jsonl"):
+            process = self.processes.setdefault(int(path.stem), Process(int(path.stem)))
+            with path.open("rb") as file:
+                file.seek(process.read_bytes)
+                whole_lines, newline, _ = file.read().rpartition(b"\n")
+            process.read_bytes += len(whole_lines) + len(newline)
+            for line in whole_lines.splitlines():
+                kind, moment, fields = json.loads(line)
+                self._take(process, _KINDS[kind](**fields), moment)
+                self.last_news = time.monotonic()
+
+    def _take(self, process: Process, event: events.Event, moment: float) -> None:
+        scenario = self._scenarios[bisect.bisect(self._starts, moment) - 1]
+        if scenario == "startup" and (process.passes or isinstance(event, events.Step)):
+            scenario = "warmup"
+        match event:
+            case events.Launch():
+                process.last_launch = event
+                if event.grid and 0 in event.grid:
+                    process.empty_grids[scenario, event.name, event.where] += 1
+            case events.Collective():
+                process.collectives[event.group, tuple(event.members)].append((scenario, event))
+            case events.Step():
+                process.passes.append(Pass(scenario, event))
+            case events.Padded() if process.in_pass:
+                process.passes[-1].padded = event
+            case events.StepEnd():
+                process.passes[-1].ended = True
+            case events.Rank():
+                process.rank = self._layout.global_rank(event.tp, event.pp, event.dp)
+            case events.Patches():
+                process.patches = event.names
+            case events.Failure() if not process.failure:
+                process.failure = scenario, event
+            case events.Gap():
+                process.gaps.append(event)
+            case events.Note() if event.text not in self.notes:
+                self.notes.append(event.text)

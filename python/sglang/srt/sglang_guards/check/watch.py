@@ -1,0 +1,90 @@
+"""Waits on a server that the check started, and notices when waiting has become pointless."""
+
+import time
+from collections.abc import Callable
+
+from .collectives import Comparison
+from .layout import Layout
+from .progress import Progress
+from .server import Server, cpu_seconds, is_alive
+from .timeline import Timeline
+
+_POLL_SECONDS = 0.05
+# The overlap scheduler starts one more pass just after a request is answered.
+_REST_SECONDS = 0.15
+_STALL_SECONDS = 1
+_LONGEST_STRAGGLE = 30
+
+
+class Stopped(Exception):
+    """The run cannot go on. The timeline says why, unless it simply ran out of time."""
+
+    def __init__(self, timed_out: bool = False) -> None:
+        self.timed_out = timed_out
+
+
+class Watch:
+    def __init__(
+        self, server: Server, timeline: Timeline, layout: Layout, timeout: float, progress: Progress
+    ) -> None:
+        self.comparison = Comparison(timeline, layout.tp * layout.pp)
+        self.lost: list[int] = []
+        self._server, self._timeline, self._layout = server, timeline, layout
+        self._timeout, self._progress = timeout, progress
+
+    def begin(self, scenario: str) -> None:
+        self._timeline.begin(scenario)
+
+    def until(self, done: Callable[[], bool]) -> None:
+        timeline = self._timeline
+        while True:
+            # In this order: a process writes its last words before it dies.
+            gone = [rank for rank, process in timeline.ranks.items() if not is_alive(process.pid)]
+            exited = self._server.exit_status() is not None
+            timeline.refresh()
+            failed = any(process.failure for process in timeline.processes.values())
+            if failed or gone or exited or self.comparison.disagreements():
+                self.lost = [] if exited else gone
+                raise Stopped
+            if done():
+                return
+            if time.monotonic() - timeline.last_news > self._timeout:
+                raise Stopped(timed_out=True)
+            self._show()
+            time.sleep(_POLL_SECONDS)
+
+    def until_at_rest(self) -> None:
+        self.until(lambda: self._quiet_for(_REST_SECONDS) and not self._busy_ranks())
+
+    def let_stragglers_finish(self) -> None:
+        """After a first failure, gives the other ranks time to fail too, or to get stuck."""
+        while pids := self._stragglers():
+            used = list(map(cpu_seconds, pids))
+            time.sleep(_STALL_SECONDS)
+            self._timeline.refresh()
+            working = any(cpu_seconds(pid) - was > 0.02 for pid, was in zip(pids, used, strict=True))
+            if self._quiet_for(_LONGEST_STRAGGLE if working else _STALL_SECONDS):
+                break
+
+    def _stragglers(self) -> list[int]:
+        """The ranks that have yet to get through the pass in which a peer failed."""
+        ranks = self._timeline.ranks.values()
+        failed_in = min((len(process.passes) for process in ranks if process.failure), default=0)
+        return [
+            process.pid
+            for process in ranks
+            if not process.failure and sum(step.ended for step in process.passes) < max(failed_in, 1)
+        ]
+
+    def _quiet_for(self, seconds: float) -> bool:
+        return time.monotonic() - self._timeline.last_news > seconds
+
+    def _busy_ranks(self) -> list[int]:
+        return [rank for rank, process in self._timeline.ranks.items() if process.in_pass]
+
+    def _show(self) -> None:
+        ranks = self._timeline.ranks
+        if passes := max((len(process.passes) for process in ranks.values()), default=0):
+            self._progress.detail(f"forward pass {passes}")
+        else:
+            self._progress.detail(f"{len(ranks)} of {self._layout.ranks} ranks started")

@@ -1,0 +1,100 @@
+"""The `sglang-guards` command."""
+
+import argparse
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from . import gpus, releases
+from .errors import BadInput, CommandError
+
+_EXIT_HELP = "Exit status: 0 pass, 1 fault found, 2 bad input, 3 could not tell."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(message)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    split = words.index("--") if "--" in words else len(words)
+    try:
+        parsed, unknown = _parser().parse_known_args(words[:split])
+        parsed.serve_args = words[split + 1 :]
+        if unknown or (parsed.serve_args and parsed.run is not _check):
+            hint = "; the server's arguments go after --" if parsed.run is _check else ""
+            raise BadInput(f"unrecognized arguments: {' '.join(unknown or parsed.serve_args)}{hint}")
+        return int(parsed.run(parsed))
+    except CommandError as error:
+        print("sglang-guards:", " ".join(str(error).split()), file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        print("\nsglang-guards: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="sglang-guards", description="Keeps SGLang's idle DP-attention ranks alive.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    status = commands.add_parser("status", help="list each patch with its state and reason")
+    status.set_defaults(run=_status)
+    _add_sglang(status)
+    status.add_argument("--json", action="store_true", help="print JSON")
+
+    check = commands.add_parser(
+        "check",
+        help="start a server and drive its ranks through being idle",
+        usage="%(prog)s [options] [-- SERVE_ARGS]",
+        description="SERVE_ARGS are the arguments of your `sglang serve` command, or the whole command.",
+        epilog=_EXIT_HELP,
+    )
+    check.set_defaults(run=_check)
+    _add_sglang(check)
+    check.add_argument("--on", default="sim", choices=["sim"], help="where the ranks run")
+    check.add_argument("--gpu", metavar="|".join(gpus.GPUS), help="the GPU to simulate (default: h200)")
+    check.add_argument("--preset", metavar="v4.1-flash|v4-flash", help="a built-in model, if none is given")
+    check.add_argument("--all-layers", action="store_true", help="run every layer, not one of each kind")
+    check.add_argument("--stock", action="store_true", help="leave the patches out")
+    check.add_argument("--regress", metavar="sinkhorn", help="take upstream's own early-out out, in memory")
+    check.add_argument("--report", type=Path, metavar="FILE", help="write the report as JSON")
+    check.add_argument("--logs", type=Path, metavar="DIR", help="keep the server's log and trace there")
+    check.add_argument(
+        "--timeout",
+        type=_seconds,
+        default=600,
+        metavar="SECONDS",
+        help="give up when the server has shown no progress for this long (default: 600)",
+    )
+    return parser
+
+
+def _add_sglang(command: argparse.ArgumentParser) -> None:
+    text = f"a release to download, or a checkout (default: the installed SGLang, else {releases.NEWEST})"
+    command.add_argument("--sglang", metavar="RELEASE|DIR", help=text)
+
+
+def _seconds(text: str) -> float:
+    try:
+        if 0 < float(text) < 1e6:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+
+
+def _status(parsed: Any) -> int:
+    from . import status
+
+    return status.run(releases.locate_or_newest(parsed.sglang), parsed.json)
+
+
+def _check(parsed: Any) -> int:
+    from .check import command
+    from .check.options import Options
+
+    given = {name: value for name, value in vars(parsed).items() if name not in ("run", "report")}
+    return command.run(Options(**given), parsed.report)
