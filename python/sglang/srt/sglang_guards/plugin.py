@@ -6,7 +6,6 @@ import functools
 import importlib.util
 import os
 import sys
-from pathlib import Path
 from types import ModuleType
 
 from . import settings
@@ -85,10 +84,9 @@ def _apply(each: Plan, step: Step, strict: bool, module: ModuleType) -> None:
         _say([f"WARNING: {problem}"])
 
 
-def _sglang_root() -> Path | None:
+def _sglang_root() -> str | None:
     spec = importlib.util.find_spec("sglang")
-    folders = [Path(folder) for folder in (spec and spec.submodule_search_locations) or ()]
-    return next((folder.parent for folder in folders if (folder / "__init__.py").is_file()), None)
+    return os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else None
 
 
 def _drift(name: str, detail: str) -> str:

@@ -8,7 +8,6 @@ import importlib.util
 import re
 import textwrap
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from . import source
@@ -20,7 +19,8 @@ PACKAGE = __name__.rsplit(".", 2)[0]
 @functools.cache
 def ours(code: Callable[..., Any]) -> source.Function:
     """The source of one of this package's patch functions."""
-    function = source.find(Path(code.__globals__["__file__"]).read_text(encoding="utf-8"), code.__name__)
+    with open(code.__globals__["__file__"], encoding="utf-8") as file:
+        function = source.find(file.read(), code.__name__)
     assert function is not None, f"{code.__name__} is no top-level function"
     return function
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
+import gc
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from . import source
@@ -44,9 +44,16 @@ class Plan(NamedTuple):
         return [f"{step.edit.module}:{step.target.name}" for step in self.steps if step.target]
 
 
-def plan(root: Path, patches: Iterable[Patch]) -> list[Plan]:
+def plan(root: source.Root, patches: Iterable[Patch]) -> list[Plan]:
     read = functools.cache(functools.partial(source.read, root))
-    return [Plan(patch, tuple(judge(edit, read(edit.path)) for edit in patch.edits)) for patch in patches]
+    # Parsing makes many objects and no cycles, so the collector's passes over them are wasted time.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return [Plan(each, tuple(judge(edit, read(edit.path)) for edit in each.edits)) for each in patches]
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def judge(edit: Edit, module_text: str | None) -> Step:
@@ -63,7 +70,7 @@ def judge(edit: Edit, module_text: str | None) -> Step:
         return Step(edit, State.FIXED_UPSTREAM, f"{target.name} has this patch in its source", target)
     if edit.fixed and edit.fixed(target):
         return Step(edit, State.FIXED_UPSTREAM, f"{target.name} has its own fix", target)
-    if problem := _other_params(target, edit) or (not edit.decorates and _misfit(target, ours(edit.code))):
+    if problem := _other_params(target, edit) or (not edit.decorates and _misfit(target, edit)):
         return Step(edit, State.DRIFTED, f"{target.name} {problem}", target)
     return Step(edit, State.APPLIED, target.name, target)
 
@@ -87,36 +94,38 @@ def _other_params(target: source.Function, edit: Edit) -> str | None:
     return f"has other parameters: it {' and '.join(changes)}" if changes else None
 
 
-def _misfit(target: source.Function, body: source.Function) -> str | None:
+def _misfit(target: source.Function, edit: Edit) -> str | None:
     """Why our statements would not work at the top of this function, if they would not."""
     if not target.statements or target.statements[0].lineno == target.node.lineno:
         return "has no body to edit"
-    nodes = [node for statement in body.statements for node in ast.walk(statement)]
-    loaded, stored = _names(nodes)
-    for name in sorted(loaded - stored - set(body.params)):
-        bound = rf"\n(?:(?:import|from|def) [^\n]*\b{name}\b| +{name},\n|{name} =)"
-        if not hasattr(builtins, name) and not re.search(bound, "\n" + target.module_text):
+    body, code = ours(edit.code), edit.code.__code__
+    for name in code.co_names:
+        is_global = f".{name}" not in body.text and name not in code.co_varnames
+        if is_global and not hasattr(builtins, name) and not _binds(target.module_text, name):
             return f"is in a module that no longer has {name}"
-    for node in nodes:
-        match node:
-            case ast.Attribute(value=ast.Name(id="self")) if f"self.{node.attr}" not in target.module_text:
-                return f"is in a class that no longer has {node.attr}"
-    for name in sorted(stored - set(target.params)):
-        if re.search(rf"\b{name}\b", target.text):
-            their_loaded, their_stored = _names(list(ast.walk(target.node)))
-            if name in their_loaded - their_stored:
-                return f"uses a global {name}, which the patch would hide"
+    for attribute in re.findall(r"\bself\.\w+", body.text):
+        if attribute not in target.module_text:
+            return f"is in a class that no longer has {attribute}"
+    for name in code.co_varnames:
+        if name not in target.params and name in target.text and _reads_global(target, name):
+            return f"uses a global {name}, which the patch would hide"
     last = target.statements[-1]
     if isinstance(last, ast.Return) and isinstance(last.value, ast.Tuple):
-        returned = [node.value for node in nodes if isinstance(node, ast.Return)]
+        branches = [node for node in body.statements if isinstance(node, ast.If)]
+        returned = [node.value for branch in branches for node in branch.body if isinstance(node, ast.Return)]
         if any(len(getattr(value, "elts", [value])) != len(last.value.elts) for value in returned):
             return f"now returns {len(last.value.elts)} values"
     return None
 
 
-def _names(nodes: list[ast.AST]) -> tuple[set[str], set[str]]:
-    """The names that these nodes read, and those that they bind."""
-    names = [node for node in nodes if isinstance(node, ast.Name)]
-    imported = {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
-    loaded = {name.id for name in names if isinstance(name.ctx, ast.Load)}
-    return loaded, {name.id for name in names if isinstance(name.ctx, ast.Store)} | imported
+def _binds(module_text: str, name: str) -> bool:
+    """Whether the module imports or defines the name, as far as its text shows."""
+    pattern = rf"\n(?:(?:import|from|def) [^\n]*\b{name}\b| +{name},\n|{name} =)"
+    return re.search(pattern, "\n" + module_text) is not None
+
+
+def _reads_global(function: source.Function, name: str) -> bool:
+    if not re.search(rf"\b{name}\b", function.text):
+        return False
+    uses = [node for node in ast.walk(function.node) if isinstance(node, ast.Name) and node.id == name]
+    return bool(uses) and all(isinstance(use.ctx, ast.Load) for use in uses)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import ast
+import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
+
+# Not a Path: importing pathlib would add much to the time that the plugin takes to load.
+Root = str | os.PathLike[str]
 
 _rewrites: dict[str, Callable[[str], str]] = {}
 
@@ -40,10 +43,11 @@ class Function(NamedTuple):
         return line
 
 
-def read(root: Path, path: str) -> str | None:
+def read(root: Root, path: str) -> str | None:
     """The text of a file under `sglang/`, as this process runs it."""
     try:
-        text = (root / "sglang" / path).read_text(encoding="utf-8-sig", errors="replace")
+        with open(os.path.join(root, "sglang", path), encoding="utf-8", errors="replace") as file:
+            text = file.read()
     except FileNotFoundError:
         return None
     return _rewrites[path](text) if path in _rewrites else text

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import re
-from pathlib import Path
 
 from . import source
 
@@ -13,13 +13,13 @@ OLDEST, NEWEST = "0.5.20", "1.0.1"
 _LANDMARKS = ("srt/runtime_context.py", "srt/environ.py", "srt/plugins/__init__.py")
 
 
-def version(root: Path) -> str | None:
+def version(root: source.Root) -> str | None:
     """None for a checkout that was never built."""
     found = re.search(r"__version__ = (?:version = )?['\"]([^'\"]+)", source.read(root, "_version.py") or "")
     return found[1] if found else None
 
 
-def describe(root: Path) -> str:
+def describe(root: source.Root) -> str:
     number = version(root)
     if number is None:
         return f"SGLang in {root}"
@@ -27,12 +27,12 @@ def describe(root: Path) -> str:
     return f"SGLang {number}{untested}"
 
 
-def unsupported(root: Path) -> str | None:
+def unsupported(root: source.Root) -> str | None:
     """Why this SGLang is left unpatched, if it is. Forks and later releases are judged by their code."""
     number = version(root) or "dev"
     # A development build is numbered after whichever tag it happens to follow.
     too_old = "dev" not in number and (0, 0, 0) < _release(number) < _release(OLDEST)
-    if too_old or not all((root / "sglang" / path).is_file() for path in _LANDMARKS):
+    if too_old or not all(os.path.isfile(os.path.join(root, "sglang", path)) for path in _LANDMARKS):
         return f"{describe(root)} is not supported (the patches are for {OLDEST} to {NEWEST})"
     return None
 

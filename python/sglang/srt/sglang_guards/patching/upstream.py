@@ -11,6 +11,8 @@ _SIZES = {"shape", "size", "numel", "len"}
 
 def empty_early_out(function: Function) -> ast.If | None:
     """The `if` that returns when an argument has no rows, provided that nothing can launch before it."""
+    if not any(isinstance(statement, ast.If) and _returns(statement) for statement in function.statements):
+        return None
     sizes = set(_SIZES)
     for statement in function.statements:
         if isinstance(statement, ast.Assign):
