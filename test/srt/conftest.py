@@ -1,8 +1,12 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-
 from sglang_guards import releases
 
 SUPPORTED = ("0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1")
@@ -18,3 +22,56 @@ class Release:
 def release(request):
     """Each supported SGLang release, as published."""
     return Release(request.param, releases.locate(request.param))
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+    report: dict | None
+
+    def __repr__(self):
+        return f"exit {self.status}\n{self.out}\n{self.err}"
+
+    @property
+    def fault(self):
+        assert self.status == 1, self
+        (fault,) = self.report["faults"]
+        return fault
+
+
+@pytest.fixture
+def check(tmp_path):
+    """Runs `sglang-guards check` as a user would. Text is split into words."""
+
+    def run(*arguments, **environment):
+        words = [word for part in arguments for word in (part.split() if isinstance(part, str) else [part])]
+        report = tmp_path / "report.json"
+        report.unlink(missing_ok=True)
+        command = [sys.executable, "-m", "sglang_guards", "check", "--report", report, *words]
+        done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+        written = json.loads(report.read_text()) if report.exists() else None
+        return Outcome(done.returncode, done.stdout, done.stderr, written)
+
+    return run
+
+
+@pytest.fixture
+def plant(tmp_path):
+    """Copies a release and puts `lines` above the only line of `path` that holds `anchor`."""
+
+    def copy(version, path, anchor, *lines):
+        root = tmp_path / "planted"
+        if not root.exists():
+            shutil.copytree(releases.locate(version), root)
+        file = root / "sglang" / path
+        text = file.read_text().splitlines()
+        (number,) = [number for number, line in enumerate(text) if anchor in line]
+        indent = text[number].removesuffix(text[number].lstrip())
+        text[number:number] = [indent + line for line in lines]
+        file.write_text("\n".join(text) + "\n")
+        return root, f"{path}:{number + len(lines)}"
+
+    yield copy
+    shutil.rmtree(tmp_path / "planted", ignore_errors=True)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from . import gpus, releases
 from .errors import BadInput, CommandError
+from .patching.support import NEWEST
 
 _EXIT_HELP = "Exit status: 0 pass, 1 fault found, 2 bad input, 3 could not tell."
 
@@ -73,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_sglang(command: argparse.ArgumentParser) -> None:
-    text = f"a release to download, or a checkout (default: the installed SGLang, else {releases.NEWEST})"
+    text = f"a release to download, or a checkout (default: the installed SGLang, else {NEWEST})"
     command.add_argument("--sglang", metavar="RELEASE|DIR", help=text)
 
 

@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from .errors import BadInput, CouldNotTell
+from .patching.support import NEWEST
 
-NEWEST = "1.0.1"
 _RELEASE = re.compile(r"v?(\d+(?:\.\d+)+(?:(?:a|b|rc)\d+)?(?:\.post\d+)?)")
 
 
@@ -40,15 +40,6 @@ def locate(spec: str | None) -> Path:
 def locate_or_newest(spec: str | None) -> Path:
     """As `locate`, but where no SGLang is installed the default is the newest supported release."""
     return locate(NEWEST if spec is None and not installed() else spec)
-
-
-def version(root: Path) -> str:
-    """For messages only: what a tree can do is decided from its code."""
-    try:
-        found = re.search(r"version = ['\"](.+)['\"]", (root / "sglang/_version.py").read_text("utf-8"))
-    except OSError:
-        found = None
-    return found[1] if found else "(unversioned checkout)"
 
 
 def installed() -> Path | None:

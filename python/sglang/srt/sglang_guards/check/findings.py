@@ -27,7 +27,7 @@ def _failure(process: Process, scenario: str, failure: events.Failure, root: Pat
     stack = [f"{path}:{line} in {function}" for path, line, function in failure.frames]
     where = stack[0].partition(" in ")[0] if stack else ""
     finding = Finding(failure.kind, [], scenario, where, failure.message, stack=stack)
-    if failure.kind == "gap":
+    if failure.kind != "exception":
         return finding
     finding.patch = status.mending(root, [(path, function) for path, _, function in failure.frames])
     if finding.patch in (process.patches or ()):
@@ -53,7 +53,7 @@ def swallowed_gaps(timeline: Timeline) -> list[Finding]:
 
 
 def empty_grids(timeline: Timeline) -> list[Finding]:
-    """Launches that had nothing to do and were survived: CUDA skips them for Triton, but HIP need not."""
+    """Empty launches that idle ranks survived: CUDA skips them for Triton, but HIP need not."""
     found: dict[tuple[str, str], Finding] = {}
     for rank, process in timeline.ranks.items():
         fatal = process.last_launch if process.failure else None

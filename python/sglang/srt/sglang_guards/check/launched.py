@@ -5,10 +5,12 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from .. import gpus, releases
+from .. import gpus
 from ..errors import BadInput
+from ..patching import support
 from . import findings
 from . import plan as plans
 from .client import Client, RequestFailed
@@ -24,14 +26,38 @@ from .watch import Stopped, Watch
 _DAY_SECONDS = 24 * 3600
 
 
+class _ExpertsRefused(BadInput):
+    """SGLang cannot split this model's experts the way it does by default."""
+
+    def __init__(self, finding: Finding, ranks: int) -> None:
+        super().__init__(finding.message)
+        self.finding, self.ranks = finding, ranks
+
+
 def check(options: Options, progress: Progress) -> Report:
+    try:
+        return _check(options, progress)
+    except _ExpertsRefused as refused:
+        # The user chose no expert layout, and asked about idle ranks: tell them both answers.
+        option = ["--ep-size", str(refused.ranks)]
+        progress.stage(f"SGLang refuses its own default expert layout; trying {' '.join(option)}")
+        report = _check(replace(options, serve_args=[*options.serve_args, *option]), progress)
+        refused.finding.message = (
+            f"your command does not start as given, so the check added {' '.join(option)}, and so must you."
+            f" SGLang says: {refused.finding.message}"
+        )
+        report.warnings.insert(0, refused.finding)
+        return report
+
+
+def _check(options: Options, progress: Progress) -> Report:
     with tempfile.TemporaryDirectory(prefix="sglang-guards-") as name:
         folder = Path(name)
         plan = plans.make(options, folder)
         report = Report(
             on=options.on,
             gpu=gpus.find(plan.setup.simulated_gpu or "").name,
-            sglang=releases.version(plan.root),
+            sglang=support.version(plan.root) or "(unversioned)",
             model=plan.model.name,
             layout=str(plan.layout),
             notes=plan.args.notes,
@@ -77,7 +103,10 @@ class _Run:
                 report.unknowns += findings.never_idle(self.timeline, layout)
         report.unknowns += findings.swallowed_gaps(self.timeline)
         report.warnings += findings.empty_grids(self.timeline)
-        report.notes += self.timeline.notes
+        if probes := ", ".join(sorted(self.timeline.probes)):
+            report.notes.append(
+                f"SGLang looked for these and ran without, as they are not simulated: {probes}."
+            )
         for rank, process in self.timeline.ranks.items():
             report.patches = process.patches if report.patches is None else report.patches
             cells = report.ranks[rank] = {"startup": list[str]()}
@@ -106,7 +135,7 @@ class _Run:
             self.watch.let_stragglers_finish()
         failures = findings.failures(self.timeline, self.plan.root)
         report.unknowns += [finding for finding in failures if finding.kind == "gap"]
-        if not self.timeline.ranks and not report.unknowns and not timed_out:
+        if not report.unknowns and not timed_out:
             self._raise_if_refused(failures)
         report.faults += [finding for finding in failures if finding.kind != "gap"]
         report.faults += self.watch.comparison.disagreements()
@@ -120,7 +149,14 @@ class _Run:
             report.unknowns.append(Finding("exit", self.watch.lost, scenario, "", message))
 
     def _raise_if_refused(self, failures: list[Finding]) -> None:
-        """Before any rank has started, SGLang has done nothing but read its arguments and the config."""
+        for refusal in (finding for finding in failures if finding.kind == "refusal"):
+            in_experts = any(place.startswith("srt/layers/moe/") for place in refusal.stack)
+            if in_experts and not self.plan.args.matching("^--(ep-size|moe-)"):
+                raise _ExpertsRefused(refusal, self.plan.layout.tp)
+            raise BadInput(f"SGLang refuses the model or the layout ({refusal.where}): {refusal.message}")
+        if self.timeline.ranks:
+            return
+        # Before any rank has started, SGLang has done nothing but read its arguments and the config.
         if failures:
             raise BadInput(f"SGLang refuses the command or the model: {failures[0].message}")
         if usage := re.search(r"^sglang.*?: error: (.*)", self._log(), re.MULTILINE):

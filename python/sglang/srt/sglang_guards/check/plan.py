@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .. import gpus, releases
 from ..errors import BadInput, CouldNotTell
+from ..patching import support
 from . import depth, ports, regress, tokenizer
 from .inside.setup import Setup
 from .layout import Layout
@@ -15,7 +16,7 @@ from .options import Options
 from .serve_args import ServeArgs
 
 # The smallest layout in which ranks are both left idle and padded.
-_DEFAULT_ARGS = ["--tp-size", "4", "--attn-dp-size", "2"]
+_DEFAULT_ARGS = ["--tp-size", "4", "--ep-size", "4", "--attn-dp-size", "2"]
 _KV_TOKENS = 1 << 16
 # What would reach beyond this run: other machines, other ports, or the user's files.
 _OUTSIDE = (
@@ -87,9 +88,7 @@ def _choose_model(options: Options, args: ServeArgs, root: Path) -> Model:
     else:
         model = Model.preset(options.preset or ("v4.1-flash" if has_v41 else "v4-flash"))
     if model.config["model_type"] == "deepseek_v41" and not has_v41:
-        raise BadInput(
-            f"SGLang {releases.version(root)} has no DeepSeek-V4.1; the first release with it is 0.5.21"
-        )
+        raise BadInput(f"{support.describe(root)} has no DeepSeek-V4.1; the first release with it is 0.5.21")
     return model
 
 
@@ -138,7 +137,9 @@ def _fit_simulation(args: ServeArgs) -> None:
     args.drop(*args.matching(_HARDWARE), why="the simulation has no counterpart")
     args.drop("--base-gpu-id", "--gpu-id-step", why="the simulated cards are numbered from 0")
     args.set("--load-format", "dummy", why="no weights are loaded")
-    args.set("--disable-custom-all-reduce", why="collectives run over gloo")
+    args.set(
+        "--disable-custom-all-reduce", why="simulated cards have no NVLink, so fused collectives do not run"
+    )
     args.set("--disable-flashinfer-autotune", why="no kernel is timed")
     args.set("--grammar-backend", "none")
     if "--max-total-tokens" not in args.options:

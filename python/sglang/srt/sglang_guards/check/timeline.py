@@ -64,7 +64,7 @@ class Process:
 class Timeline:
     def __init__(self, folder: Path, layout: Layout) -> None:
         self.processes: dict[int, Process] = {}
-        self.notes: list[str] = []
+        self.probes: set[str] = set()
         self.last_news = time.monotonic()
         self._folder, self._layout = folder, layout
         self._starts, self._scenarios = [0.0], ["startup"]
@@ -102,7 +102,7 @@ class Timeline:
         match event:
             case events.Launch():
                 process.last_launch = event
-                if event.grid and 0 in event.grid:
+                if event.grid and 0 in event.grid and process.in_pass and process.passes[-1].is_idle:
                     process.empty_grids[scenario, event.name, event.where] += 1
             case events.Collective():
                 process.collectives[event.group, tuple(event.members)].append((scenario, event))
@@ -120,5 +120,5 @@ class Timeline:
                 process.failure = scenario, event
             case events.Gap():
                 process.gaps.append(event)
-            case events.Note() if event.text not in self.notes:
-                self.notes.append(event.text)
+            case events.Probe():
+                self.probes.add(event.name)

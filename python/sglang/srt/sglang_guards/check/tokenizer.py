@@ -13,7 +13,7 @@ def write(config: Config, folder: Path) -> None:
 
     text = text_part(config)
     size = text["vocab_size"]
-    special = {}
+    special: dict[int, str] = {}
     for role in ("bos", "eos", "pad", "image"):
         number = config.get(f"{role}_token_id", text.get(f"{role}_token_id"))
         number = number[0] if isinstance(number, list) and number else number
@@ -34,7 +34,7 @@ def write(config: Config, folder: Path) -> None:
 
 def chat_template(config: Config, folder: Path) -> str:
     """Just enough of a chat template for SGLang's warmup, which sends a vision model an image."""
-    image = ""
+    image = None
     if "image_token_id" in config and (folder / "tokenizer.json").exists():
         from tokenizers import Tokenizer
 

@@ -1,6 +1,7 @@
 """Keeps the simulation's own shortcomings apart from SGLang's faults."""
 
-from types import CodeType, FrameType
+import re
+from types import CodeType, FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
 from ..trace import events, frames
@@ -32,12 +33,17 @@ def skip(operation: str) -> "Unknown":
 
 def is_own_error(error: BaseException, innermost: FrameType) -> bool:
     """Whether the simulation itself broke, rather than passing on torch's word on SGLang's arguments."""
-    in_simulation = innermost.f_globals.get("__name__", "").startswith(f"{__package__}.")
-    if in_simulation and ".adapters." in innermost.f_globals["__name__"]:
-        return True
-    # An adapter that is called with arguments it does not know fails in the frame above it.
-    own_object = type(getattr(error, "obj", None)).__module__.startswith(f"{__package__}.")
-    return own_object or (in_simulation and not isinstance(error, (RuntimeError, IndexError)))
+    ours = f"{__package__}."
+    module = innermost.f_globals.get("__name__", "")
+    if module.startswith(ours):
+        return ".adapters." in module or not isinstance(error, (RuntimeError, IndexError))
+    # One of our objects was asked for something that the real one has.
+    owner = type(getattr(error, "obj", None)).__module__
+    return owner.startswith(ours) or re.search(r"\b(_StandIn|_Adapter|Unknown)'", str(error)) is not None
+
+
+class Facts(SimpleNamespace):
+    """Says what the simulation knows of a real object. Asking for more is its own error."""
 
 
 # SGLang functions that have read a value which no kernel computed, and where they did.

@@ -41,7 +41,7 @@ def install() -> None:
         "fill_.Scalar": _fill,
         "record_stream": lambda tensor, stream: None,
     }
-    aten = torch.library.Library("aten", "IMPL")
+    aten: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     _libraries.append(aten)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A CUDA build warns that its kernels are being replaced.
@@ -151,7 +151,7 @@ def _compute(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int,
         if owner is None:
             return memory.mark(memory.device_view(value, index), state)
         if owner.shape != value.shape:
-            owner.set_(memory.device_view(value, index))
+            _adopt(owner, memory.device_view(value, index))
         return memory.mark(owner, state)
 
     state = Contents.MADE_UP if made_up else Contents.REAL
@@ -159,7 +159,7 @@ def _compute(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int,
     return to_device(op(*host_args, **host_kwargs))
 
 
-def _empty(size: list[int], *, memory_format: Any = None, **options: Any) -> torch.Tensor:
+def _empty(size: list[int], *, memory_format: Any = None, **options: Any) -> Any:
     layout = torch._C._VariableFunctions.empty(size, device="meta", memory_format=memory_format)
     return _empty_strided(size, layout.stride(), **options)
 
@@ -168,12 +168,16 @@ def _empty_strided(size: list[int], stride: Any, *, dtype: Any = None, device: A
     return memory.allocate(size, stride, dtype or torch.get_default_dtype(), memory.index_of(device))
 
 
+def _adopt(tensor: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    return tensor.set_(other.untyped_storage(), 0, other.shape, other.stride())
+
+
 def _resize(tensor: torch.Tensor, size: list[int], **_: Any) -> torch.Tensor:
     if (tensor.storage_offset() + math.prod(size)) * tensor.itemsize > tensor.untyped_storage().nbytes():
         larger = tensor.new_empty(size)
         if tensor.numel():
             larger.view(-1)[: tensor.numel()] = tensor.reshape(-1)
-        return tensor.set_(larger)
+        return _adopt(tensor, larger)
     return tensor.as_strided_(size, torch.empty(size, device="meta").stride())
 
 

@@ -4,7 +4,6 @@ import ctypes
 import functools
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -25,7 +24,7 @@ def install(gpu: Gpu, count: int) -> None:
     torch.version.cuda = "13.0"
     for name, value in {**_devices(gpu, count), **_streams(), **_allocator(gpu)}.items():
         setattr(torch.cuda, name, value)
-    torch._C._cuda_getCurrentRawStream = lambda index: streams.current_stream().cuda_stream
+    torch._C._cuda_getCurrentRawStream = lambda device: streams.current_stream().cuda_stream
     _default_to_cuda()
     _accept_device_arguments()
     _host_generators()
@@ -61,7 +60,7 @@ class _DeviceContext:
 
 
 def _devices(gpu: Gpu, count: int) -> dict[str, Any]:
-    properties = SimpleNamespace(
+    properties = gaps.Facts(
         name=gpu.name,
         major=gpu.capability[0],
         minor=gpu.capability[1],
@@ -160,9 +159,9 @@ def _accept_device_arguments() -> None:
     enter = context.__init__
     context.__init__ = lambda self, device: enter(self, _with_index(device))
 
-    from_dlpack = torch.from_dlpack
+    from_dlpack = torch.utils.dlpack.from_dlpack
     # Between two tensors, the protocol would only negotiate a stream.
-    torch.from_dlpack = lambda data, **options: (
+    vars(torch)["from_dlpack"] = lambda data, **options: (
         data if torch.is_tensor(data) else from_dlpack(data, **options)
     )
 

@@ -5,6 +5,9 @@ adapter. A feature probe (`hasattr`, `getattr` with a default) finds only what h
 """
 
 import dis
+import functools
+import inspect
+import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -13,23 +16,37 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..trace import frames, launches
+from ..trace import events, frames, launches
 from . import gaps, libraries, memory
 from .libraries import LIBRARIES
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 # By (library, last part of the name), since releases reach one function through different modules.
 _provided: dict[tuple[str, str], Any] = {}
+# Private names, and what only a library's build for another device has.
+_ELSEWHERE = re.compile(r"^_|_cpu$|^convert_weight_packed$")
 _CALLS = {code for name, code in dis.opmap.items() if "CALL" in name}
+
+
+class _Adapter:
+    """Not a bare function, so that a call or an attribute that does not fit fails as the simulation's own."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        functools.update_wrapper(self, function)
+        self._function = function
+        self.default = self  # As in torch.ops.library.name.default
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
 
 
 def provide(names: str, value: Any) -> None:
     """Gives the stand-ins a constant, a class or a host function: `names` is "library.name ..."."""
     for name in names.split():
-        _provided[_key(name)] = value
+        _provided[_key(name)] = _Adapter(value) if inspect.isroutine(value) else value
 
 
-def kernel(names: str) -> Callable[[_Function], _Function]:
+def kernel(names: str, **attributes: Any) -> Callable[[_Function], _Function]:
     """Makes a function the adapter of library kernels. It returns what they would, without computing."""
 
     def register(adapter: _Function) -> _Function:
@@ -40,6 +57,7 @@ def kernel(names: str) -> Callable[[_Function], _Function]:
 
         for name in names.split():
             provide(name, launches.reported("library", name, run))
+            vars(_provided[_key(name)]).update(attributes)
         return adapter
 
     return register
@@ -62,6 +80,8 @@ def _member(path: str, name: str, caller: FrameType) -> Any:
         return _provided[_key(full_name)]
     # A dot or an import statement gets here by its own instruction, a probe by a call.
     if caller.f_code.co_code[caller.f_lasti] in _CALLS and caller.f_code.co_name != "_handle_fromlist":
+        if frames.in_sglang(caller.f_code.co_filename) and not _ELSEWHERE.search(name):
+            events.emit(events.Probe(full_name))
         raise AttributeError(f"the simulation has no adapter for {full_name}")
     return _stand_in(full_name)
 
@@ -81,8 +101,6 @@ class _StandIn(type):
     _path: str
 
     def __getattr__(cls, name: str) -> Any:
-        if name == "default" and _key(cls._path) in _provided:  # torch.ops.library.name.default
-            return _provided[_key(cls._path)]
         return _member(cls._path, name, sys._getframe(1))
 
     def __getitem__(cls, item: Any) -> "_StandIn":
@@ -109,10 +127,7 @@ class _Operators:
     """`torch.ops.sgl_kernel`, which the real library fills as it loads."""
 
     def __getattr__(self, name: str) -> Any:
-        value = _member("sgl_kernel", name, sys._getframe(1))
-        if not isinstance(value, _StandIn):
-            value.default = value
-        return value
+        return _member("sgl_kernel", name, sys._getframe(1))
 
 
 class _Finder:
@@ -149,4 +164,4 @@ def install() -> None:
             return func or (lambda function: function)
         return register_fake(op, func, **options)
 
-    torch.library.register_fake = unless_stood_in  # type: ignore[assignment]
+    torch.library.register_fake = unless_stood_in

@@ -78,7 +78,7 @@ class Failure(Event):
 
     message: str
     frames: list[tuple[str, int, str]]
-    kind: str  # exception, zero-grid, gap (in the simulation or the installation) or refusal (of the input)
+    kind: str  # exception, gap (in the simulation or the installation) or refusal (of the input)
 
 
 @dataclass
@@ -90,8 +90,10 @@ class Gap(Event):
 
 
 @dataclass
-class Note(Event):
-    text: str
+class Probe(Event):
+    """SGLang looked for a library feature, and the simulation said that it is missing."""
+
+    name: str
 
 
 listeners: list[Callable[[Event], None]] = []

@@ -15,6 +15,7 @@ from ...sim import gaps
 from ...trace import events, frames, ranks
 
 _Report = Callable[[BaseException], None]
+_LOADING = ("srt/managers/scheduler.py", "__init__")
 # How torch says that it got as far as hardware or a kernel that is not there.
 _NO_DEVICE = re.compile(
     "not compiled with CUDA|NVIDIA driver|DispatchStub|Could not run '|Cannot access accelerator"
@@ -81,9 +82,24 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
         if (path := frames.in_sglang(frame.f_code.co_filename))
     ]
     message = f"{type(cause).__name__}: {cause}".removesuffix(": ")
+    if type(cause) is ValueError and _while_loading(places) and _raised_by_sglang(stack[0][0]):
+        return events.Failure(str(cause), places, "refusal")
     if reason := _gap_behind(cause, [frame for frame, _ in stack], simulated):
         return events.Failure(reason, places, "gap")
+    # While it loads, SGLang probes far more of the machine than the simulation imitates.
+    if simulated and _while_loading(places):
+        reason = f"the model did not load, which may be the simulation's doing: {message}"
+        return events.Failure(reason, places, "gap")
     return events.Failure(message, places, "exception")
+
+
+def _while_loading(places: list[tuple[str, int, str]]) -> bool:
+    callers = {(path, function) for path, _, function in places}
+    return _LOADING in callers and not any(function == "forward" for _, function in callers)
+
+
+def _raised_by_sglang(innermost: FrameType) -> bool:
+    return frames.in_sglang(innermost.f_code.co_filename) is not None and not gaps.skipped
 
 
 def _gap_behind(error: BaseException, stack: list[FrameType], simulated: bool) -> str | None:

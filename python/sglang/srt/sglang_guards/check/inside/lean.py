@@ -45,10 +45,11 @@ def share_imports() -> None:
 
     def start(process: Any) -> Any:
         method = "fork" if multiprocessing.parent_process() else "forkserver"
-        return multiprocessing.get_context(method).Process._Popen(process)
+        context: Any = multiprocessing.get_context(method)
+        return context.Process._Popen(process)
 
     multiprocessing.set_forkserver_preload([f"{__package__}.preload"])
-    multiprocessing.Process._Popen = staticmethod(start)  # type: ignore[attr-defined]
+    multiprocessing.Process._Popen = staticmethod(start)  # type: ignore[method-assign,assignment]
 
 
 def share_tokenizers() -> None:

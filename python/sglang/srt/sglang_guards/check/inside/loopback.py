@@ -1,4 +1,4 @@
-"""Keeps the server off the network. Whatever its arguments say, SGLang and torch bind the wildcard address."""
+"""Keeps the server off the network: whatever the arguments say, SGLang and torch bind every address."""
 
 import socket
 from typing import Any

@@ -1,6 +1,7 @@
 """Readies a process of the server's for the check, before it imports SGLang."""
 
 import functools
+import gc
 import sys
 
 from ...patching.imports import after_import
@@ -11,6 +12,8 @@ from .setup import Setup
 @functools.cache
 def prepare() -> None:
     setup = Setup.from_environment()
+    # Importing makes millions of objects that live for good. Looking them over takes a quarter of the time.
+    gc.set_threshold(100_000, 100, 100)
     if setup.sglang_root not in sys.path:
         sys.path.insert(0, setup.sglang_root)
     from ...trace import collectives, launches, ranks

@@ -25,9 +25,13 @@ def install(gpu: Gpu) -> None:
     in_place(" ".join(f"deep_gemm.{name}" for name in _PRODUCTS))
     kernel("deep_gemm.get_paged_mqa_logits_metadata")(_schedule)
     kernel("deep_gemm.fp8_paged_mqa_logits deep_gemm.fp8_fp4_paged_mqa_logits")(_paged_logits)
+    kernel("deep_gemm.get_paged_sparse_mqa_logits_metadata deep_gemm.get_sparse_mqa_logits_metadata")(
+        lambda lengths, *args, **kwargs: _schedule(lengths, 0, gpu.multiprocessors)
+    )
+    kernel("deep_gemm.fp8_fp4_paged_sparse_mqa_logits deep_gemm.fp8_fp4_sparse_mqa_logits")(_sparse_logits)
     kernel("deep_gemm.fp8_mqa_logits deep_gemm.fp8_fp4_mqa_logits")(_ragged_logits)
     kernel("deep_gemm.get_mn_major_tma_aligned_tensor")(
-        lambda sf: _column_major(sf, *sf.shape[-2:], sf.dtype)
+        lambda sf: _column_major(sf, sf.shape[-2], sf.shape[-1], sf.dtype)
     )
     kernel("deep_gemm.get_mn_major_tma_aligned_packed_ue8m0_tensor")(lambda sf: _packed(sf, *sf.shape[-2:]))
     kernel("deep_gemm.transform_sf_into_required_layout")(
@@ -65,6 +69,10 @@ def _paged_logits(
     **kw: Any,
 ) -> torch.Tensor:
     return memory.made_up(weights, len(weights), longest, dtype=kw.get("logits_dtype", torch.float32))
+
+
+def _sparse_logits(q: Any, kv: Any, weights: Any, schedule: Any, blocks: int, size: int, **_: Any) -> Any:
+    return memory.made_up(weights, len(weights), blocks * size)
 
 
 def _ragged_logits(q: Any, kv: Any, weights: Any, *args: Any, **kw: Any) -> torch.Tensor:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 from ...gpus import Gpu
+from ...patching.imports import after_import
+from ...trace import launches
 from .. import memory
 from ..standins import kernel
 
@@ -12,6 +14,17 @@ from ..standins import kernel
 def install(gpu: Gpu) -> None:
     for library in ("sgl_kernel", "sgl_fa3", "flash_attn"):
         kernel(f"{library}.flash_attn_varlen_func")(_varlen)
+    after_import("sglang.kernels.ops.attention.flash_attn.cute.interface", _replace_vendored)
+
+
+def _replace_vendored(module: Any) -> None:
+    """SGLang carries its own copy of FlashAttention 4, which returns the log-sum-exp or None as well."""
+
+    def attend(*args: Any, **options: Any) -> Any:
+        result = _varlen(*args, **options)
+        return result if isinstance(result, tuple) else (result, None)
+
+    module.flash_attn_varlen_func = launches.reported("library", "flash_attn.flash_attn_varlen_func", attend)
 
 
 def _varlen(q: torch.Tensor, k: Any, v: torch.Tensor, *_: Any, **options: Any) -> Any:

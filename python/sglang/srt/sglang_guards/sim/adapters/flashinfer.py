@@ -17,7 +17,7 @@ def install(gpu: Gpu) -> None:
     in_place("flashinfer.fused_add_rmsnorm flashinfer.gemma_fused_add_rmsnorm")
     _install_weight_layouts()
     kernel("flashinfer.mxfp8_quantize")(_quantize_mxfp8)
-    kernel("flashinfer.mm_mxfp8")(_matmul)
+    kernel("flashinfer.mm_mxfp8", is_backend_supported=lambda backend, cc=100: cc >= 100)(_matmul)
     kernel("flashinfer.cutlass_fused_moe")(_cutlass_experts)
     kernel("flashinfer.trtllm_fp4_block_scale_routed_moe flashinfer.trtllm_fp4_block_scale_moe")(
         _trtllm_experts

@@ -1,7 +1,6 @@
 """Triton. Kernels on integers do SGLang's bookkeeping, so Triton's interpreter runs them."""
 
 import functools
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -78,13 +77,13 @@ def _skip_tuning(module: Any) -> None:
 def _replace_driver(module: Any, gpu: Gpu) -> None:
     major, minor = gpu.capability
     properties = {"max_shared_mem": 227 << 10, "multiprocessor_count": gpu.multiprocessors, "warpSize": 32}
-    target = SimpleNamespace(backend="cuda", arch=10 * major + minor, warp_size=32)
+    target = gaps.Facts(backend="cuda", arch=10 * major + minor, warp_size=32)
     module.driver.set_active(
-        SimpleNamespace(
+        gaps.Facts(
             get_current_target=lambda: target,
             get_current_device=torch.cuda.current_device,
             get_active_torch_device=lambda: torch.device("cuda", torch.cuda.current_device()),
             get_benchmarker=lambda: gaps.Unknown("Triton's benchmark"),
-            utils=SimpleNamespace(get_device_properties=lambda index: properties),
+            utils=gaps.Facts(get_device_properties=lambda index: properties),
         )
     )

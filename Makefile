@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+# Without cached bytecode, every SGLang process compiles thousands of files.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint bench
+
+demo: $(READY)
+	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
+	$(BIN)/sglang-guards check --sglang 0.5.21 --stock; test $$? -eq 1
+	@echo "== The same server with the patches"
+	$(BIN)/sglang-guards check --sglang 0.5.21
+
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+bench: $(READY)
+	$(BIN)/python scripts/bench_plugin_load.py
+	$(BIN)/python scripts/bench_check.py
+
+# The torch that SGLang 0.5.21 pins. A CPU build and a CUDA build both do.
+$(READY): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet torch==2.13.0
+	$(BIN)/pip install --quiet --editable '.[sim,dev]'
+	touch $@

@@ -1,0 +1,86 @@
+"""Run by test_sim.py in a process of its own, since the simulated GPU cannot be uninstalled."""
+
+import psutil
+import pytest
+import torch
+import triton
+import triton.language as tl
+from sglang_guards import sim
+from sglang_guards.sim import gaps, memory, standins
+
+sim.install("gb300")
+torch.cuda.set_device(3)
+
+
+def test_tensors_know_their_device():
+    on_card, on_host = torch.ones(2, device="cuda"), torch.ones(2, pin_memory=True)
+    assert (on_card + 1)[1:].device == on_host.cuda().device == torch.device("cuda:3")
+    assert on_card.to("cuda") is on_card and on_card.new_tensor([1]).is_cuda
+    assert not on_host.is_cuda and not on_card.cpu().is_cuda
+    with torch.device("cuda"):
+        assert torch.tensor([1]).device == torch.device("cuda:3")
+    assert torch.cuda.get_device_capability() == (10, 3)
+
+
+@pytest.mark.parametrize(
+    "compute",
+    [
+        lambda x: (x % 3).cumsum(0),
+        lambda x: x[x > 4].repeat_interleave(2),
+        lambda x: torch.cat([x, x // 2]).unique(),
+        lambda x: x.view(2, 5).T.contiguous().sort(descending=True).indices,
+        lambda x: x.index_put_((x[:2],), x[-2:].clone()),
+        lambda x: (x / 4).ceil().int(),
+        lambda x: torch.add(x, 1, out=x.new_empty(0)),
+    ],
+)
+def test_integers_come_out_as_on_the_cpu(compute):
+    expected, got = compute(torch.arange(10)), compute(torch.arange(10, device="cuda"))
+    assert (got.tolist(), got.dtype, got.is_cuda) == (expected.tolist(), expected.dtype, True)
+
+
+def test_weights_take_no_memory():
+    before = psutil.Process().memory_info().rss
+    weight = torch.zeros(1 << 18, 1 << 17, dtype=torch.bfloat16, device="cuda").uniform_()
+    output = weight.new_ones(3, 1 << 17) @ weight.T
+    assert output.shape == (3, 1 << 18)
+    assert psutil.Process().memory_info().rss - before < weight.nbytes / 200
+
+
+def test_what_torch_refuses_is_still_refused():
+    with pytest.raises(RuntimeError, match="numel"):
+        torch.empty(0, device="cuda").max()
+    with pytest.raises(IndexError):
+        torch.arange(3, device="cuda")[torch.tensor([3], device="cuda")]
+    with pytest.raises(RuntimeError):
+        torch.empty(9, 5120, device="cuda") + torch.empty(10, 5120, device="cuda")
+
+
+def test_an_index_that_was_not_computed_is_not_held_against_the_caller():
+    index = memory.made_up(torch.ones(2, dtype=torch.int64, device="cuda")) + 7
+    assert torch.arange(3, device="cuda")[index].shape == (2,)
+
+
+@triton.jit
+def double(source, target, size: tl.constexpr):
+    tl.store(target + tl.arange(0, size), tl.load(source + tl.arange(0, size)) * 2)
+
+
+def test_triton_runs_on_integers_and_is_only_recorded_on_floats():
+    integers, floats = torch.empty(4, dtype=torch.int64, device="cuda"), torch.empty(4, device="cuda")
+    with sim.recording() as launches:
+        double[(1,)](torch.arange(4, device="cuda"), integers, 4)
+        double[lambda meta: (meta["size"] - 4, 2)](floats, floats, size=4)
+    assert integers.tolist() == [0, 2, 4, 6]
+    assert memory.contents(floats) is memory.Contents.MADE_UP
+    assert [(launch.name, launch.grid) for launch in launches] == [
+        ("double", [1, 1, 1]),
+        ("double", [0, 2, 1]),
+    ]
+
+
+def test_stand_ins_do_not_claim_features_or_results():
+    library = standins._Module("deep_gemm")
+    assert hasattr(library, "set_pdl") and not hasattr(library, "brand_new_kernel")
+    with pytest.raises(gaps.SimulationGap, match="brand_new_kernel"):
+        bool(library.brand_new_kernel())
