@@ -9,11 +9,13 @@ import sys
 from types import ModuleType
 
 from . import settings
+from .messages import say
 from .patches import PATCHES
 from .patching import memory, support
 from .patching.imports import after_import
 from .patching.patch import State
 from .patching.plan import Plan, Step, plan
+from .processes import seams
 
 # Holds what the launcher said, so that the processes it starts do not say it again.
 _SAID = "_SGLANG_GUARDS_SAID"
@@ -22,15 +24,18 @@ _loaded = False
 _applied: list[str] = []
 
 
-def load() -> None:
-    """Arranges for each patch to be applied when its module is imported, or now if it already is."""
+def load(*, in_worker: bool = False) -> None:
+    """Arranges for each patch to be applied when its module is imported, or now if it already is.
+
+    `in_worker` says that a launcher, which has printed its own summary, started this process.
+    """
     global _loaded
     if _loaded:
         return
     _loaded = True
     chosen = settings.read()
     try:
-        _load(chosen)
+        _load(chosen, in_worker)
     except Exception as error:
         if chosen.strict:
             raise _fatal([f"could not load: {error!r}"]) from error
@@ -42,7 +47,7 @@ def applied() -> list[str]:
     return list(_applied)
 
 
-def _load(chosen: settings.Settings) -> None:
+def _load(chosen: settings.Settings, in_worker: bool) -> None:
     wanted = [patch for patch in PATCHES if patch.name not in chosen.disabled]
     problems = list(chosen.mistakes)
     root = _sglang_root()
@@ -59,6 +64,8 @@ def _load(chosen: settings.Settings) -> None:
         for step in each.steps:
             if step.state is State.APPLIED:
                 after_import(step.edit.module, functools.partial(_apply, each, step, chosen.strict))
+    if plans:
+        seams.install()
 
     if not wanted:
         summary = f"all patches are switched off by {settings.DISABLE}"
@@ -68,7 +75,7 @@ def _load(chosen: settings.Settings) -> None:
         summary = f"{support.describe(root)}: applied {', '.join(_applied) or 'nothing'}"
         if chosen.disabled:
             summary += f"; switched off {', '.join(sorted(chosen.disabled))}"
-    _say_once([*(f"WARNING: {problem}" for problem in problems), summary])
+    _say_once([*(f"WARNING: {problem}" for problem in problems), summary], in_worker)
 
 
 def _apply(each: Plan, step: Step, strict: bool, module: ModuleType) -> None:
@@ -81,7 +88,7 @@ def _apply(each: Plan, step: Step, strict: bool, module: ModuleType) -> None:
             raise _fatal([problem]) from error
         if each.patch.name in _applied:
             _applied.remove(each.patch.name)
-        _say([f"WARNING: {problem}"])
+        say([f"WARNING: {problem}"])
 
 
 def _sglang_root() -> str | None:
@@ -98,14 +105,9 @@ def _fatal(problems: list[str]) -> SystemExit:
     return SystemExit(f"sglang-guards: {'; '.join(problems)} (fatal, as {settings.STRICT} is set)")
 
 
-def _say_once(lines: list[str]) -> None:
+def _say_once(lines: list[str], in_worker: bool) -> None:
     multiprocessing = sys.modules.get("multiprocessing")
-    is_worker = multiprocessing is not None and multiprocessing.parent_process() is not None
-    if not (is_worker and os.environ.get(_SAID) == repr(lines)):
+    in_worker = in_worker or (multiprocessing is not None and multiprocessing.parent_process() is not None)
+    if not (in_worker and os.environ.get(_SAID) == repr(lines)):
         os.environ[_SAID] = repr(lines)
-        _say(lines)
-
-
-def _say(lines: list[str]) -> None:
-    # SGLang loads plugins before it sets up logging.
-    print(*(f"sglang-guards: {line}" for line in lines), sep="\n", file=sys.stderr, flush=True)
+        say(lines)
