@@ -1,4 +1,7 @@
+import contextlib
+import dataclasses
 import json
+import time
 import os
 import shutil
 import subprocess
@@ -8,6 +11,10 @@ from pathlib import Path
 
 import pytest
 from sglang_guards import releases
+from sglang_guards.check import plan
+from sglang_guards.check.client import Client
+from sglang_guards.check.options import Options
+from sglang_guards.check.server import Server
 
 SUPPORTED = ("0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1")
 
@@ -58,13 +65,33 @@ def check(tmp_path):
 
 
 @pytest.fixture
+def serve(tmp_path_factory):
+    """Starts a server that, unlike the check's own, dies when a rank does. Returns it and its URL."""
+    with contextlib.ExitStack() as servers:
+
+        def start(**options):
+            folder = tmp_path_factory.mktemp("serve")
+            made = plan.make(Options(**options), folder)
+            made.environment |= dataclasses.replace(made.setup, hold_failed_ranks=False).to_environment()
+            server = servers.enter_context(Server(made, folder / "server.log"))
+            deadline = time.monotonic() + 1800
+            while not Client(made.url, None, 5).is_ready():
+                assert server.exit_status() is None and time.monotonic() < deadline, server.log.read_text()
+                time.sleep(0.5)
+            return server, made.url
+
+        yield start
+
+
+@pytest.fixture
 def plant(tmp_path):
     """Copies a release and puts `lines` above the only line of `path` that holds `anchor`."""
 
     def copy(version, path, anchor, *lines):
         root = tmp_path / "planted"
         if not root.exists():
-            shutil.copytree(releases.locate(version), root)
+            for part in releases.locate(version).glob("sglang*"):
+                shutil.copytree(part, root / part.name)
         file = root / "sglang" / path
         text = file.read_text().splitlines()
         (number,) = [number for number, line in enumerate(text) if anchor in line]

@@ -29,7 +29,7 @@ def test_tensors_know_their_device():
         lambda x: x[x > 4].repeat_interleave(2),
         lambda x: torch.cat([x, x // 2]).unique(),
         lambda x: x.view(2, 5).T.contiguous().sort(descending=True).indices,
-        lambda x: x.index_put_((x[:2],), x[-2:].clone()),
+        lambda x: x.index_put_((x[:2].clone(),), x[-2:].clone()),
         lambda x: (x / 4).ceil().int(),
         lambda x: torch.add(x, 1, out=x.new_empty(0)),
     ],

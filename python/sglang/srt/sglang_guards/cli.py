@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import gpus, releases
+from .check.options import TOLERANCE, Options
 from .errors import BadInput, CommandError
 from .patching.support import NEWEST
 
@@ -55,7 +56,22 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.set_defaults(run=_check)
     _add_sglang(check)
-    check.add_argument("--on", default="sim", choices=["sim"], help="where the ranks run")
+    check.add_argument(
+        "--on",
+        default="sim",
+        metavar="sim|gpu|URL",
+        help="simulated GPUs (the default), this machine's real ones, or a server that is already running."
+        " The requests can bring down a running server that lacks the patches.",
+    )
+    check.add_argument("--api-key", metavar="KEY", help="the running server's (or set SGLANG_GUARDS_API_KEY)")
+    check.add_argument("--node", type=int, metavar="RANK", help="start only this one of the --nnodes nodes")
+    check.add_argument(
+        "--tolerance",
+        type=_positive,
+        default=TOLERANCE,
+        metavar="NATS",
+        help="how far one prompt's logprobs may differ between ranks, on real GPUs (default: %(default)s)",
+    )
     check.add_argument("--gpu", metavar="|".join(gpus.GPUS), help="the GPU to simulate (default: h200)")
     check.add_argument("--preset", metavar="v4.1-flash|v4-flash", help="a built-in model, if none is given")
     check.add_argument("--all-layers", action="store_true", help="run every layer, not one of each kind")
@@ -65,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--logs", type=Path, metavar="DIR", help="keep the server's log and trace there")
     check.add_argument(
         "--timeout",
-        type=_seconds,
+        type=_positive,
         default=600,
         metavar="SECONDS",
         help="give up when the server has shown no progress for this long (default: 600)",
@@ -78,13 +94,13 @@ def _add_sglang(command: argparse.ArgumentParser) -> None:
     command.add_argument("--sglang", metavar="RELEASE|DIR", help=text)
 
 
-def _seconds(text: str) -> float:
+def _positive(text: str) -> float:
     try:
         if 0 < float(text) < 1e6:
             return float(text)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 
 def _status(parsed: Any) -> int:
@@ -95,7 +111,6 @@ def _status(parsed: Any) -> int:
 
 def _check(parsed: Any) -> int:
     from .check import command
-    from .check.options import Options
 
     given = {name: value for name, value in vars(parsed).items() if name not in ("run", "report")}
     return command.run(Options(**given), parsed.report)

@@ -1,9 +1,12 @@
 """The few HTTP calls that the check makes."""
 
+import uuid
 from dataclasses import dataclass
 from typing import Any
 
 import requests
+
+from .values import CANDIDATES
 
 
 class RequestFailed(Exception):
@@ -18,7 +21,8 @@ class RequestFailed(Exception):
 class Prompt:
     tokens: tuple[int, ...]
     dp_rank: int | None
-    new_tokens: int = 2
+    new_tokens: int
+    logprobs: bool
 
 
 class Client:
@@ -34,6 +38,14 @@ class Client:
             return False
         return True
 
+    def is_listening(self) -> bool:
+        try:
+            self._call("/model_info", timeout=2)
+        except RequestFailed as error:
+            # A proxy in front of a dead server answers 502.
+            return error.timed_out or error.status not in (None, 502)
+        return True
+
     def server_info(self) -> dict[str, Any]:
         return self._json("/server_info")
 
@@ -41,8 +53,12 @@ class Client:
         body = {
             "input_ids": prompt.tokens,
             "routed_dp_rank": prompt.dp_rank,
+            # A hit in the prefix cache would shorten the prefill.
+            "cache_salt": uuid.uuid4().hex,
             "sampling_params": {"max_new_tokens": prompt.new_tokens, "temperature": 0, "ignore_eos": True},
         }
+        if prompt.logprobs:
+            body |= {"return_logprob": True, "top_logprobs_num": CANDIDATES}
         return self._json("/generate", body)
 
     def _json(self, path: str, body: Any = None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import traceback
 from pathlib import Path
 
 from ..errors import BadInput, CommandError, CouldNotTell
-from . import launched
+from . import launched, live
 from .options import Options
 from .progress import Progress
 from .render import render
@@ -21,9 +21,12 @@ def run(options: Options, report_file: Path | None) -> int:
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     progress = Progress()
     try:
-        report = launched.check(options, progress)
+        report = (launched if options.on in ("sim", "gpu") else live).check(options, progress)
     except CouldNotTell as error:
-        report = Report(options.on, unknowns=[Finding("setup", [], "startup", "", str(error))])
+        report = Report(
+            options.on if options.on in ("sim", "gpu") else "url",
+            unknowns=[Finding("setup", [], "startup", "", str(error))],
+        )
         _write(report, report_file)
         raise
     except CommandError:

@@ -19,8 +19,8 @@ def failures(timeline: Timeline, root: Path) -> list[Finding]:
             ranks = alike.setdefault((finding.kind, finding.where), finding).ranks
             ranks += [] if process.rank is None else [process.rank]
     found = list(alike.values())
-    # Once a rank has failed, the launcher's own error only says so.
-    return [finding for finding in found if finding.ranks] or found
+    # Once a rank has failed, its peers' errors and the launcher's only say so.
+    return [finding for finding in found if finding.ranks and finding.kind != "peer"] or found
 
 
 def _failure(process: Process, scenario: str, failure: events.Failure, root: Path) -> Finding:

@@ -32,6 +32,9 @@ class Layout:
         replica = rank // (self.tp * self.pp)
         return replica * self.attention_dp + rank % self.tp // (self.tp // self.attention_dp)
 
+    def ranks_of(self, dp_rank: int) -> list[int]:
+        return [rank for rank in range(self.ranks) if self.dp_rank_of(rank) == dp_rank]
+
     def has_ranks_of(self, other: "Layout") -> bool:
         """Leaves out the expert-parallel size, which SGLang may choose for itself."""
         return replace(self, ep=other.ep) == other

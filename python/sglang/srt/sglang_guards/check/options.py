@@ -3,6 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..errors import BadInput
+
+TOLERANCE = 0.25
+
 
 @dataclass(frozen=True)
 class Options:
@@ -13,6 +17,29 @@ class Options:
     regress: str | None = None
     preset: str | None = None
     all_layers: bool = False
+    node: int | None = None
+    api_key: str | None = None
+    tolerance: float = TOLERANCE
     timeout: float = 600
     logs: Path | None = None
     serve_args: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.on in ("sim", "gpu"):
+            misplaced = ["api_key"] if self.on == "sim" else ["api_key", "gpu"]
+        else:
+            misplaced = [
+                "sglang",
+                "gpu",
+                "stock",
+                "regress",
+                "preset",
+                "all_layers",
+                "node",
+                "logs",
+                "serve_args",
+            ]
+        for name in misplaced:
+            if getattr(self, name) != getattr(Options, name, []):
+                option = "a serve command" if name == "serve_args" else f"--{name.replace('_', '-')}"
+                raise BadInput(f"{option} does not go with --on {self.on}")

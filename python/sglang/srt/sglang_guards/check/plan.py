@@ -5,10 +5,10 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import gpus, releases
+from .. import gpus, releases, settings
 from ..errors import BadInput, CouldNotTell
 from ..patching import support
-from . import depth, ports, regress, tokenizer
+from . import cards, depth, fitting, network, regress, tables, tokenizer
 from .inside.setup import Setup
 from .layout import Layout
 from .model import Model
@@ -17,61 +17,81 @@ from .serve_args import ServeArgs
 
 # The smallest layout in which ranks are both left idle and padded.
 _DEFAULT_ARGS = ["--tp-size", "4", "--ep-size", "4", "--attn-dp-size", "2"]
-_KV_TOKENS = 1 << 16
-# What would reach beyond this run: other machines, other ports, or the user's files.
-_OUTSIDE = (
-    r"^--(ssl-|enable-ssl|delete-ckpt|disaggregation-|encoder-(only|urls)|language-only|enable-trace|otlp-"
-    r"|kv-events|grpc|use-ray|crash-dump|export-metrics|log-requests-target|debug-tensor-dump|remote-instance"
-    r"|hicache-storage|checkpoint-engine|node-rank|sidecar)"
-)
-# What takes real hardware, and has a plain counterpart that SGLang falls back to.
-_HARDWARE = r"^--(enable-(symm-mem|torch-symm-mem|mscclpp|nccl-nvls|torch-compile|memory-saver)|numa-node)$"
 
 
 @dataclass
 class Plan:
     root: Path
+    gpu: str
     model: Model
     layout: Layout
+    nodes: list[int]  # Those to start here.
     args: ServeArgs
     setup: Setup
     environment: dict[str, str]
-    url: str
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.args.get('--port')}"
 
 
 def make(options: Options, folder: Path) -> Plan:
-    gpu = options.gpu or "h200"
-    gpus.find(gpu)
+    simulated = options.on == "sim"
+    gpu = gpus.find(options.gpu or "h200").name
+    if mistakes := settings.read().mistakes:
+        raise BadInput(mistakes[0])
     root = releases.locate_or_newest(options.sglang)
     args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root)
     model = _choose_model(options, args, root)
     layout = args.layout()
     layout.validate(model.config)
+    if options.node is not None and options.node not in range(layout.nodes):
+        raise BadInput(f"--node {options.node} is not below the command's --nnodes {layout.nodes}")
     if options.regress:
         regress.validate(options.regress, root)
     _require("torch", "triton", "tilelang", "transformers", "fastapi")
-
     args.respell_dp_attention()
     if not options.serve_args:
         args.notes.clear()
-    # Pipeline stages are cut at layer numbers, which must keep their meaning.
-    if not options.all_layers and layout.pp == 1 and (kept := depth.cut(model.config)):
-        args.notes.append(f"Ran {kept}, among them one of each kind (see --all-layers).")
+
+    nodes = list(range(layout.nodes)) if options.node is None else [options.node]
+    environment = _environment(options, args)
+    shared_cards = 0
+    if simulated:
+        environment |= fitting.to_simulation(args)
+    else:
+        names = cards.names(environment)
+        gpu, ranks_here = names[0], layout.ranks * len(nodes) // layout.nodes
+        # Each node numbers its cards from 0.
+        if len(names) < ranks_here or len(nodes) > 1:
+            shared_cards = min(len(names), layout.ranks // layout.nodes)
+            environment |= fitting.to_shared_cards(args, ranks_here, shared_cards)
+        if fitting.runs_eagerly(args):
+            # Otherwise a kernel's error comes up at some later line.
+            environment.setdefault("CUDA_LAUNCH_BLOCKING", "1")
+    random_weights = not simulated and not model.has_weights
+    if simulated or random_weights:
+        _cut(model, args, layout, options.all_layers, random_weights)
     plain_chat = _place_model(model, args, root, folder)
-    url = _confine(args)
-    _fit_simulation(args)
+    on_loopback = network.confine(args, one_of_several_nodes=options.node is not None)
+    environment |= network.LOOPBACK_ONLY if on_loopback else {}
+
     (folder / "trace").mkdir()
     setup = Setup(
         sglang_root=str(root),
         trace_dir=str(folder / "trace"),
-        simulated_gpu=gpu,
-        gpu_count=max(8, layout.ranks),
+        simulated_gpu=options.gpu or "h200" if simulated else None,
+        simulated_cards=max(8, layout.ranks),
+        shared_cards=shared_cards,
+        random_weights=random_weights,
+        on_loopback=on_loopback,
         regress=options.regress,
         tokenizer=args.get("--tokenizer-path") or str(folder / "model"),
         plain_chat=plain_chat,
-        architectures=_model_classes(model),
+        # SGLang serves V4.1 with V4's class.
+        architectures=[name.replace("DeepseekV41", "DeepseekV4") for name in model.config["architectures"]],
     )
-    return Plan(root, model, layout, args, setup, _environment(options, args, setup), url)
+    return Plan(root, gpu, model, layout, nodes, args, setup, environment | setup.to_environment())
 
 
 def _require(*modules: str) -> None:
@@ -92,9 +112,14 @@ def _choose_model(options: Options, args: ServeArgs, root: Path) -> Model:
     return model
 
 
-def _model_classes(model: Model) -> list[str]:
-    # SGLang serves V4.1 with V4's class.
-    return [name.replace("DeepseekV41", "DeepseekV4") for name in model.config["architectures"]]
+def _cut(model: Model, args: ServeArgs, layout: Layout, all_layers: bool, random_weights: bool) -> None:
+    # Pipeline stages are cut at layer numbers, which must keep their meaning.
+    if not all_layers and layout.pp == 1 and (kept := depth.cut(model.config)):
+        args.notes.append(f"Ran {kept}, among them one of each kind (see --all-layers).")
+    if random_weights:
+        args.set("--load-format", "dummy", why="the model has no weights here, so they are random")
+        if left := tables.cut(model.config, layout.tp):
+            args.notes.append(f"Ran {' and '.join(left)}, at the model's own widths.")
 
 
 def _place_model(model: Model, args: ServeArgs, root: Path, folder: Path) -> bool:
@@ -115,61 +140,12 @@ def _place_model(model: Model, args: ServeArgs, root: Path, folder: Path) -> boo
     return True
 
 
-def _confine(args: ServeArgs) -> str:
-    """Returns the server's URL."""
-    args.drop(*args.matching(_OUTSIDE), why="the check stays on this machine and writes only its own files")
-    port = ports.free_block(32)
-    args.set("--host", "127.0.0.1")
-    args.set("--port", port)
-    args.set("--nccl-port", port + 1)
-    if args.layout().replicas == 1:
-        args.set("--dist-init-addr", f"127.0.0.1:{port + 2}")
-    else:  # Each replica picks its own.
-        args.drop("--nccl-port", "--dist-init-addr", why="replicas pick their own ports")
-    return f"http://127.0.0.1:{port}"
-
-
-def _fit_simulation(args: ServeArgs) -> None:
-    args.drop(*args.matching("cuda-graph"), why="CUDA graphs are not simulated")
-    args.set("--cuda-graph-backend-decode", "disabled")
-    args.set("--cuda-graph-backend-prefill", "disabled")
-    args.notes.append("Every step ran eagerly: CUDA graphs are not simulated.")
-    args.drop(*args.matching(_HARDWARE), why="the simulation has no counterpart")
-    args.drop("--base-gpu-id", "--gpu-id-step", why="the simulated cards are numbered from 0")
-    args.set("--load-format", "dummy", why="no weights are loaded")
-    args.set(
-        "--disable-custom-all-reduce", why="simulated cards have no NVLink, so fused collectives do not run"
-    )
-    args.set("--disable-flashinfer-autotune", why="no kernel is timed")
-    args.set("--grammar-backend", "none")
-    if "--max-total-tokens" not in args.options:
-        args.set("--max-total-tokens", _KV_TOKENS, why="the KV pool's bookkeeping is real memory")
-    if "--mem-fraction-static" in args.options:
-        args.notes.append("--mem-fraction-static was not exercised: whether the model fits is not simulated.")
-
-
-def _environment(options: Options, args: ServeArgs, setup: Setup) -> dict[str, str]:
-    environment = os.environ | args.environment | setup.to_environment()
+def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
+    environment = os.environ | args.environment
     if environment.pop("PYTHONDONTWRITEBYTECODE", None):
         # Compiling SGLang anew in every process takes minutes. The user's folders still stay clean.
         environment.setdefault("PYTHONPYCACHEPREFIX", str(releases.cache_dir() / "bytecode"))
     if options.stock:
-        environment["SGLANG_GUARDS_DISABLE"] = "all"
-    environment |= {
-        "SGLANG_HOST_IP": "127.0.0.1",
-        "GLOO_SOCKET_IFNAME": "lo",
-        "NO_PROXY": "127.0.0.1",
-        "no_proxy": "127.0.0.1",
-        # /health then only tells whether warmup is over.
-        "SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0",
-        "PYTHONUNBUFFERED": "1",
-    }
-    return environment | {
-        "CUDA_VISIBLE_DEVICES": "",
-        "OMP_NUM_THREADS": "1",
-        "TOKENIZERS_PARALLELISM": "false",
-        "TORCHDYNAMO_DISABLE": "1",
-        "PYTORCH_JIT": "0",
-        "SGLANG_JIT_DEEPGEMM_PRECOMPILE": "0",
-        "SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK": "1",
-    }
+        environment[settings.DISABLE] = "all"
+    # /health then only tells whether warmup is over.
+    return environment | {"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0", "PYTHONUNBUFFERED": "1"}

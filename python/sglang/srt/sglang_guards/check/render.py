@@ -69,4 +69,11 @@ def _summary(report: Report) -> list[str]:
     ]
     facts += [report.model, report.layout, f"{sum(report.requests.values())} requests answered"]
     lines = [f"{report.verdict.upper()} on {where}: {', '.join(filter(None, facts))}, {report.seconds:.0f} s"]
+    if report.logprob_difference is not None:
+        difference = f"{report.logprob_difference:.3f} (tolerance {report.tolerance:g})"
+        lines.insert(
+            0, f"Largest logprob difference between ranks, and between idle and busy peers: {difference}"
+        )
+    if report.on == "url" and report.patches:
+        lines.insert(0, f"The server carries {', '.join(report.patches)}.")
     return [f"Server log: {report.logs}", *lines] if report.logs else lines

@@ -35,6 +35,9 @@ class Report:
     # Requests answered, by scenario; and what each rank did, by rank and scenario.
     requests: dict[str, int] = field(default_factory=dict)
     ranks: dict[int, dict[str, list[str]]] = field(default_factory=dict)
+    # Where values are real: how far apart one prompt's logprobs were, and how far they may be.
+    logprob_difference: float | None = None
+    tolerance: float | None = None
     logs: str | None = None
     seconds: float = 0
 

@@ -8,6 +8,8 @@ from .layout import Layout
 
 _LEAST_LONE = 2
 _BURST = 16
+# Attention TP pads the first, and up to 16 ways it does not pad the second.
+_ODD, _EVEN = 9, 16
 
 
 @dataclass(frozen=True)
@@ -18,18 +20,17 @@ class Scenario:
     rounds: list[list[Prompt]]
 
 
-def for_layout(layout: Layout) -> list[Scenario]:
-    # Unseeded, so that no prefix cache shortens a prompt, not even on a server that was checked before.
-    draw = random.Random()
+def for_layout(layout: Layout, with_values: bool) -> list[Scenario]:
+    """Each lone prompt goes to every DP rank and is in the burst again, so its outputs can be compared."""
 
     def prompt(length: int, turn: int) -> Prompt:
+        tokens = tuple(random.Random(length).choices(range(10, 200), k=length))
         dp_rank = turn % layout.dp_ranks if layout.dp_ranks > 1 else None
-        return Prompt(tuple(draw.choices(range(10, 200), k=length)), dp_rank)
+        return Prompt(tokens, dp_rank, new_tokens=4 if with_values else 2, logprobs=with_values)
 
     turns = range(max(layout.dp_ranks, _LEAST_LONE))
     return [
-        # An odd length is padded under attention TP, and 16 under none up to 16 ways.
-        Scenario("lone-odd", [[prompt(9, turn)] for turn in turns]),
-        Scenario("lone-even", [[prompt(16, turn)] for turn in turns]),
+        Scenario("lone-odd", [[prompt(_ODD, turn)] for turn in turns]),
+        Scenario("lone-even", [[prompt(_EVEN, turn)] for turn in turns]),
         Scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
     ]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from .network import OTHER_NODES_OFFSET
 from .plan import Plan
 
 
@@ -23,7 +24,7 @@ class Server:
         # SGLang leaves its socket files behind, and their paths must be short.
         self._scratch = tempfile.TemporaryDirectory(prefix="sg-", ignore_cleanup_errors=True)
         try:
-            for node in range(self._plan.layout.nodes):
+            for node in self._plan.nodes:
                 self._start(node)
         except BaseException:
             self.__exit__()
@@ -33,7 +34,7 @@ class Server:
     def _start(self, node: int) -> None:
         command = [sys.executable, "-m", f"{__package__}.inside.serve", "serve", *self._plan.args.words()]
         if node:
-            port = self._plan.args.count("--port") + 16 + node
+            port = self._plan.args.count("--port") + OTHER_NODES_OFFSET + node
             command += ["--node-rank", str(node), "--port", str(port)]
         with self.log.open("ab") as log:
             self._nodes.append(

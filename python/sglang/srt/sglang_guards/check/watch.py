@@ -4,8 +4,10 @@ import time
 from collections.abc import Callable
 
 from .collectives import Comparison
-from .layout import Layout
+from .fitting import runs_eagerly
+from .plan import Plan
 from .progress import Progress
+from .report import Finding
 from .server import Server, cpu_seconds, is_alive
 from .timeline import Timeline
 
@@ -25,15 +27,20 @@ class Stopped(Exception):
 
 class Watch:
     def __init__(
-        self, server: Server, timeline: Timeline, layout: Layout, timeout: float, progress: Progress
+        self, server: Server, timeline: Timeline, plan: Plan, timeout: float, progress: Progress
     ) -> None:
-        self.comparison = Comparison(timeline, layout.tp * layout.pp)
+        layout = plan.layout
+        # A replayed graph's collectives are not seen, so there would be nothing sound to compare.
+        self._comparison = Comparison(timeline, layout.tp * layout.pp) if runs_eagerly(plan.args) else None
         self.lost: list[int] = []
         self._server, self._timeline, self._layout = server, timeline, layout
         self._timeout, self._progress = timeout, progress
 
     def begin(self, scenario: str) -> None:
         self._timeline.begin(scenario)
+
+    def disagreements(self, finished: bool = False) -> list[Finding]:
+        return self._comparison.disagreements(finished) if self._comparison else []
 
     def until(self, done: Callable[[], bool]) -> None:
         timeline = self._timeline
@@ -43,8 +50,8 @@ class Watch:
             exited = self._server.exit_status() is not None
             timeline.refresh()
             failed = any(process.failure for process in timeline.processes.values())
-            if failed or gone or exited or self.comparison.disagreements():
-                self.lost = [] if exited else gone
+            if failed or gone or exited or self.disagreements():
+                self.lost = gone
                 raise Stopped
             if done():
                 return

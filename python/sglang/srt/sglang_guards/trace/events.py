@@ -78,7 +78,7 @@ class Failure(Event):
 
     message: str
     frames: list[tuple[str, int, str]]
-    kind: str  # exception, gap (in the simulation or the installation) or refusal (of the input)
+    kind: str  # exception, peer (it lost one), gap (not SGLang's doing) or refusal (of the input)
 
 
 @dataclass

@@ -21,6 +21,8 @@ def install() -> None:
 
 
 def report(source: str, name: str, arguments: Iterable[Any], grid: Iterable[int] | None = None) -> None:
+    if not events.listeners:
+        return
     shapes = [list(value.shape) for value in arguments if isinstance(value, torch.Tensor)]
     sizes = None if grid is None else [*map(int, grid), 1, 1][:3]
     events.emit(events.Launch(source, name, sizes, shapes, frames.where()))

@@ -16,6 +16,7 @@ from ...trace import events, frames, ranks
 
 _Report = Callable[[BaseException], None]
 _LOADING = ("srt/managers/scheduler.py", "__init__")
+_LOST_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|Broken pipe")
 # How torch says that it got as far as hardware or a kernel that is not there.
 _NO_DEVICE = re.compile(
     "not compiled with CUDA|NVIDIA driver|DispatchStub|Could not run '|Cannot access accelerator"
@@ -24,11 +25,12 @@ _NO_DEVICE = re.compile(
 )
 
 
-def install(simulated: bool) -> None:
+def install(simulated: bool, hold_ranks: bool) -> None:
     def report(error: BaseException) -> None:
         events.emit(describe(error, simulated))
 
-    after_import(ranks.SCHEDULER, lambda module: _watch_scheduler(module, report))
+    if hold_ranks:
+        after_import(ranks.SCHEDULER, lambda module: _watch_scheduler(module, report))
     logging.setLogRecordFactory(_watch_logging(logging.getLogRecordFactory(), report))
     print_exception = sys.excepthook
 
@@ -52,7 +54,6 @@ def _held_on_failure(method: Callable[..., Any], report: _Report) -> Callable[..
         except Exception as error:
             traceback.print_exc()
             report(error)
-            # SGLang would now kill every rank, before the slower ones had shown whether they fail too.
             threading.Event().wait()
 
     return run
@@ -82,6 +83,8 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
         if (path := frames.in_sglang(frame.f_code.co_filename))
     ]
     message = f"{type(cause).__name__}: {cause}".removesuffix(": ")
+    if _LOST_PEER.search(message):
+        return events.Failure(message, places, "peer")
     if type(cause) is ValueError and _while_loading(places) and _raised_by_sglang(stack[0][0]):
         return events.Failure(str(cause), places, "refusal")
     if reason := _gap_behind(cause, [frame for frame, _ in stack], simulated):

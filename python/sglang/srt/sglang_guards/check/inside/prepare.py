@@ -16,20 +16,27 @@ def prepare() -> None:
     gc.set_threshold(100_000, 100, 100)
     if setup.sglang_root not in sys.path:
         sys.path.insert(0, setup.sglang_root)
-    from ...trace import collectives, launches, ranks
+    from ...trace import collectives, launches, libraries, ranks
     from .. import regress
-    from . import failures, lean, recorder
+    from . import failures, lean, recorder, sharing, weights
 
     recorder.install(setup.trace_dir)
-    failures.install(simulated=bool(setup.simulated_gpu))
-    loopback.install()
+    failures.install(simulated=bool(setup.simulated_gpu), hold_ranks=setup.hold_failed_ranks)
+    if setup.on_loopback:
+        loopback.install()
+    if setup.shared_cards:
+        sharing.install(setup.shared_cards)
+    if setup.random_weights:
+        weights.install()
     if setup.simulated_gpu:
         from ... import sim
 
-        sim.install(setup.simulated_gpu, setup.gpu_count)
+        sim.install(setup.simulated_gpu, setup.simulated_cards)
         lean.share_imports()
         lean.share_tokenizers()
         lean.nap_when_polling()
+    else:
+        libraries.install()
     lean.import_only(setup.architectures)
     launches.install()
     collectives.install()

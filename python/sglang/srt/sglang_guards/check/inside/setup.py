@@ -12,11 +12,16 @@ class Setup:
     sglang_root: str
     trace_dir: str
     simulated_gpu: str | None
-    gpu_count: int
+    simulated_cards: int
+    shared_cards: int  # 0 if each rank has a real card of its own.
+    random_weights: bool
+    on_loopback: bool
     regress: str | None
     tokenizer: str
     plain_chat: bool
     architectures: list[str]
+    # SGLang would kill every rank at the first failure, before the slower ones had shown theirs.
+    hold_failed_ranks: bool = True
 
     def to_environment(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(asdict(self))}

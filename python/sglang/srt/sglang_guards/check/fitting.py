@@ -1,0 +1,61 @@
+"""Fits a serve command to where it is going to run. Each function returns the environment that it needs."""
+
+from .serve_args import ServeArgs
+
+_KV_TOKENS = 1 << 16
+_MOST_RUNNING = 64
+# What needs one card to map another's memory, and has a plain counterpart that SGLang falls back to.
+_PEER_MEMORY = r"^--enable-(symm-mem|torch-symm-mem|mscclpp|nccl-nvls|flashinfer-allreduce-fusion)$"
+
+
+def to_simulation(args: ServeArgs) -> dict[str, str]:
+    _without_own_cards(args, "CUDA graphs are not simulated", "simulated cards have no NVLink")
+    args.drop("--enable-torch-compile", "--enable-memory-saver", why="the simulation has no counterpart")
+    args.set("--load-format", "dummy", why="no weights are loaded")
+    if "--mem-fraction-static" in args.options:
+        args.notes.append("--mem-fraction-static was not exercised: whether the model fits is not simulated.")
+    return {
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": "1",
+        "TOKENIZERS_PARALLELISM": "false",
+        "TORCHDYNAMO_DISABLE": "1",
+        "PYTORCH_JIT": "0",
+        "SGLANG_JIT_DEEPGEMM_PRECOMPILE": "0",
+        "SGLANG_SKIP_SGL_KERNEL_VERSION_CHECK": "1",
+    }
+
+
+def to_shared_cards(args: ServeArgs, ranks: int, cards: int) -> dict[str, str]:
+    args.notes.append(
+        f"{ranks} ranks shared {cards} card{'s' * (cards > 1)}, with NCCL over loopback sockets."
+    )
+    _without_own_cards(args, "ranks on one card take turns", "ranks share a card")
+    # SGLang takes what is free on a card for one rank's own. --max-total-tokens bounds the pool instead.
+    args.set("--mem-fraction-static", 0.95, why="ranks share a card")
+    if "--max-running-requests" not in args.options:
+        args.set("--max-running-requests", _MOST_RUNNING, why="ranks share a card")
+    return {
+        "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK": "0",
+        "SGLANG_AUTO_NUMA_BIND": "0",
+        "SGLANG_ONE_VISIBLE_DEVICE_PER_PROCESS": "0",
+        "SGLANG_JIT_DEEPGEMM_PRECOMPILE": "0",
+    }
+
+
+def _without_own_cards(args: ServeArgs, why_eager: str, why_nccl: str) -> None:
+    args.drop(*args.matching("cuda-graph"), why=why_eager)
+    args.set("--cuda-graph-backend-decode", "disabled")
+    args.set("--cuda-graph-backend-prefill", "disabled")
+    args.notes.append(f"Every step ran eagerly: {why_eager}.")
+    args.drop(*args.matching(_PEER_MEMORY), why=why_nccl)
+    args.set("--disable-custom-all-reduce", why=f"{why_nccl}, so fused collectives do not run")
+    args.drop("--base-gpu-id", "--gpu-id-step", "--numa-node", why="the check places the ranks")
+    args.set("--disable-flashinfer-autotune", why="no kernel is timed")
+    args.set("--grammar-backend", "none")
+    if "--max-total-tokens" not in args.options:
+        args.set("--max-total-tokens", _KV_TOKENS, why="the requests need only a small KV pool")
+
+
+def runs_eagerly(args: ServeArgs) -> bool:
+    phases = [args.get(f"--cuda-graph-backend-{phase}") for phase in ("decode", "prefill")]
+    return "--disable-cuda-graph" in args.options or phases == ["disabled"] * 2

@@ -1,0 +1,101 @@
+"""The check on a server that is already running. It sees only what that server answers."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..errors import BadInput, CouldNotTell
+from .client import Client, RequestFailed
+from .drive import Driver
+from .layout import Layout
+from .options import Options
+from .progress import Progress
+from .report import Finding, Report
+
+API_KEY = "SGLANG_GUARDS_API_KEY"
+# After a rank has died, SGLang takes about five seconds to close its port.
+_DYING_SECONDS = 10
+
+
+class _Blind:
+    """There is no trace to watch. The client's own time-out ends a wait."""
+
+    def begin(self, scenario: str) -> None: ...
+
+    def until(self, done: Callable[[], bool]) -> None:
+        while not done():
+            time.sleep(0.02)
+
+    def until_at_rest(self) -> None: ...
+
+
+def check(options: Options, progress: Progress) -> Report:
+    client = Client(_url(options.on), options.api_key or os.environ.get(API_KEY), options.timeout)
+    info = _introduce(client)
+    layout = Layout.from_server_info(info)
+    report = Report("url", sglang=str(info.get("version", "")), model=str(info.get("model_path", "")))
+    report.layout, report.patches = str(layout), _patches(info)
+    report.notes.append("A live server shows no trace: its ranks were idle only if it had no other traffic.")
+    driver = Driver(client, _Blind(), report, progress, options.tolerance)
+    try:
+        driver.run(layout)
+    except RequestFailed as error:
+        _explain(error, client, driver.scenario, report)
+    for rank in range(layout.ranks):
+        served = {name for name, dp_rank in driver.served if dp_rank == layout.dp_rank_of(rank)}
+        report.ranks[rank] = {name: ["served"] for name in report.requests if name in served}
+    return report
+
+
+def _url(text: str) -> str:
+    try:
+        parts = urlsplit(text)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            # The address that OpenAI clients are given ends so.
+            return text.rstrip("/").removesuffix("/v1")
+    except ValueError:
+        pass
+    raise BadInput(f"--on takes sim, gpu or a URL that starts with http:// or https://, not {text!r}")
+
+
+def _introduce(client: Client) -> dict[str, Any]:
+    try:
+        info = client.server_info()
+    except RequestFailed as error:
+        if error.status in (401, 403):
+            raise BadInput(f"{client.url} wants its API key: pass --api-key or set {API_KEY}") from error
+        if error.status and error.status < 500:
+            raise BadInput(f"{client.url} is no SGLang server: {error}") from error
+        raise CouldNotTell(str(error)) from error
+    if not isinstance(info.get("tp_size"), int):
+        raise BadInput(f"{client.url} gives no layout; point --on at an SGLang server, not at a router")
+    return info
+
+
+def _patches(info: dict[str, Any]) -> list[str]:
+    """Those that every DP rank carries."""
+    states = info.get("internal_states") or [{}]
+    carried = [state.get("sglang_guards", {}).get("patches", []) for state in states]
+    return [name for name in carried[0] if all(name in others for others in carried)]
+
+
+def _explain(error: RequestFailed, client: Client, scenario: str, report: Report) -> None:
+    if error.timed_out:
+        message = f"{error} (see --timeout); the server is overloaded, or its ranks are stuck"
+        report.unknowns.append(Finding("timeout", [], scenario, "", message))
+    elif (error.status is None or error.status >= 500) and _goes_down(client):
+        message = f"the server went down during these requests, and its log says why: {error}"
+        report.faults.append(Finding("exit", [], scenario, "", message))
+    else:
+        report.unknowns.append(Finding("request", [], scenario, "", str(error)))
+
+
+def _goes_down(client: Client) -> bool:
+    deadline = time.monotonic() + _DYING_SECONDS
+    while client.is_listening():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.5)
+    return True

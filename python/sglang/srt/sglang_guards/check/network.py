@@ -1,0 +1,63 @@
+"""Gives a server free ports on the loopback interface, and nothing that reaches further."""
+
+import random
+import socket
+
+from ..errors import BadInput, CouldNotTell
+from .serve_args import ServeArgs
+
+# Below the range from which the system hands out ports for outgoing connections.
+_RANGE = (15000, 32000)
+# What would reach beyond this run: other machines, other ports, or the user's files.
+_OUTSIDE = (
+    r"^--(ssl-|enable-ssl|delete-ckpt|disaggregation-|encoder-(only|urls)|language-only|enable-trace|otlp-"
+    r"|kv-events|grpc|use-ray|crash-dump|export-metrics|log-requests-target|debug-tensor-dump|remote-instance"
+    r"|hicache-storage|checkpoint-engine|sidecar)"
+)
+LOOPBACK_ONLY = {
+    "SGLANG_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    "NO_PROXY": "127.0.0.1",
+    "no_proxy": "127.0.0.1",
+}
+# After the HTTP port come NCCL's, the ranks' meeting point, those derived from that, and other nodes' HTTP.
+OTHER_NODES_OFFSET = 16
+
+
+def confine(args: ServeArgs, one_of_several_nodes: bool) -> bool:
+    """Returns whether the ranks, too, talk over loopback only."""
+    args.drop(*args.matching(_OUTSIDE), why="the check stays on this machine and writes only its own files")
+    args.drop("--node-rank", why="the check starts every node, or the one that --node names")
+    layout = args.layout()
+    port = free_block(OTHER_NODES_OFFSET + layout.nodes)
+    args.set("--host", "127.0.0.1")
+    args.set("--port", port)
+    if layout.replicas > 1 and layout.nodes == 1:
+        args.drop("--nccl-port", "--dist-init-addr", why="replicas pick their own ports")
+        return True
+    args.set("--nccl-port", port + 1)
+    if not one_of_several_nodes:
+        args.set("--dist-init-addr", f"127.0.0.1:{port + 2}")
+    if not (meeting_point := args.get("--dist-init-addr")):
+        raise BadInput("--node needs the command's --dist-init-addr, at which the nodes meet")
+    return meeting_point.startswith(("127.", "localhost:"))
+
+
+def free_block(count: int) -> int:
+    """The first of `count` free ports in a row, as SGLang derives several from each that it is given."""
+    for _ in range(100):
+        first = random.SystemRandom().randrange(*_RANGE)
+        if all(map(_is_free, range(first, first + count))):
+            return first
+    raise CouldNotTell(f"found no {count} free ports in a row on the loopback interface")
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True

@@ -1,0 +1,146 @@
+"""Takes a server that the check has started through the scenarios, and works out how it ended."""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import BadInput
+from . import findings
+from .client import Client, RequestFailed
+from .drive import Driver
+from .layout import Layout
+from .options import Options
+from .plan import Plan
+from .progress import Progress
+from .report import Finding, Report
+from .server import Server
+from .timeline import Timeline
+from .watch import Stopped, Watch
+
+_DAY_SECONDS = 24 * 3600
+_CRASH = re.compile("Fatal Python error|terminate called|CUDA error")
+
+
+class ExpertsRefused(BadInput):
+    """SGLang cannot split this model's experts the way it does by default."""
+
+    def __init__(self, finding: Finding, ranks: int) -> None:
+        super().__init__(finding.message)
+        self.finding, self.ranks = finding, ranks
+
+
+class Session:
+    def __init__(
+        self, plan: Plan, server: Server, report: Report, options: Options, progress: Progress
+    ) -> None:
+        self.plan, self.server, self.report, self.timeout = plan, server, report, options.timeout
+        self.timeline = Timeline(Path(plan.setup.trace_dir), plan.layout)
+        self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
+        # The watch decides when to give up, as it can tell a slow server from a stuck one.
+        self.client = Client(plan.url, plan.args.get("--api-key"), _DAY_SECONDS)
+        tolerance = None if plan.setup.simulated_gpu else options.tolerance
+        self.driver = Driver(self.client, self.watch, report, progress, tolerance)
+
+    def run(self) -> None:
+        report, layout = self.report, self.plan.layout
+        try:
+            self._serve()
+        except Stopped as stopped:
+            self._explain(stopped.timed_out)
+        else:
+            report.faults += self.watch.disagreements(finished=True)
+        if report.verdict == "pass":
+            report.unknowns += findings.never_idle(self.timeline, layout)
+        report.unknowns += findings.swallowed_gaps(self.timeline)
+        report.warnings += findings.empty_grids(self.timeline)
+        if probes := ", ".join(sorted(self.timeline.probes)):
+            report.notes.append(
+                f"SGLang looked for these and ran without, as they are not simulated: {probes}."
+            )
+        for rank, process in self.timeline.ranks.items():
+            report.patches = process.patches if report.patches is None else report.patches
+            cells = report.ranks[rank] = {"startup": list[str]()}
+            for step in process.passes:
+                cells[step.scenario] = sorted({*cells.get(step.scenario, ()), step.shape})
+
+    def _serve(self) -> None:
+        if 0 not in self.plan.nodes:
+            self.report.notes.append("This report covers this node's ranks. Node 0's has the requests.")
+            self.watch.until(lambda: any(process.passes for process in self.timeline.ranks.values()))
+            self.watch.begin("serving")
+            self.watch.until(lambda: False)
+        self.watch.until(_now_and_then(self.client.is_ready))
+        try:
+            served = Layout.from_server_info(self.driver.server_info())
+            if not served.has_ranks_of(self.plan.layout):
+                message = f"the server runs {served}, not the {self.plan.layout} that was asked for"
+                self.report.unknowns.append(Finding("layout", [], "startup", "", message))
+                return
+            self.report.layout = str(served)
+            self.driver.run(served)
+        except RequestFailed as error:
+            # If the server is dying, its own account is the better one.
+            deadline = time.monotonic() + 1
+            self.watch.until(lambda: time.monotonic() > deadline)
+            self.report.unknowns.append(Finding("request", [], self.driver.scenario, "", str(error)))
+
+    def _explain(self, timed_out: bool) -> None:
+        report, scenario = self.report, self.timeline.scenario
+        if not timed_out:
+            self.watch.let_stragglers_finish()
+        failures = findings.failures(self.timeline, self.plan.root)
+        report.unknowns += [finding for finding in failures if finding.kind == "gap"]
+        if not report.unknowns and not timed_out:
+            self._raise_if_refused(failures)
+        report.faults += [finding for finding in failures if finding.kind not in ("gap", "peer")]
+        report.faults += self.watch.disagreements()
+        if report.verdict != "pass":
+            return
+        if timed_out:
+            message = f"no rank did anything for {self.timeout:g} s (see --timeout)"
+            report.unknowns.append(Finding("timeout", [], scenario, "", message))
+        elif failures and not self.watch.lost:
+            # This is how the other nodes learn that node 0 is done.
+            if scenario != "serving":
+                message = "these ranks lost a peer; if it ran on another node, that node's report says why"
+                report.unknowns.append(Finding("peer", failures[0].ranks, scenario, "", message))
+        else:
+            message = f"it ended without an exception; the log's last line is: {self._last_words()}"
+            # In simulation, only our own code can have crashed that hard.
+            crashed = self.watch.lost and not self.plan.setup.simulated_gpu and _CRASH.search(self._log())
+            found = report.faults if crashed else report.unknowns
+            found.append(Finding("exit", self.watch.lost, scenario, "", message))
+
+    def _raise_if_refused(self, failures: list[Finding]) -> None:
+        for refusal in (finding for finding in failures if finding.kind == "refusal"):
+            in_experts = any(place.startswith("srt/layers/moe/") for place in refusal.stack)
+            if in_experts and not self.plan.args.matching("^--(ep-size|moe-)"):
+                raise ExpertsRefused(refusal, self.plan.layout.tp)
+            raise BadInput(f"SGLang refuses the model or the layout ({refusal.where}): {refusal.message}")
+        if self.timeline.ranks or any(finding.kind == "peer" for finding in failures):
+            return
+        # Before any rank has started, SGLang has done nothing but read its arguments and the config.
+        if failures:
+            raise BadInput(f"SGLang refuses the command or the model: {failures[0].message}")
+        if usage := re.search(r"^sglang.*?: error: (.*)", self._log(), re.MULTILINE):
+            raise BadInput(f"SGLang refuses the command: {usage[1]}")
+
+    def _log(self) -> str:
+        return self.server.log.read_text("utf-8", errors="replace")
+
+    def _last_words(self) -> str:
+        return self._log().strip().rpartition("\n")[2][:300]
+
+
+def _now_and_then(ask: Callable[[], bool], seconds: float = 0.5) -> Callable[[], bool]:
+    asked = 0.0
+
+    def ask_if_due() -> bool:
+        nonlocal asked
+        if time.monotonic() - asked < seconds:
+            return False
+        asked = time.monotonic()
+        return ask()
+
+    return ask_if_due

@@ -1,0 +1,143 @@
+"""Times a busy decode step and a zero-token step, patched against stock, inside one real server.
+
+    python scripts/bench_step.py [CHECK_OPTIONS] -- SERVE_ARGS     (two DP ranks, eager)
+
+This file is also an SGLang plugin. When a lone request gives a rank the step in question, the rank repeats
+it, switching the patches on and off in shuffled order. Its peer waits on the CPU and collectives are left
+out, so the time is the rank's own and the patches' share of it is as large as it can be.
+"""
+
+import contextlib
+import json
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+RESULTS = "BENCH_STEP_RESULTS"
+PAIRS = int(os.environ.get("BENCH_STEP_PAIRS", 300))
+# By the DP ranks' token counts: the step, and the rank that has it.
+STEPS = {(1, 0): ("busy decode", 0), (9, 0): ("zero-token", 1)}
+
+
+def load():
+    from sglang_guards.patching.imports import after_import
+
+    after_import("sglang.srt.model_executor.model_runner", intercept)
+
+
+def intercept(module):
+    prepare = module.ModelRunner._prepare_eager_forward_batch
+
+    def prepare_and_time(runner, batch):
+        import torch
+        from sglang.srt.distributed.parallel_state import get_world_group
+
+        prepare(runner, batch)
+        if step := STEPS.pop(tuple(batch.original_global_num_tokens_cpu or ()), None):
+            torch.cuda.synchronize()
+            if torch.distributed.get_rank() == step[1]:
+                times = time_step(runner.eager_runner, batch)
+                Path(os.environ[RESULTS], f"{step[0]}.json").write_text(json.dumps(times))
+            torch.distributed.barrier(get_world_group().cpu_group)
+
+    module.ModelRunner._prepare_eager_forward_batch = prepare_and_time
+
+
+def switches(runner):
+    """(object, attribute, stock value, patched value) for every edit on the step's path."""
+    import tilelang
+
+    from sglang_guards import releases
+    from sglang_guards.patches import PATCHES
+    from sglang_guards.patching import memory
+    from sglang_guards.patching.patch import State
+    from sglang_guards.patching.plan import plan
+
+    found = [
+        (owner, name, getattr(owner, name).__wrapped__, getattr(owner, name))
+        for owner, name in ((type(runner), "execute"), (tilelang.JITKernel, "__call__"))
+        if hasattr(getattr(owner, name), "__wrapped__")
+    ]
+    for step in (step for each in plan(releases.installed(), PATCHES) for step in each.steps):
+        module = sys.modules.get(step.edit.module)
+        if module and step.state is State.APPLIED and not step.edit.decorates:
+            function = memory._loaded(module, step.target)
+            patched = function.__code__
+            memory.swap_code(module, step.target)
+            found.append((function, "__code__", function.__code__, patched))
+            function.__code__ = patched
+    return found
+
+
+@contextlib.contextmanager
+def alone():
+    """No collectives, and none of the check's recording."""
+    import torch.distributed as dist
+    from sglang.srt.distributed import parallel_state
+    from sglang.srt.distributed.device_communicators.pynccl import PyNcclCommunicator
+
+    from sglang_guards.trace import collectives, events
+
+    def clear(output, *args, **kwargs):
+        output.zero_()
+
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(events, "listeners", []))
+        for owner in (dist, parallel_state, PyNcclCommunicator):
+            for name in set(collectives.TORCH_COLLECTIVES) & set(vars(owner)):
+                replacement = staticmethod(clear) if owner is PyNcclCommunicator else clear
+                stack.enter_context(mock.patch.object(owner, name, replacement))
+        yield
+
+
+def time_step(runner, batch):
+    import torch
+
+    def run():
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        runner.execute(batch)
+        torch.cuda.synchronize()
+        return (time.perf_counter() - started) * 1e3
+
+    times = {"stock": [], "patched": []}
+    with alone():
+        run()
+        edits = switches(runner)
+        for side in [side for _ in range(PAIRS + 10) for side in random.sample(list(times), 2)] + ["patched"]:
+            for owner, name, stock, patched in edits:
+                setattr(owner, name, stock if side == "stock" else patched)
+            run()  # Python specialises a function's code anew after a switch.
+            times[side].append(run())
+    return {side: values[10 : PAIRS + 10] for side, values in times.items()}
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        (metadata := Path(folder, "bench_step-0.dist-info")).mkdir()
+        (metadata / "METADATA").write_text("Name: bench-step\nVersion: 0\n")
+        (metadata / "entry_points.txt").write_text("[sglang.srt.plugins]\nbench_step = bench_step:load\n")
+        path = os.pathsep.join([folder, str(Path(__file__).parent), *filter(None, [os.getenv("PYTHONPATH")])])
+        environment = os.environ | {RESULTS: folder, "PYTHONPATH": path, "CUDA_LAUNCH_BLOCKING": "0"}
+        subprocess.run(
+            [sys.executable, "-m", "sglang_guards", "check", "--on=gpu", *sys.argv[1:]], env=environment
+        )
+        results = {path.stem: json.loads(path.read_text()) for path in sorted(Path(folder).glob("*.json"))}
+    print(f"\nMedians of {PAIRS} pairs\nstep         stock ms  patched ms  change (95% interval)")
+    for step, times in results.items():
+        ratios = [100 * (b / a - 1) for a, b in zip(times["stock"], times["patched"], strict=True)]
+        medians = sorted(statistics.median(random.choices(ratios, k=len(ratios))) for _ in range(1000))
+        stock, patched = map(statistics.median, times.values())
+        change = f"{statistics.median(ratios):+.2f}% ({medians[25]:+.2f} to {medians[975]:+.2f})"
+        print(f"{step:11}  {stock:8.3f}  {patched:10.3f}  {change}")
+    return len(results) != len(STEPS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

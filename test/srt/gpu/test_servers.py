@@ -1,0 +1,85 @@
+"""Real servers of a cut-down V4.1 on SGLang 0.5.21. One card is enough."""
+
+import copy
+import json
+import time
+
+import pytest
+
+from sglang_guards.check.presets import PRESETS
+
+pytestmark = pytest.mark.usefixtures("hopper")
+
+ON_GPU = "--sglang 0.5.21 --on gpu"
+# FlashInfer's FP4 experts take far too long to compile for a test.
+LIGHT = "SGLANG_DSV4_FP4_EXPERTS=0 --moe-runner-backend triton --mm-attention-backend sdpa"
+DP2 = f"{LIGHT} --tp 2 --ep 2 --attn-dp-size 2"
+PADDED = f"{LIGHT} --tp 4 --ep 4 --attn-dp-size 2"
+
+
+@pytest.fixture
+def run(check, tmp_path):
+    return lambda options, *serve_args: check(options, "--logs", tmp_path, "--", *serve_args)
+
+
+def assert_served(outcome):
+    assert outcome.status == 0, outcome
+    assert outcome.report["requests"] == {"lone-odd": 2, "lone-even": 2, "burst": 16}
+    assert outcome.report["logprob_difference"] <= outcome.report["tolerance"]
+    assert outcome.report["patches"] and "PASS on real" in outcome.out
+
+
+def test_sinkhorn_stock(run):
+    fault = run(f"{ON_GPU} --stock --regress sinkhorn", DP2).fault
+    assert (fault["kind"], fault["ranks"], fault["patch"]) == ("zero-grid", [1], "mhc-sinkhorn")
+
+
+def test_sinkhorn_patched(run):
+    assert_served(run(f"{ON_GPU} --regress sinkhorn", DP2))
+
+
+def test_engram_stock(run):
+    fault = run(f"{ON_GPU} --stock", DP2).fault
+    assert (fault["ranks"], fault["patch"]) == ([1], "dsv4-engram-idle")
+
+
+def test_padding_stock(run, tmp_path):
+    config = copy.deepcopy(PRESETS["v4.1-flash"])
+    # Engram's fault would come first.
+    config["text_config"].update(engram_layer_ids=[], engram_num_embeddings=[])
+    (model := tmp_path / "no-engram.json").write_text(json.dumps(config))
+    fault = run(f"{ON_GPU} --stock", PADDED, "--model-path", model).fault
+    assert (fault["ranks"], fault["patch"]) == ([0, 1], "dsv4-low-ratio-padding")
+
+
+def test_padding_and_engram_patched(run):
+    assert_served(run(ON_GPU, PADDED))
+
+
+def test_leaking_pad_rows_change_the_values(run, plant):
+    root, _ = plant(
+        "0.5.21",
+        "srt/model_executor/runner/eager_runner.py",
+        "        mode = forward_batch.forward_mode",
+        "if forward_batch.forward_mode.is_decode():",
+        "    real = forward_batch._original_batch_size",
+        "    if real < len(forward_batch.input_ids):",
+        "        forward_batch.input_ids[real - 1] = forward_batch.input_ids[real]",
+    )
+    outcome = run(f"--sglang {root} --on gpu", PADDED)
+    assert outcome.status == 1, outcome
+    assert {fault["kind"] for fault in outcome.report["faults"]} == {"values"}
+
+
+@pytest.mark.parametrize("stock", [True, False], ids=["stock", "patched"])
+def test_a_live_server(serve, check, stock):
+    serve_args = [*DP2.split(), "--skip-server-warmup"]
+    server, url = serve(sglang="0.5.21", on="gpu", stock=stock, serve_args=serve_args)
+    outcome = check("--on", url)
+    if stock:
+        assert (outcome.fault["kind"], outcome.report["patches"]) == ("exit", [])
+        time.sleep(2)
+        assert server.exit_status() is not None
+    else:
+        assert outcome.status == 0, outcome
+        assert "dsv4-engram-idle" in outcome.report["patches"]
