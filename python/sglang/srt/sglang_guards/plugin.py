@@ -64,8 +64,6 @@ def _load(chosen: settings.Settings, in_worker: bool) -> None:
         for step in each.steps:
             if step.state is State.APPLIED:
                 after_import(step.edit.module, functools.partial(_apply, each, step, chosen.strict))
-    if plans:
-        seams.install()
 
     if not wanted:
         summary = f"all patches are switched off by {settings.DISABLE}"
@@ -76,6 +74,9 @@ def _load(chosen: settings.Settings, in_worker: bool) -> None:
         if chosen.disabled:
             summary += f"; switched off {', '.join(sorted(chosen.disabled))}"
     _say_once([*(f"WARNING: {problem}" for problem in problems), summary], in_worker)
+    # Last, so that Ray actors are sent what has been said.
+    if plans:
+        seams.install()
 
 
 def _apply(each: Plan, step: Step, strict: bool, module: ModuleType) -> None:
