@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -53,6 +54,17 @@ def expected(root):
     return {"version": importlib.metadata.version("sglang-guards"), "patches": patches}
 
 
+def end(process):
+    """Also removes its shared memory, which a killed SGLang process leaves behind."""
+    try:
+        mapped = Path(f"/proc/{process.pid}/maps").read_text().split()
+    finally:
+        process.kill()
+    for word in mapped:
+        if word.startswith("/dev/shm/sgl"):
+            Path(word).unlink(missing_ok=True)
+
+
 @pytest.fixture(scope="session")
 def simulated():
     """Starts Python on a simulated GPU with the SGLang in `root`, and ends all that it started."""
@@ -88,7 +100,7 @@ def simulated():
                 for pid in psutil.pids():
                     with contextlib.suppress(OSError, psutil.Error):
                         if os.getsid(pid) == process.pid:
-                            psutil.Process(pid).kill()
+                            end(psutil.Process(pid))
                 process.wait()
 
     return start
@@ -102,8 +114,10 @@ def drive(simulated, tmp_path_factory):
         folder = tmp_path_factory.mktemp(script)
         out, log = folder / "out.json", folder / "log"
         with simulated(root, log, HERE / "drivers" / f"{script}.py", out, *arguments, **settings) as process:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(600)
+            for _ in range(6000):
+                if process.poll() is not None or (out.exists() and out.stat().st_size):
+                    break
+                time.sleep(0.1)
             assert out.exists(), log.read_text()
         return json.loads(out.read_text()), log.read_text()
 

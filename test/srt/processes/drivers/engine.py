@@ -1,6 +1,7 @@
 """Starts an Engine and writes down what its schedulers say of themselves."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 
@@ -10,4 +11,4 @@ if __name__ == "__main__":
     engine = Engine(**json.loads(sys.argv[2]))
     states = engine.get_server_info()["internal_states"]
     Path(sys.argv[1]).write_text(json.dumps([state.get("sglang_guards") for state in states]))
-    engine.shutdown()
+    signal.pause()  # The test ends the server.

@@ -5,6 +5,7 @@ import io
 import json
 import multiprocessing
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -54,4 +55,4 @@ if __name__ == "__main__":
     engine = RayEngine(**json.loads(sys.argv[2]))
     carried = [state.get("sglang_guards") for state in engine.get_server_info()["internal_states"]]
     Path(sys.argv[1]).write_text(json.dumps({"carried": carried, "lenient": lenient, "strict": strict}))
-    os._exit(0)
+    signal.pause()  # The test ends the server and Ray.
