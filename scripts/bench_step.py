@@ -32,14 +32,17 @@ def load():
 
 
 def intercept(module):
-    prepare = module.ModelRunner._prepare_eager_forward_batch
+    prepare, seen = module.ModelRunner._prepare_eager_forward_batch, []
 
     def prepare_and_time(runner, batch):
         import torch
         from sglang.srt.distributed.parallel_state import get_world_group
 
         prepare(runner, batch)
-        if step := STEPS.pop(tuple(batch.original_global_num_tokens_cpu or ()), None):
+        counts = tuple(batch.original_global_num_tokens_cpu or ())
+        seen.append(counts)
+        # Not in warmup, whose first steps set things up together with the peer.
+        if seen.count((9, 0)) > 1 and (step := STEPS.pop(counts, None)):
             torch.cuda.synchronize()
             if torch.distributed.get_rank() == step[1]:
                 times = time_step(runner.eager_runner, batch)
@@ -52,7 +55,6 @@ def intercept(module):
 def switches(runner):
     """(object, attribute, stock value, patched value) for every edit on the step's path."""
     import tilelang
-
     from sglang_guards import releases
     from sglang_guards.patches import PATCHES
     from sglang_guards.patching import memory
@@ -81,16 +83,18 @@ def alone():
     import torch.distributed as dist
     from sglang.srt.distributed import parallel_state
     from sglang.srt.distributed.device_communicators.pynccl import PyNcclCommunicator
-
     from sglang_guards.trace import collectives, events
 
     def clear(output, *args, **kwargs):
         output.zero_()
 
+    names = {*collectives.TORCH_COLLECTIVES, "all_gather_single", "reduce_scatter_single"}
+    missed = RuntimeError("this collective was not left out, and would wait for ever")
     with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(collectives, "_report", side_effect=missed))
         stack.enter_context(mock.patch.object(events, "listeners", []))
         for owner in (dist, parallel_state, PyNcclCommunicator):
-            for name in set(collectives.TORCH_COLLECTIVES) & set(vars(owner)):
+            for name in names & set(vars(owner)):
                 replacement = staticmethod(clear) if owner is PyNcclCommunicator else clear
                 stack.enter_context(mock.patch.object(owner, name, replacement))
         yield

@@ -7,6 +7,9 @@ import sys
 import tarfile
 from pathlib import Path
 
+# Torch has since given these new names.
+RENAMED = {"all_gather_into_tensor": "all_gather_single", "reduce_scatter_tensor": "reduce_scatter_single"}
+
 
 def idle_steps(logs: Path, rank: int) -> dict[str, list[str]]:
     """The launches and collectives of the last zero-row and the last padded step beside a lone request."""
@@ -29,7 +32,8 @@ def idle_steps(logs: Path, rank: int) -> dict[str, list[str]]:
                 f"{facts['source']} {kernel} grid={facts['grid']} {facts['shapes']} {facts['where']}"
             )
         elif kind == "Collective":
-            lines.append(f"{facts['operation']} {facts['elements']} {facts['dtype']} {facts['where']}")
+            operation = RENAMED.get(facts["operation"], facts["operation"])
+            lines.append(f"{operation} {facts['elements']} {facts['dtype']} {facts['where']}")
         elif kind == "StepEnd" and name:
             steps[name], lines = lines, []
     return steps

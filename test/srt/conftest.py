@@ -1,11 +1,11 @@
 import contextlib
 import dataclasses
 import json
-import time
 import os
 import shutil
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 

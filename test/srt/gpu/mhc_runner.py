@@ -1,12 +1,12 @@
 """mhc_runner.py ROOT SHARD SHARDS OUT: calls some of the mHC wrappers on the GPU, stock and then patched."""
 
+import contextlib
 import hashlib
 import json
 import sys
 from pathlib import Path
 
 import torch
-
 from sglang_guards import plugin
 from sglang_guards.patches.probes import mhc
 from sglang_guards.patching import source
@@ -25,7 +25,10 @@ def attempt(function, *args):
         torch.cuda.synchronize()
         return {"result": fingerprint(result)}
     except Exception as error:
-        return {"error": f"{type(error).__name__}: {error}"[:400]}
+        # CUDA keeps a refused launch's error for whoever asks next.
+        with contextlib.suppress(RuntimeError):
+            torch.ones(1, device="cuda")
+        return {"error": f"{type(error).__name__}: {error}"}
 
 
 def outcomes(target):

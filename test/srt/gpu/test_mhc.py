@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from sglang_guards import releases
 
 # Compiling takes most of the time, and each process compiles one kernel at a time.
@@ -30,7 +29,8 @@ def wrappers(version, tmp_path_factory):
 
 def test_stock_fails_on_zero_tokens(hopper, version, wrappers):
     errors = {name: row["stock"]["0"].get("error", "") for name, row in wrappers.items()}
-    assert "TMA" in errors[f"{MHC}:mhc_pre"]
+    # Which comes first depends on whether DeepGEMM does the projection.
+    assert "grid" in errors[f"{MHC}:mhc_pre"] or "TMA" in errors[f"{MHC}:mhc_pre"]
     assert "grid" in errors[f"{MHC}:mhc_post"]
     assert ("grid" in errors[f"{MHC}:hc_split_sinkhorn"]) == (version == "0.5.20")
 

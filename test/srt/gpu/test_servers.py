@@ -5,7 +5,6 @@ import json
 import time
 
 import pytest
-
 from sglang_guards.check.presets import PRESETS
 
 pytestmark = pytest.mark.usefixtures("hopper")
@@ -48,7 +47,7 @@ def test_padding_stock(run, tmp_path):
     # Engram's fault would come first.
     config["text_config"].update(engram_layer_ids=[], engram_num_embeddings=[])
     (model := tmp_path / "no-engram.json").write_text(json.dumps(config))
-    fault = run(f"{ON_GPU} --stock", PADDED, "--model-path", model).fault
+    fault = run(f"{ON_GPU} --stock", "CUDA_LAUNCH_BLOCKING=1", PADDED, "--model-path", model).fault
     assert (fault["ranks"], fault["patch"]) == ([0, 1], "dsv4-low-ratio-padding")
 
 

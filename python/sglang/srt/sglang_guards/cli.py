@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from . import gpus, releases
-from .check.options import TOLERANCE, Options
+from .check.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
 from .errors import BadInput, CommandError
 from .patching.support import NEWEST
 
@@ -68,9 +68,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--tolerance",
         type=_positive,
-        default=TOLERANCE,
         metavar="NATS",
-        help="how far one prompt's logprobs may differ between ranks, on real GPUs (default: %(default)s)",
+        help="how far one prompt's logprobs may differ between ranks and loads, where values are real"
+        f" (default: {TOLERANCE:g}, or {TOLERANCE_OF_RANDOM_WEIGHTS:g} with random weights)",
     )
     check.add_argument("--gpu", metavar="|".join(gpus.GPUS), help="the GPU to simulate (default: h200)")
     check.add_argument("--preset", metavar="v4.1-flash|v4-flash", help="a built-in model, if none is given")

@@ -10,7 +10,7 @@ from ..errors import BadInput, CouldNotTell
 from .client import Client, RequestFailed
 from .drive import Driver
 from .layout import Layout
-from .options import Options
+from .options import TOLERANCE, Options
 from .progress import Progress
 from .report import Finding, Report
 
@@ -38,7 +38,7 @@ def check(options: Options, progress: Progress) -> Report:
     report = Report("url", sglang=str(info.get("version", "")), model=str(info.get("model_path", "")))
     report.layout, report.patches = str(layout), _patches(info)
     report.notes.append("A live server shows no trace: its ranks were idle only if it had no other traffic.")
-    driver = Driver(client, _Blind(), report, progress, options.tolerance)
+    driver = Driver(client, _Blind(), report, progress, options.tolerance or TOLERANCE)
     try:
         driver.run(layout)
     except RequestFailed as error:

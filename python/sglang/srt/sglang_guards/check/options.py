@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ..errors import BadInput
 
-TOLERANCE = 0.25
+# In nats. Batch size alone moves logprobs, and our own random weights are made so that it moves them little.
+TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS = 1.0, 0.25
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Options:
     all_layers: bool = False
     node: int | None = None
     api_key: str | None = None
-    tolerance: float = TOLERANCE
+    tolerance: float | None = None
     timeout: float = 600
     logs: Path | None = None
     serve_args: list[str] = field(default_factory=list)

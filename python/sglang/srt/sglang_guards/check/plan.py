@@ -66,8 +66,8 @@ def make(options: Options, folder: Path) -> Plan:
         if len(names) < ranks_here or len(nodes) > 1:
             shared_cards = min(len(names), layout.ranks // layout.nodes)
             environment |= fitting.to_shared_cards(args, ranks_here, shared_cards)
-        if fitting.runs_eagerly(args):
-            # Otherwise a kernel's error comes up at some later line.
+        elif fitting.runs_eagerly(args):
+            # Otherwise a kernel's error comes up at some later line. On a shared card it is far too slow.
             environment.setdefault("CUDA_LAUNCH_BLOCKING", "1")
     random_weights = not simulated and not model.has_weights
     if simulated or random_weights:

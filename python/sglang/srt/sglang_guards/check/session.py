@@ -10,7 +10,7 @@ from . import findings
 from .client import Client, RequestFailed
 from .drive import Driver
 from .layout import Layout
-from .options import Options
+from .options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
 from .plan import Plan
 from .progress import Progress
 from .report import Finding, Report
@@ -39,7 +39,8 @@ class Session:
         self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
         # The watch decides when to give up, as it can tell a slow server from a stuck one.
         self.client = Client(plan.url, plan.args.get("--api-key"), _DAY_SECONDS)
-        tolerance = None if plan.setup.simulated_gpu else options.tolerance
+        usual = TOLERANCE_OF_RANDOM_WEIGHTS if plan.setup.random_weights else TOLERANCE
+        tolerance = None if plan.setup.simulated_gpu else options.tolerance or usual
         self.driver = Driver(self.client, self.watch, report, progress, tolerance)
 
     def run(self) -> None:

@@ -79,7 +79,8 @@ def judge(outputs: list[Output], layout: Layout, tolerance: float) -> Judgement:
     if not faults and not any(distance(references[0], other) > tolerance for other in references[1:]):
         message = "different prompts gave outputs within the tolerance, or none, so agreement proves nothing"
         unknowns.append(Finding("values", [], outputs[-1].scenario, "", message))
-    return Judgement(list(faults.values()), unknowns, max(filter(math.isfinite, differences), default=None))
+    largest = max(differences, default=math.inf)
+    return Judgement(list(faults.values()), unknowns, largest if math.isfinite(largest) else None)
 
 
 def _disagreement(first: Output, other: Output, difference: float, tolerance: float) -> str:

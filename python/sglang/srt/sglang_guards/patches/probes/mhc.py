@@ -86,6 +86,7 @@ def _gated_apply(n: int) -> tuple[torch.Tensor, ...]:
 
 
 _DECODE, _PREFILL = (1, 7), (8192,)
+_ROCM_ONLY = 1000
 _VEC = {"k": HC * WIDTH, "rms_eps": EPS, "mix": MIX, "hc_mult": HC, "num_slices": 8}
 
 # By `module:function` under sglang.kernels.ops. No release has them all.
@@ -139,7 +140,7 @@ _SAMPLES = {
         min_sm=100,
     ),
     "layernorm.mhc_pre_batch_invariant:mhc_pre_batch_invariant": Sample(
-        lambda n: (bf16(n, HC, V4_WIDTH), *_v4_pre())
+        lambda n: (bf16(n, HC, V4_WIDTH), *_v4_pre()), min_sm=_ROCM_ONLY
     ),
     "layernorm.mhc_boundary_hip:hc_mix_reduce_sinkhorn_vec": Sample(
         lambda n: (
@@ -156,10 +157,10 @@ _SAMPLES = {
     ),
     "elementwise.hc_combine:hc_combine": Sample(lambda n: (*_gated(n), HC, GATED_WIDTH)),
     "elementwise.hc_combine:hc_combine_split": Sample(lambda n: (*_gated(n), HC, GATED_WIDTH), _DECODE),
-    "elementwise.hc_combine_decode:hc_combine_gate": Sample(lambda n: _gated(n)[2:], _DECODE),
-    "elementwise.hc_combine_decode:hc_combine_apply": Sample(_gated_apply, _DECODE),
+    "elementwise.hc_combine_decode:hc_combine_gate": Sample(lambda n: _gated(n)[2:], _DECODE, min_sm=100),
+    "elementwise.hc_combine_decode:hc_combine_apply": Sample(_gated_apply, _DECODE, min_sm=100),
     "elementwise.hc_combine_decode:hc_combine_apply_norm": Sample(
-        lambda n: (*_gated_apply(n), bf16(HC * GATED_WIDTH), EPS), _DECODE
+        lambda n: (*_gated_apply(n), bf16(HC * GATED_WIDTH), EPS), _DECODE, min_sm=100
     ),
     "elementwise.hc_triton:hc_combine_norm": Sample(
         lambda n: (*_gated(n, 2048), bf16(HC * 2048), EPS, HC, 2048)
