@@ -86,6 +86,28 @@ def _parser() -> argparse.ArgumentParser:
         metavar="SECONDS",
         help="give up when the server has shown no progress for this long (default: 600)",
     )
+
+    branch = commands.add_parser(
+        "branch",
+        help="write the patches as commits on a new branch of an SGLang checkout",
+        description="Branches from HEAD, and leaves the working tree, index and current branch as they are.",
+    )
+    branch.set_defaults(run=_branch)
+    branch.add_argument("checkout", type=Path, metavar="CHECKOUT", help="a git checkout of SGLang")
+    branch.add_argument("--name", metavar="BRANCH", help="the new branch (default: sglang-guards-VERSION)")
+    branch.add_argument("--out", type=Path, metavar="DIR", help="also write the series and a pull request")
+    for option, text in (("--only", "write only these"), ("--skip", "leave out these")):
+        branch.add_argument(
+            option, action="append", default=[], metavar="NAMES", help=f"{text} patches or groups: a,b"
+        )
+    branch.add_argument(
+        "--report",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a check report for the pull request to quote; may be repeated",
+    )
     return parser
 
 
@@ -107,6 +129,19 @@ def _status(parsed: Any) -> int:
     from . import status
 
     return status.run(releases.locate_or_newest(parsed.sglang), parsed.json)
+
+
+def _branch(parsed: Any) -> int:
+    from .branch import command
+
+    return command.run(
+        parsed.checkout,
+        name=parsed.name,
+        out=parsed.out,
+        only=parsed.only,
+        skip=parsed.skip,
+        reports=parsed.report,
+    )
 
 
 def _check(parsed: Any) -> int:

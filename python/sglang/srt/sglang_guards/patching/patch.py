@@ -54,6 +54,8 @@ class Patch(NamedTuple):
     """The module of `patches.probes` whose `probe(*targets)` fails without this patch."""
     report: str | None = None
     """A public report of the fault."""
+    title: str | None = None
+    """The subject of its commit on a branch. By default, one that names the edited functions."""
     raised_in: tuple[tuple[str, str], ...] | None = None
     """The innermost (path, function) of the fault it mends. By default, any under an edited function."""
     support: tuple[str, ...] = ()

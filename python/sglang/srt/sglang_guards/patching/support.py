@@ -10,7 +10,7 @@ from . import source
 OLDEST, NEWEST = "0.5.20", "1.0.1"
 
 # What the patches' own run-time code imports.
-_LANDMARKS = ("srt/runtime_context.py", "srt/environ.py", "srt/plugins/__init__.py")
+LANDMARKS = ("srt/runtime_context.py", "srt/environ.py", "srt/plugins/__init__.py")
 
 
 def version(root: source.Root) -> str | None:
@@ -32,7 +32,7 @@ def unsupported(root: source.Root) -> str | None:
     number = version(root) or "dev"
     # A development build is numbered after whichever tag it happens to follow.
     too_old = "dev" not in number and (0, 0, 0) < _release(number) < _release(OLDEST)
-    if too_old or not all(os.path.isfile(os.path.join(root, "sglang", path)) for path in _LANDMARKS):
+    if too_old or not all(os.path.isfile(os.path.join(root, "sglang", path)) for path in LANDMARKS):
         return f"{describe(root)} is not supported (the patches are for {OLDEST} to {NEWEST})"
     return None
 

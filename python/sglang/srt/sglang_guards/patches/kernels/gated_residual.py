@@ -53,6 +53,7 @@ _DECODE = "elementwise/hc_combine_decode"
 PATCH = Patch(
     name="mhc-gated-residual",
     group="mhc",
+    title="Return early from the mHC gated-residual wrappers for zero tokens",
     reason="With no tokens, the gated-residual hyper-connection wrappers still build and call their kernels.",
     edits=(
         early_out("elementwise/hc_combine", hc_combine, _COMBINE, sign="load_jit"),

@@ -89,7 +89,7 @@ _DECODE, _PREFILL = (1, 7), (8192,)
 _ROCM_ONLY = 1000
 _VEC = {"k": HC * WIDTH, "rms_eps": EPS, "mix": MIX, "hc_mult": HC, "num_slices": 8}
 
-# By `module:function` under sglang.kernels.ops. No release has them all.
+# By `module:function` under sglang.kernels.ops.
 _SAMPLES = {
     "layernorm.mhc:hc_split_sinkhorn": Sample(lambda n: (fp32(n, 1, MIX), fp32(3), fp32(MIX))),
     "layernorm.mhc:mhc_pre": Sample(lambda n: (bf16(n, HC, V4_WIDTH), *_v4_pre())),

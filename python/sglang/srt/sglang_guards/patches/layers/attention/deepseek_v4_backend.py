@@ -35,6 +35,7 @@ def _drops_pad_rows(function: Function) -> bool:
 PATCH = Patch(
     name="dsv4-low-ratio-padding",
     group="dsv4",
+    title="Keep pad rows out of DeepSeek-V4.1's low-ratio compressor",
     reason="Low-ratio compress counts pad rows as tokens, so an odd prompt at TP4/DP2 kills the server.",
     report="https://github.com/sgl-project/sglang/issues/40424",
     edits=(

@@ -1,0 +1,116 @@
+"""`sglang-guards branch`, from options to exit status."""
+
+import contextlib
+import shlex
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import BadInput
+from ..patches import PATCHES
+from ..patching.patch import State
+from ..patching.plan import Plan
+from . import description, evidence, out_folder, series
+from .checkout import Checkout
+from .git import Change
+
+DESCRIPTION = "pull-request.md"
+
+
+def run(
+    folder: Path,
+    *,
+    name: str | None = None,
+    out: Path | None = None,
+    only: Sequence[str] = (),
+    skip: Sequence[str] = (),
+    reports: Sequence[Path] = (),
+) -> int:
+    chosen = _named("--only", only or ["all"]) - _named("--skip", skip)
+    if not chosen:
+        raise BadInput("--skip leaves no patch to write")
+    if reports and out is None:
+        raise BadInput("--report fills in the pull-request description, which needs --out")
+    with tempfile.TemporaryDirectory(prefix="sglang-guards-") as scratch:
+        checkout = Checkout(folder, Path(scratch, "base"))
+        plans = checkout.plan([patch for patch in PATCHES if patch.name in chosen])
+        runs = [evidence.read(file, checkout) for file in reports]
+        if drifted := [each for each in plans if each.state is State.DRIFTED]:
+            _print_states(checkout, plans, {})
+            raise BadInput(
+                f"no branch was made, as {drifted[0].patch.name} has drifted: {drifted[0].detail}; "
+                f"to write the others, pass --skip {','.join(each.patch.name for each in drifted)}"
+            )
+        if not any(each.state is State.APPLIED for each in plans):
+            _print_states(checkout, plans, {})
+            print("Nothing is left to apply, so no branch was made.")
+            return 0
+        name = f"sglang-guards-{checkout.version or checkout.base[:10]}" if name is None else name
+        made = _write(checkout, plans, name, out, runs, Path(scratch, "out"))
+
+    _print_states(checkout, plans, made)
+    if checkout.repository.is_dirty():
+        print("Your uncommitted changes are as they were, and are not on the branch.")
+    for file, result in zip(reports, runs, strict=True):
+        if result.verdict != "pass" and result.patches != []:
+            print(f"The check in {file} did not pass, and the description says so.")
+    if out:
+        print(f"Wrote the series and {DESCRIPTION} to {out}.")
+    print(f"Made branch {name} with {len(made)} commit{'s' * (len(made) > 1)}. To use it:")
+    print(f"    {shlex.join(['git', '-C', str(folder), 'switch', name])}")
+    return 0
+
+
+def _write(
+    checkout: Checkout,
+    plans: Sequence[Plan],
+    name: str,
+    out: Path | None,
+    runs: Sequence[evidence.Run],
+    staging: Path,
+) -> dict[str, str]:
+    """Returns the new commits by patch. The branch comes last, so that a failure leaves none."""
+    repository = checkout.repository
+    repository.require_free(name)
+    repository.require_identity()
+    if out:
+        out_folder.require_empty(out)
+    commits = series.build(checkout, [each for each in plans if each.state is State.APPLIED])
+    ids = list(repository.commit(checkout.base, [Change(each.message, each.files) for each in commits]))
+    if out:
+        repository.format_patches(checkout.base, ids[-1], staging)
+        (staging / DESCRIPTION).write_text(description.write(checkout, commits, plans, runs), "utf-8")
+    with out_folder.filled(out, staging) if out else contextlib.nullcontext():
+        repository.create_branch(name, ids[-1])
+    return {each.patch.name: commit for each, commit in zip(commits, ids, strict=True)}
+
+
+def _named(option: str, values: Sequence[str]) -> set[str]:
+    """The patches that these comma-separated names and groups stand for."""
+    names: set[str] = set()
+    for word in (word.strip().lower() for value in values for word in value.split(",")):
+        found = {patch.name for patch in PATCHES if word in ("all", patch.group, patch.name)}
+        if not found:
+            known = dict.fromkeys([*(patch.group for patch in PATCHES), *(patch.name for patch in PATCHES)])
+            raise BadInput(f"{option} names {word!r}, which is no patch or group; use {', '.join(known)}")
+        names |= found
+    return names
+
+
+def _print_states(checkout: Checkout, plans: Sequence[Plan], made: dict[str, str]) -> None:
+    states = {patch.name: "not chosen" for patch in PATCHES}
+    for each in plans:
+        name = each.patch.name
+        if each.state is State.APPLIED:
+            states[name] = f"applied in {made[name][:10]}" if made else "would apply"
+        else:
+            states[name] = f"{each.state}: {each.detail}"
+    width = max(map(len, states))
+    print(
+        checkout,
+        "",
+        *(f"{name:{width}}  {state}" for name, state in states.items()),
+        "",
+        sep="\n",
+        flush=True,
+    )

@@ -1,0 +1,37 @@
+"""The folder that takes the series and the description."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..errors import BadInput
+
+
+def require_empty(folder: Path) -> None:
+    """An older series beside a new one would be applied with it by `git am DIR/*.patch`."""
+    try:
+        if os.path.lexists(folder) and any(folder.iterdir()):
+            raise BadInput(f"{folder} is not empty; give --out a new or empty folder")
+    except OSError as error:
+        raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
+
+
+@contextlib.contextmanager
+def filled(folder: Path, source: Path) -> Iterator[None]:
+    """Copies the files of `source` into the folder, and takes all that back if the block fails."""
+    with contextlib.ExitStack() as undo:
+        try:
+            for part in (*reversed(folder.parents), folder):
+                if not part.exists():
+                    part.mkdir()
+                    undo.callback(part.rmdir)
+            for file in source.iterdir():
+                with file.open("rb") as given, (folder / file.name).open("xb") as copy:
+                    undo.callback((folder / file.name).unlink)
+                    shutil.copyfileobj(given, copy)
+        except OSError as error:
+            raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
+        yield
+        undo.pop_all()

@@ -1,0 +1,123 @@
+"""Works out each commit's files and message, without writing anything."""
+
+import ast
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from ..errors import BadInput
+from ..patches import PATCHES
+from ..patching.edit import edited_text
+from ..patching.patch import Edit, Patch, State
+from ..patching.plan import Plan
+from . import prose, regression_test, support_code
+from .checkout import Checkout
+from .style import Style
+
+_MESSAGE_WIDTH = 72
+
+
+class Commit(NamedTuple):
+    patch: Patch
+    subject: str
+    functions: dict[str, list[str]]
+    """The edited functions, by their module's path under `sglang/`."""
+    support: list[str]
+    """The support files that it adds, under `sglang/`."""
+    test: PurePosixPath
+    """From the top of the SGLang project."""
+    files: dict[str, bytes]
+
+    @property
+    def message(self) -> str:
+        edits = [
+            prose.fill(f"{path}: {', '.join(names)}", _MESSAGE_WIDTH, "- ", "  ")
+            for path, names in self.functions.items()
+        ]
+        edits += [f"- {path}: new" for path in self.support]
+        trailers = [f"Test: {self.test}", *([f"Link: {self.patch.report}"] if self.patch.report else [])]
+        parts = [
+            self.subject,
+            prose.fill(self.patch.reason, _MESSAGE_WIDTH),
+            *map("\n".join, (edits, trailers)),
+        ]
+        return "\n\n".join(parts) + "\n"
+
+
+def build(checkout: Checkout, plans: Sequence[Plan]) -> list[Commit]:
+    """One commit for each plan, each on top of those before it."""
+    series = _Series(checkout)
+    return [series.add(each) for each in plans]
+
+
+class _Series:
+    def __init__(self, checkout: Checkout) -> None:
+        self._checkout = checkout
+        self._style = Style(checkout)
+        self._written: dict[PurePosixPath, bytes] = {}
+        self._tests: dict[str, tuple[PurePosixPath, list[str]]] = {}
+
+    def add(self, plan: Plan) -> Commit:
+        before, patch = dict(self._written), plan.patch
+        edits: dict[str, list[tuple[str, Edit]]] = {}
+        for step in plan.steps:
+            if step.state is State.APPLIED and step.target:
+                edits.setdefault(step.edit.path, []).append((step.target.name, step.edit))
+        for path, module_edits in edits.items():
+            self._edit(self._checkout.package / path, module_edits)
+        support = list(self._add_support(patch))
+        test = self._add_test(
+            patch, [f"{edit.module}:{name}" for each in edits.values() for name, edit in each]
+        )
+        functions = {path: [name for name, _ in each] for path, each in edits.items()}
+        subject = patch.title or f"Guard {', '.join(itertools.chain(*functions.values()))} ({patch.name})"
+        files = {str(path): content for path, content in self._written.items() if before.get(path) != content}
+        return Commit(patch, subject, functions, support, test, files)
+
+    def _read(self, path: PurePosixPath) -> bytes | None:
+        return self._written.get(path) or self._checkout.read(path)
+
+    def _edit(self, path: PurePosixPath, edits: Sequence[tuple[str, Edit]]) -> None:
+        content = self._read(path) or b""
+        try:
+            after = before = content.decode().replace("\r\n", "\n")
+            ast.parse(before, path.name)
+        except (SyntaxError, ValueError) as error:
+            raise BadInput(f"{path} does not parse as it is committed: {error}") from error
+        for name, edit in edits:
+            after = edited_text(after, name, edit, support_code.PACKAGE)
+        after = self._style.edited_file(path, before, after)
+        self._written[path] = after.replace("\n", "\r\n" if b"\r\n" in content else "\n").encode()
+
+    def _add_support(self, patch: Patch) -> Iterator[str]:
+        for name, text in support_code.files(patch).items():
+            path = self._checkout.package / support_code.FOLDER / name
+            content = (self._style.new_file(path, text) if path.suffix == ".py" else text).encode()
+            if (present := self._read(path)) is None:
+                self._written[path] = content
+                yield f"{support_code.FOLDER}/{name}"
+            elif present != content:
+                raise BadInput(
+                    f"{patch.name} needs another {path} than the one that is committed; "
+                    f"branch from a commit without it, or pass --skip {patch.name}"
+                )
+
+    def _add_test(self, patch: Patch, targets: Sequence[str]) -> PurePosixPath:
+        checkout = self._checkout
+        if patch.probe not in self._tests:
+            shared = any(other.probe == patch.probe and other.name != patch.name for other in PATCHES)
+            usual = regression_test.path(patch, shared)
+            names = itertools.chain(
+                [usual], (usual.with_stem(f"{usual.stem}_{n}") for n in itertools.count(2))
+            )
+            self._tests[patch.probe] = (
+                next(name for name in names if not checkout.has(checkout.project / name)),
+                [],
+            )
+        test, covered = self._tests[patch.probe]
+        covered += targets
+        registers = checkout.has(checkout.package / "test/ci/ci_register.py")
+        text = regression_test.text(support_code.probe_text(patch), test, covered, registers)
+        self._written[checkout.project / test] = self._style.new_file(test, text).encode()
+        return test
