@@ -64,7 +64,7 @@ class Repository:
 
     def require_free(self, name: str) -> None:
         # `--branch` would accept shorthands such as @{-1}, which name other branches.
-        if self._ask("check-ref-format", "--branch", name) != name or name == "@":
+        if self._ask("check-ref-format", "--branch", name) != name or name in ("", "@"):
             raise BadInput(f"{name!r} is not a valid branch name")
         # A working tree may be on a branch that has no commit yet.
         lines = self._ask("worktree", "list", "--porcelain").splitlines()
