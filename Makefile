@@ -4,7 +4,7 @@ READY := .venv/ready
 # Without cached bytecode, every SGLang process compiles thousands of files.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-branch lint bench
 
 demo: $(READY)
 	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
@@ -14,6 +14,10 @@ demo: $(READY)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# Every commit of the branch on every release, and a server from it.
+test-branch: $(READY)
+	$(BIN)/pytest -s test/srt/branch/every_commit.py
 
 lint: $(READY)
 	$(BIN)/ruff check

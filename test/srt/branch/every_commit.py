@@ -1,0 +1,51 @@
+"""Each commit on each whole release. This takes too long for every run: `make test-branch` names it."""
+
+import os
+import subprocess
+import sys
+
+
+def test_each_test_fails_before_its_commit_and_passes_after(release, checkout_of, branch, tmp_path):
+    checkout = checkout_of(release.version, whole=True)
+    branch(checkout.path, "--name", "guards", "--out", tmp_path / "out")
+    checkout.git("switch", "--quiet", "--create", "mailed")
+    checkout.git("am", *sorted((tmp_path / "out").glob("*.patch")))
+    assert checkout.git("diff", "mailed", "guards") == ""
+
+    commits = checkout.commits("mailed")
+    tests = [checkout.extract_tests(commit, f"{commit}~") for commit in commits]
+    assert {len(files) for files in tests} == {1}
+    # Each state runs its own commit's test, then the next one's.
+    own, following = [[], *tests], [*tests, []]
+    results = checkout.simulate(*zip(["main", *commits], map(list.__add__, own, following), strict=True))
+    seen = set()
+    for number, commit in enumerate(commits):
+        before, after = results[number][-1], results[number + 1][0]
+        assert set(after.values()) == {"passed"}, after
+        new = after.keys() - seen
+        assert new and {name for name, outcome in before.items() if outcome != "passed"} == new
+        assert "skipped" not in before.values()
+        seen |= new
+        print(release.version, checkout.git("log", "-1", "--format=%s", commit))
+        print(*(f"    before: {name}: {before[name][:150]}" for name in sorted(new)), sep="\n")
+    print(f"{release.version}: {len(commits)} commits; {len(seen)} tests fail before and pass after")
+
+    env = os.environ | {"PYTHONPATH": str(checkout.path / "python"), "CUDA_VISIBLE_DEVICES": ""}
+    files = checkout.git("diff", "--name-only", "main", "guards", "--", "test").splitlines()
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
+    done = subprocess.run(command, cwd=checkout.path, env=env, capture_output=True, text=True)
+    assert done.returncode == 0 and f"\n{len(seen)} skipped" in done.stdout, done.stdout
+
+
+def test_the_branch_serves_without_the_plugin_where_the_release_dies(checkout_of, branch, check):
+    checkout = checkout_of("0.5.21", whole=True)
+    branch(checkout.path, "--name", "guards")
+    arguments = ("--sglang", checkout.path, "--stock -- --tp 4 --attn-dp-size 2 --ep-size 4")
+    released = check(*arguments)
+    print(released.out)
+    assert released.report["verdict"] == "fault", released
+    checkout.git("switch", "--quiet", "guards")
+    branched = check(*arguments)
+    print(branched.out)
+    assert (branched.status, branched.report["layout"]) == (0, "TP4/EP4/DP2"), branched
+    assert branched.report["patches"] == branched.report["warnings"] == []

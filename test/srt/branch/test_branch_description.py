@@ -1,0 +1,84 @@
+"""The pull-request description says what the given reports say, and no more."""
+
+import re
+
+import pytest
+from sglang_guards.check.report import Finding, Report
+
+ENGRAM = "dsv4-engram-idle"
+FAULT = Finding("exception", [2, 3], "warmup", "srt/layers/engram.py:7", "AssertionError:\nno mode")
+
+
+@pytest.fixture
+def report(tmp_path):
+    def write(name="report.json", **fields):
+        given = {"on": "sim", "gpu": "NVIDIA H200", "sglang": "0.5.21", "layout": "TP4/DP2"} | fields
+        (tmp_path / name).write_text(Report(**given).to_json())
+        return f"--report={tmp_path / name}"
+
+    return write
+
+
+@pytest.fixture
+def describe(checkout, branch, tmp_path):
+    def run(*reports):
+        said = branch(checkout.path, f"--only={ENGRAM},mhc-sinkhorn", "--out", tmp_path / "out", *reports)
+        return said, (tmp_path / "out/pull-request.md").read_text()
+
+    return run
+
+
+def test_without_a_report_no_result_is_claimed(describe):
+    _, text = describe()
+    sections = ["Motivation", "Modifications", "Accuracy Tests", "Speed Tests and Profiling", "Checklist"]
+    assert re.findall("^## (.*)", text, re.MULTILINE) == sections
+    assert "issues/39760" in text and "`mhc-sinkhorn`: hc_split_sinkhorn has its own fix" in text
+    assert "have not been run" in text and "PASS" not in text
+
+
+def test_before_and_after(describe, report):
+    said, text = describe(
+        report("before.json", patches=[], faults=[FAULT], logs="/home/me/server.log"),
+        report("after.json", patches=[ENGRAM], requests={"lone": 2, "burst": 16}),
+    )
+    before, after = text.split("**PASS on simulated NVIDIA H200 GPUs**")
+    assert "**FAULT on simulated" in before and "applied no patches" in before
+    assert "ranks 2, 3 in warmup at `srt/layers/engram.py:7`: AssertionError: no mode" in before
+    assert "18 requests answered" in after and "The same edits" in after and "No kernel ran on a GPU" in after
+    assert "/home/me" not in text and "did not pass" not in said
+
+
+def test_a_fault_with_the_patches_is_not_hidden(describe, report):
+    said, text = describe(report(patches=[ENGRAM], faults=[FAULT], on="gpu"))
+    assert "**FAULT on real NVIDIA H200 GPUs**" in text and "PASS" not in text
+    assert "did not pass" in said
+
+
+def test_a_run_with_other_patches_or_a_live_server_is_marked(describe, report):
+    _, text = describe(report(patches=["idle-warmup"]), report("live.json", on="http://127.0.0.1:1234"))
+    assert f"with `idle-warmup` and without `{ENGRAM}`" in text
+    assert "PASS on a live server" in text and "does not say whether" in text and "127.0.0.1" not in text
+
+
+def test_a_clones_report_has_the_version_that_was_built_or_none(checkout, branch, refused, report, tmp_path):
+    checkout.module("_version.py").unlink()
+    checkout.commit()
+    words = (checkout.path, "--only", ENGRAM, "--out")
+    assert "is from SGLang 0.5.21" in refused(*words, tmp_path / "a", report())
+    branch(*words, tmp_path / "a", "--name=a", report(sglang="(unversioned)"))
+    checkout.module("_version.py").write_text("__version__ = '0.5.22.dev3'\n")
+    branch(*words, tmp_path / "b", "--name=b", report(sglang="0.5.22.dev3"))
+    assert "SGLang 0.5.22.dev3" in (tmp_path / "b/pull-request.md").read_text()
+
+
+def test_reports_that_cannot_be_quoted(checkout, refused, report, tmp_path):
+    words = (checkout.path, "--out", tmp_path / "out")
+    assert "is from SGLang 1.0.1" in refused(*words, report(sglang="1.0.1"))
+    assert "reached no server" in refused(*words, report(sglang=""))
+    assert "cannot read" in refused(*words, "--report", tmp_path / "missing.json")
+    option, file = report(faults=[FAULT]), tmp_path / "report.json"
+    for text in (file.read_text().replace('"fault"', '"pass"'), "", "[]", "{}", '{"format": 1}'):
+        file.write_text(text)
+        assert "is not a report" in refused(*words, option)
+    file.write_text('{"format": 2}')
+    assert "format 2" in refused(*words, option)

@@ -1,0 +1,110 @@
+"""The commits that each real release gets."""
+
+import ast
+import runpy
+import subprocess
+import sys
+
+from sglang_guards import status
+from sglang_guards.branch.support_code import FOLDER, PACKAGE
+from sglang_guards.patches import PATCHES
+from sglang_guards.patching import memory, source
+from sglang_guards.patching.edit import inserted_text
+from sglang_guards.patching.patch import State
+from sglang_guards.patching.plan import plan
+
+# SGLang's pre-commit hooks, with their settings.
+HOOKS = (
+    "isort --check --profile=black --project=sglang",
+    "ruff check --isolated --no-cache --select=F401,F821,F823,UP037",
+    "ruff format --isolated --no-cache --check",
+)
+
+
+def assert_plugins_code(checkout, step):
+    written = source.find(checkout.module(step.edit.path).read_text("utf-8"), step.target.name)
+    if step.edit.decorates:
+        decorator = step.edit.code
+        assert ast.dump(written.node) == ast.dump(step.target.node)
+        assert written.module_text.split("\n")[written.node.lineno - 2].strip() == f"@{decorator.__name__}"
+        assert f"from sglang.srt.{decorator.__module__} import" in written.module_text
+    else:
+        tree = memory.edited_tree(step.target, inserted_text(step.edit, PACKAGE))
+        compiled = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+        assert ast.dump(written.node) == ast.dump(compiled)
+
+
+def behaviour(file):
+    """A module's code, less the imports and docstrings, which are spelled for SGLang."""
+    tree = ast.parse(file.read_text("utf-8"))
+    for node in ast.walk(tree):
+        if isinstance(getattr(node, "body", None), list):
+            node.body = [
+                each
+                for each in node.body
+                if not isinstance(each, ast.Import | ast.ImportFrom)
+                and not (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
+            ]
+    return ast.dump(tree)
+
+
+def test_the_series(release, checkout_of, branch, tmp_path):
+    checkout = checkout_of(release.version)
+    said = branch(checkout.path, "--out", tmp_path / "out")
+    name = f"sglang-guards-{release.version}"
+    plans = plan(release.root, PATCHES)
+    needed = [each for each in plans if each.state is State.APPLIED]
+    for each in plans:
+        assert f"{each.patch.name} {each.state}" in " ".join(said.split())
+
+    checkout.git("switch", "--quiet", "--create", "mailed")
+    checkout.git("am", "--whitespace=error", *sorted((tmp_path / "out").glob("*.patch")))
+    assert checkout.git("log", "--format=%T %B", "mailed") == checkout.git("log", "--format=%T %B", name)
+
+    for commit, each in zip(checkout.commits(name), needed, strict=True):
+        subject, _, body = checkout.git("log", "-1", "--format=%B", commit).partition("\n\n")
+        assert len(subject) <= 72 and each.patch.reason in " ".join(body.split())
+        steps = [step for step in each.steps if step.state is State.APPLIED]
+        (test,) = [path for path in checkout.changed(commit) if path.startswith("test/registered/")]
+        brought = [path for path in checkout.changed(commit) if FOLDER in path]
+        edited = {f"python/sglang/{step.edit.path}" for step in steps}
+        assert set(checkout.changed(commit)) == {*edited, test, *brought}
+        if not each.patch.support:
+            assert not brought and "sglang_guards" not in checkout.git("show", "--format=", commit)
+        for step in steps:
+            assert_plugins_code(checkout, step)
+    # SGLang's own lines all stay.
+    assert {line.split()[1] for line in checkout.git("diff", "--numstat", "main", name).splitlines()} == {"0"}
+
+    ours = sys.modules["sglang_guards"].__path__[0]
+    copies = list(checkout.module(FOLDER).rglob("*.py"))
+    assert copies
+    for copy in copies:
+        assert behaviour(copy) == behaviour(ours / copy.relative_to(checkout.module(FOLDER)))
+
+    files = checkout.git("diff", "--name-only", "main", name).splitlines()
+    for hook in HOOKS:
+        command = [sys.executable, "-m", *hook.split(), *files]
+        done = subprocess.run(command, cwd=checkout.path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+
+    # The release's own collector, which raises on a file that is not registered or that runs nothing.
+    collect = runpy.run_path(str(checkout.module("test/ci/ci_register.py")))["collect_tests"]
+    tests = [str(checkout.path / path) for path in files if path.startswith("test/")]
+    assert [entry.filename for entry in collect(tests)] == tests
+
+    # The plugin finds nothing to do there, and neither does a second run.
+    left = {each.state for each in status.survey(checkout.path / "python")}
+    assert left <= {State.FIXED_UPSTREAM, State.NOT_APPLICABLE}
+    assert "Nothing is left to apply" in branch(checkout.path)
+
+
+def test_the_generated_tests_fail_on_the_release_and_pass_on_the_branch(checkout_of, branch):
+    checkout = checkout_of("0.5.21", whole=True)
+    branch(checkout.path, "--name", "guards")
+    files = checkout.extract_tests("guards", "main")
+    before, after = checkout.simulate(("main", files), ("guards", files))
+    assert len(files) >= 5
+    for released, branched in zip(before, after, strict=True):
+        assert set(branched.values()) == {"passed"}, branched
+        assert not {"passed", "skipped"} & set(released.values()), released
