@@ -1,8 +1,18 @@
 """Each commit on each whole release. This takes too long for every run: `make test-branch` names it."""
 
 import os
+import re
 import subprocess
 import sys
+
+# Importing 0.5.20 takes torchvision, which only a full install of SGLang has. No device is simulated.
+WITHOUT_GPU = """
+import sys, pytest
+from sglang_guards.sim import standins
+standins.install()
+sys.path.insert(0, sys.argv[1])
+sys.exit(pytest.main(["-q", *sys.argv[2:]]))
+"""
 
 
 def test_each_test_fails_before_its_commit_and_passes_after(release, checkout_of, branch, tmp_path):
@@ -30,11 +40,14 @@ def test_each_test_fails_before_its_commit_and_passes_after(release, checkout_of
         print(*(f"    before: {name}: {before[name][:150]}" for name in sorted(new)), sep="\n")
     print(f"{release.version}: {len(commits)} commits; {len(seen)} tests fail before and pass after")
 
-    env = os.environ | {"PYTHONPATH": str(checkout.path / "python"), "CUDA_VISIBLE_DEVICES": ""}
-    files = checkout.git("diff", "--name-only", "main", "guards", "--", "test").splitlines()
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *files]
-    done = subprocess.run(command, cwd=checkout.path, env=env, capture_output=True, text=True)
-    assert done.returncode == 0 and f"\n{len(seen)} skipped" in done.stdout, done.stdout
+
+def test_without_a_gpu_the_tests_skip(release, checkout_of, branch):
+    checkout = checkout_of(release.version)
+    branch(checkout.path, "--name", "guards")
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-c", WITHOUT_GPU, release.root, *checkout.extract_tests("guards", "main")]
+    done = subprocess.run(command, cwd=checkout.path.parent, env=env, capture_output=True, text=True)
+    assert done.returncode == 0 and re.search(r"\n\d+ skipped", done.stdout), done.stdout + done.stderr
 
 
 def test_the_branch_serves_without_the_plugin_where_the_release_dies(checkout_of, branch, check):

@@ -54,6 +54,11 @@ def test_a_fault_with_the_patches_is_not_hidden(describe, report):
     assert "did not pass" in said
 
 
+def test_logprobs_are_quoted_and_the_models_folder_is_not(describe, report):
+    _, text = describe(report(on="gpu", model="/home/me/V4.1", logprob_difference=0.0123, tolerance=0.5))
+    assert "up to 0.0123 (tolerance 0.5)" in text and ", V4.1, TP4/DP2" in text and "/home/me" not in text
+
+
 def test_a_run_with_other_patches_or_a_live_server_is_marked(describe, report):
     _, text = describe(report(patches=["idle-warmup"]), report("live.json", on="http://127.0.0.1:1234"))
     assert f"with `idle-warmup` and without `{ENGRAM}`" in text

@@ -30,7 +30,7 @@ def write(checkout: Checkout, commits: Sequence[Commit], plans: Sequence[Plan], 
 
 def _title(commits: Sequence[Commit]) -> str:
     groups = dict.fromkeys(commit.patch.group for commit in commits)
-    return f"Harden DP-attention serving ({', '.join(groups)})"
+    return f"Guard against serving faults ({', '.join(groups)})"
 
 
 def _motive(commit: Commit) -> str:
@@ -54,8 +54,8 @@ def _results(commits: Sequence[Commit], runs: Sequence[Run]) -> str:
     parts = ["No accuracy evaluation was run, and the new unit tests have not been run on this branch."]
     if runs:
         parts.append(
-            "`sglang-guards check` drives a server's DP-attention ranks through being idle. It compares no "
-            "model outputs, and its report names SGLang's version but not the commit."
+            "`sglang-guards check` drives a server's DP-attention ranks through being idle. Its report "
+            "names SGLang's version, but not the commit."
         )
     return "\n\n".join([*parts, *(_run(run, commits) for run in runs)])
 
@@ -65,6 +65,9 @@ def _run(run: Run, commits: Sequence[Commit]) -> str:
     facts = filter(None, (f"SGLang {run.sglang}", run.setup, f"{run.requests} requests answered"))
     lines = [f"**{run.verdict.upper()} on {where}**: {', '.join(facts)}.", ""]
     details = [_patches(run, [commit.patch.name for commit in commits]), *run.findings, *run.notes]
+    if run.logprobs:
+        difference, tolerance = run.logprobs
+        details.append(f"One prompt's logprobs differed by up to {difference:.3g} (tolerance {tolerance:g}).")
     if run.on == "sim":
         details.append("The simulation checks launches, shapes and collectives. No kernel ran on a GPU.")
     return "\n".join([*lines, *(f"- {detail}" for detail in details)])

@@ -21,6 +21,8 @@ class Run(NamedTuple):
     patches: list[str] | None
     """Those that the plugin applied, or None if the check could not see that."""
     requests: int
+    logprobs: tuple[float, float] | None
+    """How far apart one prompt's were, and how far they may be. A simulation has none."""
     findings: list[str]
     notes: list[str]
 
@@ -48,15 +50,20 @@ def read(file: Path, checkout: Checkout) -> Run:
 def _run(fields: Any) -> Run:
     if fields["verdict"] not in EXIT_STATUS or (fields["verdict"] == "fault") != bool(fields["faults"]):
         raise ValueError("the verdict does not follow from the faults")
-    patches = fields.get("patches")
+    patches, difference = fields.get("patches"), fields.get("logprob_difference")
+    # A path on the user's machine means nothing in a pull request.
+    model = Path(fields.get("model", ""))
     return Run(
         verdict=fields["verdict"],
         on=fields["on"].strip(),
         gpu=fields.get("gpu", "").strip(),
         sglang=fields.get("sglang", "").strip(),
-        setup=", ".join(filter(None, (fields.get("model"), fields.get("layout")))),
+        setup=", ".join(
+            filter(None, (model.name if model.is_absolute() else fields.get("model"), fields.get("layout")))
+        ),
         patches=None if patches is None else [name.strip() for name in patches],
         requests=sum(fields.get("requests", {}).values()),
+        logprobs=None if difference is None else (float(difference), float(fields["tolerance"])),
         findings=[
             _finding(label, finding)
             for label, key in (("Fault", "faults"), ("Unknown", "unknowns"), ("Warning", "warnings"))

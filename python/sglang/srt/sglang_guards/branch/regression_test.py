@@ -58,12 +58,15 @@ def text(probe_text: str, file: PurePosixPath, targets: Sequence[str], registers
 
 
 def _named(targets: Sequence[str]) -> dict[str, str]:
-    """Each target by its function's name, with the module's in front if that one is taken."""
+    """Each target by its function's name, with its package's in front if that one is taken."""
     named: dict[str, str] = {}
     for target in targets:
         module, _, function = target.partition(":")
         name = function.replace(".", "_").strip("_").lower()
-        named[f"{module.rpartition('.')[2]}_{name}" if name in named else name] = target
+        parts = module.split(".")[:-1]
+        while name in named:
+            name = f"{parts.pop()}_{name}"
+        named[name] = target
     return named
 
 
