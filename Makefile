@@ -4,7 +4,7 @@ READY := .venv/ready
 # Without cached bytecode, every SGLang process compiles thousands of files.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-branch lint bench
+.PHONY: demo test test-branch test-gpu lint bench
 
 demo: $(READY)
 	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
@@ -18,6 +18,10 @@ test: lint
 # Every commit of the branch on every release, and a server from it.
 test-branch: $(READY)
 	$(BIN)/pytest -s test/srt/branch/every_commit.py
+
+# Run with a Python that has SGLang's GPU libraries, this package and pytest. One Hopper card is enough.
+test-gpu:
+	$(PYTHON) -m pytest test/srt/gpu
 
 lint: $(READY)
 	$(BIN)/ruff check

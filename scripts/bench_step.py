@@ -4,7 +4,8 @@
 
 This file is also an SGLang plugin. When a lone request gives a rank the step in question, the rank repeats
 it, switching the patches on and off in shuffled order. Its peer waits on the CPU and collectives are left
-out, so the time is the rank's own and the patches' share of it is as large as it can be.
+out, so the time is the rank's own and the patches' share of it is as large as it can be. Repeating
+a decode step spoils that request's output, so the check's verdict is not shown.
 """
 
 import contextlib
@@ -110,16 +111,43 @@ def time_step(runner, batch):
         torch.cuda.synchronize()
         return (time.perf_counter() - started) * 1e3
 
-    times = {"stock": [], "patched": []}
+    def switch(side):
+        for owner, name, stock, patched in edits:
+            setattr(owner, name, stock if side == "stock" else patched)
+        run()  # Python specialises a function's code anew after a switch.
+
+    times, lines = {"stock": [], "patched": []}, {}
     with alone():
         run()
         edits = switches(runner)
-        for side in [side for _ in range(PAIRS + 10) for side in random.sample(list(times), 2)] + ["patched"]:
-            for owner, name, stock, patched in edits:
-                setattr(owner, name, stock if side == "stock" else patched)
-            run()  # Python specialises a function's code anew after a switch.
+        for side in [side for _ in range(PAIRS + 10) for side in random.sample(list(times), 2)]:
+            switch(side)
             times[side].append(run())
-    return {side: values[10 : PAIRS + 10] for side, values in times.items()}
+        for side in times:  # This leaves the patches on.
+            switch(side)
+            lines[side] = count_lines(run)
+    return {"times": {side: values[10:] for side, values in times.items()}, "lines": lines}
+
+
+def count_lines(function):
+    """The lines of SGLang's and the patches' Python that it runs. Unlike a time, this has no noise."""
+    count = 0
+
+    def on_line(frame, event, arg):
+        nonlocal count
+        count += event == "line"
+        return on_line
+
+    def on_call(frame, event, arg):
+        module = frame.f_globals.get("__name__") or ""
+        return on_line if module.startswith(("sglang.", "sglang_guards.runtime.")) else None
+
+    sys.settrace(on_call)
+    try:
+        function()
+    finally:
+        sys.settrace(None)
+    return count
 
 
 def main():
@@ -130,16 +158,21 @@ def main():
         path = os.pathsep.join([folder, str(Path(__file__).parent), *filter(None, [os.getenv("PYTHONPATH")])])
         environment = os.environ | {RESULTS: folder, "PYTHONPATH": path, "CUDA_LAUNCH_BLOCKING": "0"}
         subprocess.run(
-            [sys.executable, "-m", "sglang_guards", "check", "--on=gpu", *sys.argv[1:]], env=environment
+            [sys.executable, "-m", "sglang_guards", "check", "--on=gpu", *sys.argv[1:]],
+            env=environment,
+            stdout=subprocess.DEVNULL,
         )
         results = {path.stem: json.loads(path.read_text()) for path in sorted(Path(folder).glob("*.json"))}
-    print(f"\nMedians of {PAIRS} pairs\nstep         stock ms  patched ms  change (95% interval)")
-    for step, times in results.items():
+    print(f"\nMedians of {PAIRS} pairs\nstep         stock ms  patched ms  change (95% interval)    lines")
+    for step, result in results.items():
+        times, lines = result["times"], result["lines"]
         ratios = [100 * (b / a - 1) for a, b in zip(times["stock"], times["patched"], strict=True)]
         medians = sorted(statistics.median(random.choices(ratios, k=len(ratios))) for _ in range(1000))
         stock, patched = map(statistics.median, times.values())
         change = f"{statistics.median(ratios):+.2f}% ({medians[25]:+.2f} to {medians[975]:+.2f})"
-        print(f"{step:11}  {stock:8.3f}  {patched:10.3f}  {change}")
+        print(
+            f"{step:11}  {stock:8.3f}  {patched:10.3f}  {change:23}  {lines['stock']} -> {lines['patched']}"
+        )
     return len(results) != len(STEPS)
 
 

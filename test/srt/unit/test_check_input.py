@@ -30,6 +30,8 @@ def refusal(capsys):
         ("--sglang latest", "neither a release number nor a directory"),
         ("--sglang /usr", "no SGLang checkout"),
         ("--sglang 0.5.20 --preset v4.1-flash", "has no DeepSeek-V4.1"),
+        ("--on gpu --gpu h100", "--gpu does not go with --on gpu"),
+        ("--node 1", "--node 1 is not below"),
         ("--preset v5", "unknown preset 'v5'"),
         ("--regress softmax", "softmax"),
         ("--timeout soon", "'soon' is not a positive number"),

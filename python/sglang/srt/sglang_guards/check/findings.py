@@ -32,6 +32,8 @@ def _failure(process: Process, scenario: str, failure: events.Failure, root: Pat
     finding.patch = status.mending(root, [(path, function) for path, _, function in failure.frames])
     if finding.patch in (process.patches or ()):
         finding.patch = None
+    if "device-side assert" in failure.message:
+        finding.message = "a kernel failed an assertion; under CUDA_LAUNCH_BLOCKING=1 this line is its launch"
     launch = process.last_launch
     if launch and launch.grid and 0 in launch.grid and launch.where == where:
         finding.kind, finding.kernel = "zero-grid", launch.name

@@ -54,6 +54,9 @@ def make(options: Options, folder: Path) -> Plan:
     if not options.serve_args:
         args.notes.clear()
 
+    if options.regress:
+        args.notes.append(f"SGLang's own {options.regress} early-out was taken out, in memory (--regress).")
+
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]
     environment = _environment(options, args)
     shared_cards = 0

@@ -13,6 +13,8 @@ import psutil
 from .network import OTHER_NODES_OFFSET
 from .plan import Plan
 
+_SEGMENTS = tuple(f"/dev/shm/{prefix}" for prefix in ("psm_", "sgl_shm_", "sglang_loads_", "nccl-"))
+
 
 class Server:
     def __init__(self, plan: Plan, log: Path) -> None:
@@ -114,4 +116,4 @@ def _shared_memory_of(process: psutil.Process) -> list[Path]:
         mappings = Path(f"/proc/{process.pid}/maps").read_text().split()
     except OSError:
         return []
-    return [Path(word) for word in mappings if word.startswith(("/dev/shm/psm_", "/dev/shm/sgl_shm_"))]
+    return [Path(word) for word in mappings if word.startswith(_SEGMENTS)]

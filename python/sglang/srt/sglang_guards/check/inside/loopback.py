@@ -1,6 +1,7 @@
 """Keeps the server off the network: whatever the arguments say, SGLang and torch bind every address."""
 
 import socket
+import sys
 from typing import Any
 
 from ...patching.imports import after_import
@@ -19,6 +20,13 @@ def install() -> None:
     socket.socket.bind = bind_loopback  # type: ignore[method-assign,assignment]
     after_import("zmq.sugar.socket", _confine_zmq)
     after_import("torch.distributed", _confine_store)
+    if "--node-rank" in sys.argv:
+        after_import("sglang.srt.server_args", _share_ports_with_node_0)
+
+
+def _share_ports_with_node_0(module: Any) -> None:
+    """Every node insists that node 0's ports be free on its own machine, which here is node 0's."""
+    module.wait_port_available = lambda *args, **kwargs: True
 
 
 def _confine_zmq(module: Any) -> None:

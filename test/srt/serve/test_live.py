@@ -1,0 +1,51 @@
+"""`check --on URL`, against simulated servers that were started apart from it."""
+
+import http.server
+import socket
+import threading
+
+import pytest
+
+DP2 = ["--tp", "2", "--attn-dp-size", "2"]
+
+
+def test_a_running_server_with_a_key(serve, check):
+    server, url = serve(sglang="0.5.20", serve_args=[*DP2, "--api-key", "secret"])
+    refused = check("--on", url)
+    assert refused.status == 2 and "wants its API key" in refused.err
+
+    before = len(server.log.read_text())
+    outcome = check("--on", f"{url}/v1/", SGLANG_GUARDS_API_KEY="secret")
+    report = outcome.report
+    assert report["requests"] == {"lone-odd": 2, "lone-even": 2, "burst": 16}, outcome
+    assert (report["on"], report["layout"], report["faults"]) == ("url", "TP2/DP2", [])
+    assert "mhc-sinkhorn" in report["patches"] and "The server carries mhc-sinkhorn" in outcome.out
+    # Simulated values are all alike, and that must not pass for agreement.
+    assert (outcome.status, [unknown["kind"] for unknown in report["unknowns"]]) == (3, ["values"])
+    calls = {line.split('"')[1] for line in server.log.read_text()[before:].splitlines() if " HTTP/" in line}
+    assert calls == {"GET /server_info HTTP/1.1", "POST /generate HTTP/1.1"}
+
+
+def test_an_unguarded_server_goes_down(serve, check):
+    _, url = serve(sglang="0.5.21", stock=True, serve_args=[*DP2, "--skip-server-warmup"])
+    outcome = check("--on", url)
+    assert (outcome.fault["kind"], outcome.fault["scenario"]) == ("exit", "lone-odd")
+    assert outcome.report["patches"] == []
+
+
+@pytest.mark.parametrize(("listens", "cause"), [(False, "refused"), (True, "gave no answer in 0.5 s")])
+def test_a_server_that_does_not_answer(check, listens, cause):
+    with socket.socket() as ours:
+        ours.bind(("127.0.0.1", 0))
+        if listens:
+            ours.listen()
+        outcome = check(f"--timeout 0.5 --on http://127.0.0.1:{ours.getsockname()[1]}")
+    assert (outcome.status, outcome.report["verdict"]) == (3, "unknown")
+    assert cause in outcome.err and len(outcome.err.splitlines()) == 1
+
+
+def test_another_kind_of_server(check):
+    with http.server.HTTPServer(("127.0.0.1", 0), http.server.SimpleHTTPRequestHandler) as other:
+        threading.Thread(target=other.handle_request, daemon=True).start()
+        outcome = check(f"--on http://127.0.0.1:{other.server_port}")
+    assert outcome.status == 2 and "is no SGLang server" in outcome.err

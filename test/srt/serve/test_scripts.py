@@ -1,0 +1,46 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from sglang_guards.check import network
+
+SCRIPTS = Path(__file__).parents[3] / "scripts"
+
+
+def test_two_simulated_nodes_serve_and_are_told_that_their_patches_differ(tmp_path):
+    address = f"127.0.0.1:{network.free_block(32)}"
+
+    def start(node, disabled):
+        options = ["--on", "sim", "--sglang", "0.5.20", "--logs", tmp_path / node]
+        command = [
+            SCRIPTS / "multi_node.sh",
+            node,
+            "2",
+            address,
+            *options,
+            "--report",
+            tmp_path / f"{node}.json",
+        ]
+        environment = os.environ | {"PYTHON": sys.executable, "SGLANG_GUARDS_DISABLE": disabled}
+        return subprocess.Popen([*command, "--", "--tp", "2", "--attn-dp-size", "2"], env=environment)
+
+    nodes = [start("0", ""), start("1", "mhc-combine")]
+    assert [node.wait() for node in nodes] == [0, 0]
+    first, second = (json.loads((tmp_path / f"{node}.json").read_text()) for node in "01")
+    assert (first["layout"], sum(first["requests"].values())) == ("TP2/DP2 on 2 nodes", 20)
+    assert (list(first["ranks"]), list(second["ranks"])) == (["0"], ["1"])
+    assert {"idle", "padded-idle", "prefill"} <= set(second["ranks"]["1"]["serving"])
+    for node in "01":
+        assert "DIFFERENT PATCHES" in (tmp_path / node / "server.log").read_text()
+
+
+def test_the_node_matrix_passes_on_why_it_could_not_tell(tmp_path):
+    command = [sys.executable, SCRIPTS / "node_matrix.py", "--layout", "tp4-dp4", "--out", tmp_path]
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    options = ["--on", "gpu", "--sglang", "0.5.21"]
+    done = subprocess.run([*command, *options], env=environment, capture_output=True, text=True)
+    assert done.returncode == 3
+    assert "--on gpu needs a GPU" in done.stderr
+    assert done.stdout.splitlines()[2].count("unknown (real GPU)") == 2
