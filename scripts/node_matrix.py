@@ -26,7 +26,7 @@ def check(options: list[str], serve_args: list[str], folder: Path) -> tuple[int,
     (report_file := folder / "report.json").unlink(missing_ok=True)
     command = [sys.executable, "-m", "sglang_guards", "check", "--report", report_file, "--logs", folder]
     status = subprocess.run([*command, *options, "--", *serve_args], stdout=sys.stderr).returncode
-    if not report_file.exists():  # Bad input, or Ctrl-C.
+    if status not in (0, 1, 3) or not report_file.exists():  # Bad input, or Ctrl-C.
         sys.exit(status)
     report = json.loads(report_file.read_text())
     findings = [

@@ -39,7 +39,8 @@ def test_a_server_that_does_not_answer(check, listens, cause):
         ours.bind(("127.0.0.1", 0))
         if listens:
             ours.listen()
-        outcome = check(f"--timeout 0.5 --on http://127.0.0.1:{ours.getsockname()[1]}")
+        outcome = check(f"--timeout 0.5 --on http://me:hunter2@127.0.0.1:{ours.getsockname()[1]}")
+    assert "hunter2" not in f"{outcome} {outcome.report}"
     assert (outcome.status, outcome.report["verdict"]) == (3, "unknown")
     assert cause in outcome.err and len(outcome.err.splitlines()) == 1
 

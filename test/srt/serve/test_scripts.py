@@ -33,7 +33,7 @@ def test_two_simulated_nodes_serve_and_are_told_that_their_patches_differ(tmp_pa
     assert (list(first["ranks"]), list(second["ranks"])) == (["0"], ["1"])
     assert {"idle", "padded-idle", "prefill"} <= set(second["ranks"]["1"]["serving"])
     for node in "01":
-        assert "DIFFERENT PATCHES" in (tmp_path / node / "server.log").read_text()
+        assert "DIFFERENT PATCHES" in (tmp_path / node / "checked-server.log").read_text()
 
 
 def test_the_node_matrix_passes_on_why_it_could_not_tell(tmp_path):

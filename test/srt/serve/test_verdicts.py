@@ -68,7 +68,9 @@ def test_patched_0_5_21_serves_padded_prompts(check):
 
 
 def test_v4_passes(check, release):
-    assert_passed(check("--sglang", release.version, "--preset v4-flash", DP2))
+    # Without overlap, a scheduler that has nothing to do keeps calling a collective.
+    extra = ["--disable-overlap-schedule"] * (release.version == "0.5.21")
+    assert_passed(check("--sglang", release.version, "--preset v4-flash", DP2, *extra))
 
 
 @pytest.mark.parametrize("version", ["0.5.22", "1.0.1"])  # The tests above cover the other two.

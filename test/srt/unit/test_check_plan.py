@@ -32,6 +32,18 @@ def test_commands_as_users_have_them(command):
     assert args.environment == ({"A": "1"} if command.startswith("A=") else {})
 
 
+def test_a_quoted_command_with_env():
+    args = ServeArgs(["env A=1 sglang serve 'my model' \\\n --tp 2"], releases.locate("0.5.21"))
+    assert (args.environment, args.words()) == ({"A": "1"}, ["--model-path", "my model", "--tp-size", "2"])
+
+
+def test_keys_stay_out_of_the_servers_log_and_overridden_layers_are_not_cut(tmp_path):
+    given = ["--api-key", "hunter2", "--json-model-override-args", '{"num_hidden_layers": 20}']
+    made = plan.make(Options(sglang="0.5.21", serve_args=given), tmp_path)
+    assert "hunter2" not in str([made.args.words(), made.args.notes]) and made.args.get("--api-key")
+    assert made.model.config == PRESETS["v4.1-flash"]
+
+
 def test_the_command_line_overrides_a_config_file(tmp_path):
     (tmp_path / "serve.yaml").write_text(
         "tp-size: 8\ndp_size: 2\nenable-dp-attention: true\nlog-requests: false"

@@ -47,7 +47,7 @@ def test_outputs_that_agree(positions, difference):
         (({7: -1.0, 5: -1.1},), "values"),
         (({42: -1.0},), "values"),
         (({5: -1.0}, {8: None}), "nan"),
-        (({5: float("nan")},), "nan"),
+        (({5: -1.0, 6: float("nan")},), "nan"),
     ],
 )
 def test_outputs_that_do_not(positions, kind):

@@ -3,13 +3,14 @@
 import argparse
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 from . import gpus, releases
 from .check.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
-from .errors import BadInput, CommandError
+from .errors import BadInput, CommandError, CouldNotTell
 from .patching.support import NEWEST
 
 _EXIT_HELP = "Exit status: 0 pass, 1 fault found, 2 bad input, 3 could not tell."
@@ -33,6 +34,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except CommandError as error:
         print("sglang-guards:", " ".join(str(error).split()), file=sys.stderr)
         return error.exit_status
+    except Exception:
+        # Python's own exit status for this would read as "fault found".
+        traceback.print_exc()
+        return CouldNotTell.exit_status
     except KeyboardInterrupt:
         print("\nsglang-guards: interrupted", file=sys.stderr)
         return 128 + signal.SIGINT

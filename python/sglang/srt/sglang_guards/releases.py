@@ -26,7 +26,7 @@ def locate(spec: str | None) -> Path:
         if root := installed():
             return root
         raise BadInput("SGLang is not installed: pass --sglang with a release number or a directory")
-    folder = Path(spec).expanduser().resolve()
+    folder = Path(os.path.expanduser(spec)).resolve()
     for root in (folder, folder / "python", folder.parent if folder.name == "sglang" else folder):
         if _holds_sglang(root):
             return root

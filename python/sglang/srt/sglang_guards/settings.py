@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from .patches import PATCHES
@@ -19,16 +20,16 @@ class Settings(NamedTuple):
     """One line for each value that means nothing."""
 
 
-def read() -> Settings:
+def read(environment: Mapping[str, str] = os.environ) -> Settings:
     disabled: set[str] = set()
     mistakes = []
-    for word in filter(None, (word.strip().lower() for word in os.environ.get(DISABLE, "").split(","))):
+    for word in filter(None, (word.strip().lower() for word in environment.get(DISABLE, "").split(","))):
         named = {patch.name for patch in PATCHES if word in ("all", patch.group, patch.name)}
         if not named:
             known = dict.fromkeys(["all", *(p.group for p in PATCHES), *(p.name for p in PATCHES)])
             mistakes.append(f"{DISABLE} names {word!r}, which is no patch or group; use {', '.join(known)}")
         disabled |= named
-    value = os.environ.get(STRICT, "").strip().lower()
+    value = environment.get(STRICT, "").strip().lower()
     # Whoever mistyped a value here was asking for strictness.
     strict = value not in ("", "0", "false", "no", "off")
     if strict and value not in ("1", "true", "yes", "on"):

@@ -1,5 +1,6 @@
 """The few HTTP calls that the check makes."""
 
+import re
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +28,8 @@ class Prompt:
 
 class Client:
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
-        self.url = url.rstrip("/")
+        self._address = url.rstrip("/")
+        self.url = re.sub(r"//[^/]*@", "//", self._address)  # For messages: without a password.
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._timeout = timeout
 
@@ -78,7 +80,7 @@ class Client:
             try:
                 answer = session.request(
                     "GET" if body is None else "POST",
-                    self.url + path,
+                    self._address + path,
                     json=body,
                     headers=self._headers,
                     timeout=timeout,

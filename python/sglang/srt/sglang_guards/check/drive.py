@@ -67,7 +67,7 @@ class Driver:
             self.served.add((self.scenario, facts.get("dp_rank") or 0))
             if facts.get("completion_tokens") != prompt.new_tokens:
                 message = f"a request for {prompt.new_tokens} tokens ended with {facts.get('finish_reason')}"
-                self._report.faults.append(Finding("request", [], self.scenario, "", message))
+                self._report.unknowns.append(Finding("request", [], self.scenario, "", message))
             elif prompt.dp_rank is not None and facts.get("dp_rank") != prompt.dp_rank:
                 message = f"a request for DP rank {prompt.dp_rank} was served by {facts.get('dp_rank')}"
                 self._report.unknowns.append(Finding("not-reached", [], self.scenario, "", message))

@@ -57,5 +57,5 @@ def _keep_logs(folder: Path, chosen: Path | None) -> str:
     kept.mkdir(parents=True, exist_ok=True)
     if chosen:
         shutil.make_archive(str(kept / "trace"), "gztar", folder / "trace")
-        shutil.copy(folder / "model/config.json", kept)
-    return str(shutil.copy(folder / "server.log", kept))
+        shutil.copy(folder / "model/config.json", kept / "ran-config.json")
+    return str(shutil.copy(folder / "server.log", kept / "checked-server.log"))

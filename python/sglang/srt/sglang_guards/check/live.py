@@ -32,7 +32,10 @@ class _Blind:
 
 
 def check(options: Options, progress: Progress) -> Report:
-    client = Client(_url(options.on), options.api_key or os.environ.get(API_KEY), options.timeout)
+    key = (options.api_key or os.environ.get(API_KEY, "")).strip()
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput("the API key holds characters that HTTP cannot carry")
+    client = Client(_url(options.on), key, options.timeout)
     info = _introduce(client)
     layout = Layout.from_server_info(info)
     report = Report("url", sglang=str(info.get("version", "")), model=str(info.get("model_path", "")))

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,7 @@ class Model:
     @classmethod
     def at(cls, location: str, revision: str | None = None) -> "Model":
         """A folder, a config file, or a name on the Hugging Face hub."""
-        path = Path(location).expanduser()
+        path = Path(os.path.expanduser(location))
         if not path.exists():
             if not _HUB_ID.fullmatch(location) or path.parent.exists():
                 raise BadInput(f"the model path {location} does not exist")

@@ -1,6 +1,7 @@
 """Gives a server free ports on the loopback interface, and nothing that reaches further."""
 
 import random
+import secrets
 import socket
 
 from ..errors import BadInput, CouldNotTell
@@ -30,6 +31,8 @@ def confine(args: ServeArgs, one_of_several_nodes: bool) -> bool:
     """Returns whether the ranks, too, talk over loopback only."""
     args.drop(*args.matching(_OUTSIDE), why="the check stays on this machine and writes only its own files")
     args.drop("--node-rank", why="the check starts every node, or the one that --node names")
+    for key in args.matching("api-key$"):  # SGLang logs its arguments, and people share logs.
+        args.options[key] = [secrets.token_hex(16)]
     layout = args.layout()
     port = free_block(OTHER_NODES_OFFSET + layout.nodes)
     args.set("--host", "127.0.0.1")

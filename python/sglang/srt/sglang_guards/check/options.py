@@ -25,8 +25,12 @@ class Options:
     logs: Path | None = None
     serve_args: list[str] = field(default_factory=list)
 
+    @property
+    def mode(self) -> str:
+        return self.on if self.on in ("sim", "gpu") else "url"
+
     def __post_init__(self) -> None:
-        if self.on in ("sim", "gpu"):
+        if self.mode != "url":
             misplaced = ["api_key"] if self.on == "sim" else ["api_key", "gpu"]
         else:
             misplaced = [
@@ -43,4 +47,4 @@ class Options:
         for name in misplaced:
             if getattr(self, name) != getattr(Options, name, []):
                 option = "a serve command" if name == "serve_args" else f"--{name.replace('_', '-')}"
-                raise BadInput(f"{option} does not go with --on {self.on}")
+                raise BadInput(f"{option} does not go with --on {self.mode}")

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,10 +39,10 @@ class Plan:
 def make(options: Options, folder: Path) -> Plan:
     simulated = options.on == "sim"
     gpu = gpus.find(options.gpu or "h200").name
-    if mistakes := settings.read().mistakes:
-        raise BadInput(mistakes[0])
     root = releases.locate_or_newest(options.sglang)
     args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root)
+    if mistakes := settings.read(os.environ | args.environment).mistakes:
+        raise BadInput(mistakes[0])
     model = _choose_model(options, args, root)
     layout = args.layout()
     layout.validate(model.config)
@@ -117,12 +118,25 @@ def _choose_model(options: Options, args: ServeArgs, root: Path) -> Model:
 
 def _cut(model: Model, args: ServeArgs, layout: Layout, all_layers: bool, random_weights: bool) -> None:
     # Pipeline stages are cut at layer numbers, which must keep their meaning.
-    if not all_layers and layout.pp == 1 and (kept := depth.cut(model.config)):
+    if (
+        not all_layers
+        and layout.pp == 1
+        and not _overrides_layers(args)
+        and (kept := depth.cut(model.config))
+    ):
         args.notes.append(f"Ran {kept}, among them one of each kind (see --all-layers).")
     if random_weights:
         args.set("--load-format", "dummy", why="the model has no weights here, so they are random")
         if left := tables.cut(model.config, layout.tp):
             args.notes.append(f"Ran {' and '.join(left)}, at the model's own widths.")
+
+
+def _overrides_layers(args: ServeArgs) -> bool:
+    """SGLang applies the overrides to the config that it is given, so they would not fit a cut one."""
+    return (
+        re.search("layer|ratios|pattern|dense|text_config", args.get("--json-model-override-args") or "")
+        is not None
+    )
 
 
 def _place_model(model: Model, args: ServeArgs, root: Path, folder: Path) -> bool:
@@ -151,4 +165,6 @@ def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
     if options.stock:
         environment[settings.DISABLE] = "all"
     # /health then only tells whether warmup is over.
-    return environment | {"SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION": "0", "PYTHONUNBUFFERED": "1"}
+    environment["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] = "0"
+    # As under the `sglang` script, the working directory is not searched for modules.
+    return environment | {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}

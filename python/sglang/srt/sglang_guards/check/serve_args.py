@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,7 +35,8 @@ class ServeArgs:
         self.environment: dict[str, str] = {}
         self.options: dict[str, list[str]] = {}
         self.notes: list[str] = []
-        words = list(words)
+        words = _split(words[0]) if len(words) == 1 and _LAUNCHER.search(words[0]) else list(words)
+        words = words[words[:1] == ["env"] :]
         while words and (assignment := _ASSIGNMENT.fullmatch(words[0])):
             self.environment[assignment[1]] = assignment[2]
             del words[0]
@@ -45,9 +47,15 @@ class ServeArgs:
         self._parse(words)
         if "--config" in self.options:
             self._merge_file(Path(self.get("--config") or ""))
+        if stray := self.options.get(_OLD_SPELLING):
+            raise BadInput(
+                f"{_OLD_SPELLING} takes no value; if {stray[0]} is the model, put --model-path before it"
+            )
 
     def _parse(self, words: list[str]) -> None:
         if words and not words[0].startswith("-"):
+            if words[1:] and not words[1].startswith("-"):
+                raise BadInput(f"cannot make sense of {' '.join(words[:2])!r}: start at `sglang serve`")
             words = ["--model-path", *words]
         values: list[str] = []
         for word in words:
@@ -86,6 +94,8 @@ class ServeArgs:
         values = self.options.get(flag)
         if values is not None and len(values) != 1:
             raise BadInput(f"{flag} takes one value, not {len(values)}")
+        if values == [""]:
+            raise BadInput(f"{flag} is empty")
         return values[0] if values else None
 
     def count(self, flag: str) -> int:
@@ -149,6 +159,14 @@ class ServeArgs:
             joined = len(values) == 1 and values[0].startswith("-")
             words += [f"{flag}={values[0]}"] if joined else [flag, *values]
         return words
+
+
+def _split(command: str) -> list[str]:
+    """A whole command in one pair of quotes."""
+    try:
+        return shlex.split(command.replace("\\\n", " "))
+    except ValueError as error:
+        raise BadInput(f"cannot make sense of the serve command: {error}") from error
 
 
 def _as_word(value: object) -> str:

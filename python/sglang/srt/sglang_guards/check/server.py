@@ -65,6 +65,10 @@ class Server:
             for node in self._nodes:
                 node.communicate()
             _wait_until_dead(processes)
+            traced = [path.stem for path in Path(self._plan.setup.trace_dir).iterdir()]
+            for pid in {*traced, *(each.pid for each in processes), *(node.pid for node in self._nodes)}:
+                for pattern in (f"sgl_shm_*_{pid}_*", f"multi_tokenizer_args_{pid}"):
+                    shared_memory.update(Path("/dev/shm").glob(pattern))
             for path in shared_memory:
                 path.unlink(missing_ok=True)
             self._scratch.cleanup()

@@ -103,7 +103,7 @@ class Session:
             report.unknowns.append(Finding("timeout", [], scenario, "", message))
         elif failures and not self.watch.lost:
             # This is how the other nodes learn that node 0 is done.
-            if scenario != "serving":
+            if scenario != "serving" or any(process.in_pass for process in self.timeline.ranks.values()):
                 message = "these ranks lost a peer; if it ran on another node, that node's report says why"
                 report.unknowns.append(Finding("peer", failures[0].ranks, scenario, "", message))
         else:
@@ -119,9 +119,9 @@ class Session:
             if in_experts and not self.plan.args.matching("^--(ep-size|moe-)"):
                 raise ExpertsRefused(refusal, self.plan.layout.tp)
             raise BadInput(f"SGLang refuses the model or the layout ({refusal.where}): {refusal.message}")
-        if self.timeline.ranks or any(finding.kind == "peer" for finding in failures):
+        if any(process.passes for process in self.timeline.ranks.values()) or any(f.ranks for f in failures):
             return
-        # Before any rank has started, SGLang has done nothing but read its arguments and the config.
+        # Until then the launcher has done nothing but read its arguments, the config and the tokenizer.
         if failures:
             raise BadInput(f"SGLang refuses the command or the model: {failures[0].message}")
         if usage := re.search(r"^sglang.*?: error: (.*)", self._log(), re.MULTILINE):

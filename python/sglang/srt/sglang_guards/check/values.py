@@ -31,8 +31,9 @@ class Output:
 
     @property
     def is_finite(self) -> bool:
-        taken = [table[token] for token, table in zip(self.tokens, self.candidates, strict=False)]
-        return all(value is not None and math.isfinite(value) for value in taken)
+        return all(
+            value is not None and math.isfinite(value) for row in self.candidates for value in row.values()
+        )
 
     def logprob(self, position: int, token: int) -> float:
         value = self.candidates[position].get(token)
@@ -69,7 +70,7 @@ def judge(outputs: list[Output], layout: Layout, tolerance: float) -> Judgement:
     differences = []
     for output in (output for output in outputs if output.candidates):
         if not output.is_finite:
-            blame("nan", output, "a generated token's logprob is not a finite number")
+            blame("nan", output, "a logprob is not a finite number")
         elif (first := firsts.setdefault(output.prompt, output)) is not output:
             differences.append(difference := distance(first, output))
             if difference > tolerance:

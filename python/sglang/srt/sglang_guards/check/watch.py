@@ -77,6 +77,8 @@ class Watch:
         """The ranks that have yet to get through the pass in which a peer failed."""
         ranks = self._timeline.ranks.values()
         failed_in = min((len(process.passes) for process in ranks if process.failure), default=0)
+        if not any(process.failure or process.passes for process in ranks):
+            return []
         return [
             process.pid
             for process in ranks

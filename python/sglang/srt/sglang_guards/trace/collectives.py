@@ -1,4 +1,4 @@
-"""Reports each collective on device tensors, through torch or through SGLang's own NCCL binding."""
+"""Reports a forward pass's collectives on device tensors, through torch or SGLang's own NCCL binding."""
 
 import functools
 import inspect
@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from ..patching.imports import after_import
-from . import events, frames
+from . import events, frames, ranks
 
 PYNCCL = "sglang.srt.distributed.device_communicators.pynccl"
 _SHARED = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single", "broadcast")
@@ -55,7 +55,8 @@ def _watched(collective: Callable[..., Any], group_from: str) -> Callable[..., A
             return collective(*args, **kwargs)
         given = dict(zip(names, args, strict=False)) | kwargs
         tensors = [value for value in given.values() if isinstance(value, torch.Tensor) and value.is_cuda]
-        if tensors:
+        # Between passes, a scheduler with nothing to do may gather its peers' states without end.
+        if tensors and ranks.passes_under_way:
             group = given["self"].group if group_from == "self" else given.get("group")
             _report(collective.__name__, group or dist.group.WORLD, tensors, given)
         _inside.collective = True

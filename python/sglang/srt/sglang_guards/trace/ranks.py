@@ -8,6 +8,7 @@ from ..patching.imports import after_import
 from . import events
 
 SCHEDULER = "sglang.srt.managers.scheduler"
+passes_under_way: list[Any] = []
 
 
 def install() -> None:
@@ -36,7 +37,11 @@ def _watch_steps(module: Any) -> None:
         peers = list(forward_batch.original_global_num_tokens_cpu or ())
         prefill = bool(forward_batch.is_extend_in_batch)
         events.emit(events.Step(forward_batch.forward_mode.name, _rows(forward_batch), peers, prefill))
-        output = forward(runner, forward_batch, *args, **kwargs)
+        passes_under_way.append(forward_batch)
+        try:
+            output = forward(runner, forward_batch, *args, **kwargs)
+        finally:
+            passes_under_way.pop()
         events.emit(events.StepEnd())
         return output
 

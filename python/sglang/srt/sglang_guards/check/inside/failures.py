@@ -17,6 +17,9 @@ from ...trace import events, frames, ranks
 _Report = Callable[[BaseException], None]
 _LOADING = ("srt/managers/scheduler.py", "__init__")
 _LOST_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|Broken pipe")
+_MACHINE = re.compile(
+    "already in use|is not available in|No space left|Too many open files|find nvcc|'\\S*nvcc'"
+)
 # How torch says that it got as far as hardware or a kernel that is not there.
 _NO_DEVICE = re.compile(
     "not compiled with CUDA|NVIDIA driver|DispatchStub|Could not run '|Cannot access accelerator"
@@ -116,6 +119,8 @@ def _gap_behind(error: BaseException, stack: list[FrameType], simulated: bool) -
         return f"the check's own code failed: {text}"
     if isinstance(error, ImportError):
         return f"a module that SGLang needs cannot be imported here: {text}"
+    if _MACHINE.search(text):
+        return f"this machine is in the way: {text}"
     if isinstance(error, MemoryError) or "out of memory" in text:
         return f"there is not enough memory here: {text}"
     if isinstance(error, gaps.DeviceError) or not simulated:

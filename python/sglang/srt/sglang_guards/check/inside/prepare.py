@@ -4,6 +4,7 @@ import functools
 import gc
 import sys
 
+from ... import releases
 from ...patching.imports import after_import
 from . import loopback
 from .setup import Setup
@@ -14,7 +15,7 @@ def prepare() -> None:
     setup = Setup.from_environment()
     # Importing makes millions of objects that live for good. Looking them over takes a quarter of the time.
     gc.set_threshold(100_000, 100, 100)
-    if setup.sglang_root not in sys.path:
+    if str(releases.installed()) != setup.sglang_root:
         sys.path.insert(0, setup.sglang_root)
     from ...trace import collectives, launches, libraries, ranks
     from .. import regress
