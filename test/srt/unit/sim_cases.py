@@ -31,6 +31,7 @@ def test_tensors_know_their_device():
         lambda x: x.view(2, 5).T.contiguous().sort(descending=True).indices,
         lambda x: x.index_put_((x[:2].clone(),), x[-2:].clone()),
         lambda x: (x / 4).ceil().int(),
+        lambda x: torch.ldexp(torch.ones_like(x, dtype=torch.float32), x),
         lambda x: torch.add(x, 1, out=x.new_empty(0)),
     ],
 )

@@ -25,6 +25,8 @@ _VIEWS = {
     *("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "is_set_to"),
     *("set_.source_Storage", "set_.source_Storage_storage_offset", "set_.source_Tensor"),
 }
+# Torch lists these as built out of others, yet they pick a device's kernel themselves.
+_PICK_A_KERNEL = {"ldexp.Tensor", "ldexp.out", "ldexp_"}
 _CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _HOST = torch.device("cpu")
 _libraries: list[torch.library.Library] = []  # A registration lasts as long as its library.
@@ -45,7 +47,7 @@ def install() -> None:
     _libraries.append(aten)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A CUDA build warns that its kernels are being replaced.
-        for name in _backend_operators() | set(own):
+        for name in _backend_operators() | _PICK_A_KERNEL | set(own):
             aten.impl(name, own.get(name) or _kernel(name), "CUDA")
 
 

@@ -1,5 +1,6 @@
 """FlashInfer."""
 
+import contextlib
 import logging
 from typing import Any
 
@@ -15,6 +16,7 @@ def install(gpu: Gpu) -> None:
     provide("flashinfer.logger", logging.getLogger("flashinfer"))
     kernel("flashinfer.rmsnorm flashinfer.gemma_rmsnorm")(like_input)
     in_place("flashinfer.fused_add_rmsnorm flashinfer.gemma_fused_add_rmsnorm")
+    provide("flashinfer.autotune", lambda *args, **kwargs: contextlib.nullcontext())
     _install_weight_layouts()
     kernel("flashinfer.mxfp8_quantize")(_quantize_mxfp8)
     kernel("flashinfer.mm_mxfp8", is_backend_supported=lambda backend, cc=100: cc >= 100)(_matmul)
