@@ -1,0 +1,1 @@
+"""Decisions from plain facts. Nothing here imports torch."""

@@ -1,0 +1,22 @@
+"""The environment variables that the SDPA policy reads."""
+
+from __future__ import annotations
+
+import os
+
+from .sdpa_choice import Wish
+
+NAME = "SGLANG_GUARDS_SDPA"
+_WISHES = {"auto": Wish.NOTHING, "cudnn": Wish.ONLY, "no-cudnn": Wish.NEVER}
+
+
+def wish() -> Wish:
+    value = os.environ.get(NAME, "").strip().lower() or "auto"
+    if value not in _WISHES:
+        raise ValueError(f"{NAME} is {value!r}; use {', '.join(_WISHES)}")
+    return _WISHES[value]
+
+
+def deterministic() -> bool:
+    """SGLang sets this for its processes from `--enable-deterministic-inference`."""
+    return os.environ.get("SGLANG_ENABLE_DETERMINISTIC_INFERENCE", "").lower() in ("1", "true", "yes", "y")
