@@ -37,6 +37,10 @@ def distributions(name: str | None) -> list[importlib.metadata.Distribution]:
     return [_Pinned(name, version)] if version else []
 
 
+def torch_version() -> str | None:
+    return _pinned("torch")
+
+
 def _pinned(distribution: str) -> str | None:
     if "sglang" not in sys.modules:
         return None

@@ -14,6 +14,7 @@ from .sgl_kernel import like_input
 
 def install(gpu: Gpu) -> None:
     provide("flashinfer.logger", logging.getLogger("flashinfer"))
+    provide("flashinfer.cutlass_supports_sm107", lambda: False)  # The simulated CUDA 13.0 does not.
     kernel("flashinfer.rmsnorm flashinfer.gemma_rmsnorm")(like_input)
     in_place("flashinfer.fused_add_rmsnorm flashinfer.gemma_fused_add_rmsnorm")
     provide("flashinfer.autotune", lambda *args, **kwargs: contextlib.nullcontext())
