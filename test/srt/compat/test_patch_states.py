@@ -24,6 +24,7 @@ STATES = {
     "dsv4-engram-idle": (N, A, A, F, F),
     "eager-idle-step": (A, A, A, A, A),
     "idle-warmup": (A, A, A, A, A),
+    "sdpa-policy": (A, A, A, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

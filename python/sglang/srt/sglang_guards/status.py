@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from . import settings
+from . import sdpa_status, settings
 from .check import regress
 from .errors import BadInput
 from .patches import PATCHES
@@ -50,9 +50,11 @@ def run(root: Path, as_json: bool) -> int:
         raise BadInput(mistakes[0])
     patches = survey(root)
     refusal = support.unsupported(root)
+    sdpa = sdpa_status.survey()
     if as_json:
         sglang = {"version": support.version(root), "path": str(root), "supported": refusal is None}
-        print(json.dumps({"sglang": sglang, "patches": [patch._asdict() for patch in patches]}, indent=2))
+        listed = [patch._asdict() for patch in patches]
+        print(json.dumps({"sglang": sglang, "patches": listed, "sdpa": sdpa}, indent=2))
     elif refusal:
         print(f"{refusal}; it runs unpatched")
     else:
@@ -63,6 +65,7 @@ def run(root: Path, as_json: bool) -> int:
             if patch.disabled:
                 state, reason = "switched off", f"by {settings.DISABLE}; otherwise {state}"
             print(f"\n{patch.name:{width}}  {state}: {reason}\n{'':{width}}  {patch.purpose}")
+        print(sdpa_status.render(sdpa))
     return int(any(patch.state is State.DRIFTED and not patch.disabled for patch in patches))
 
 

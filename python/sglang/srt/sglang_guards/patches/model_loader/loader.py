@@ -1,0 +1,39 @@
+"""The model loader, which every process that runs a model goes through."""
+
+from ...patching.patch import Edit, Patch
+
+
+def get_model_loader() -> None:
+    from ...sdpa import install
+
+    # Torch's own choice of cuDNN attention crashes on SM 10.7, and builds a plan for every new shape.
+    install()
+
+
+PATCH = Patch(
+    name="sdpa-policy",
+    group="sdpa",
+    reason="Torch prefers cuDNN attention, which crashes on SM 10.7 and builds a plan for every new shape.",
+    report="https://github.com/NVIDIA/TensorRT-LLM/issues/20586",
+    edits=(
+        Edit(
+            "srt/model_loader/loader.py", ("get_model_loader",), "load_config model_config", get_model_loader
+        ),
+    ),
+    probe="sdpa",
+    raised_in=(),
+    support=(
+        "policy/__init__.py",
+        "policy/cudnn_faults.py",
+        "policy/sdpa_choice.py",
+        "policy/sdpa_costs.py",
+        "policy/sdpa_setting.py",
+        "sdpa/__init__.py",
+        "sdpa/cudnn_api.py",
+        "sdpa/entry.py",
+        "sdpa/kernels.py",
+        "sdpa/machine.py",
+        "sdpa/router.py",
+        "sdpa/shared_plan.py",
+    ),
+)

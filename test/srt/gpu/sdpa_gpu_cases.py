@@ -1,0 +1,243 @@
+"""Run by test_sdpa.py in a process of its own, since the policy cannot be uninstalled."""
+
+import pytest
+import torch
+from sglang_guards import sdpa
+from sglang_guards.sdpa import kernels, router, shared_plan
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention as attention
+
+HALF, BF16, FP32 = torch.float16, torch.bfloat16, torch.float32
+TOLERANCE = {HALF: 2e-3, BF16: 1e-2, FP32: 1e-4}
+
+
+@pytest.fixture(autouse=True)
+def fresh_policy():
+    sdpa.install()
+    router._thread.choosers.clear()
+    router._setting.cache_clear()
+
+
+def rand(*shape, dtype=BF16):
+    return torch.randn(shape, device="cuda").to(dtype)
+
+
+def keep(*shape):
+    mask = torch.rand(shape, device="cuda") > 0.4
+    mask[..., 0] = True
+    return mask
+
+
+def image(patches, heads=16, dtype=BF16):
+    return [rand(1, patches, n, 64, dtype=dtype).transpose(1, 2) for n in (16, heads, heads)]
+
+
+def reference(query, key, value, mask=None, is_causal=False, scale=None, enable_gqa=False):
+    """From the definition, in FP32."""
+    key, value = (t.float().repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
+    scores = query.float() @ key.mT * (scale or query.shape[-1] ** -0.5)
+    if is_causal:
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool, device="cuda").tril()
+    if mask is not None:
+        scores = scores.masked_fill(~mask, -torch.inf) if mask.dtype is torch.bool else scores + mask
+    return scores.softmax(-1) @ value
+
+
+def assert_close(output, expected, dtype=BF16):
+    assert (output.shape, output.dtype) == (expected.shape, dtype)
+    assert (output.float() - expected).norm() / expected.norm() < TOLERANCE[dtype]
+
+
+def run(function, *args, **kwargs):
+    """The output, and the backend that made it. The profiler does not change what the policy sees."""
+    with torch.autograd.profiler.profile() as profile:
+        output = function(*args, **kwargs)
+    names = {event.name for event in profile.function_events}
+    ran = [b for b in ("cudnn", "flash", "efficient") if f"aten::_scaled_dot_product_{b}_attention" in names]
+    return output, "+".join(ran) or (
+        "math" if "aten::_scaled_dot_product_attention_math" in names else "shared"
+    )
+
+
+def stock(query, key, value, mask=None, gqa=False):
+    return kernels.torchs_choice(kernels.Inputs(query, key, value, mask, 0.0, False, None, gqa))
+
+
+CASES = [
+    ((2, 8, 301, 64), (2, 8, 301, 64), 64, None, {}, "flash"),
+    ((2, 8, 301, 72), (2, 2, 301, 72), 72, None, {"is_causal": True, "scale": 0.2}, "flash"),
+    ((3, 32, 1, 128), (3, 8, 777, 128), 128, None, {}, "flash"),
+    ((2, 8, 1, 20), (2, 2, 301, 20), 20, None, {}, "flash"),
+    ((8, 301, 64), (8, 301, 64), 64, None, {}, "flash"),
+    ((8, 301, 64), (8, 301, 64), 64, lambda: keep(8, 301, 301), {}, "efficient"),
+    ((1, 8, 301, 64), (1, 8, 301, 64), 64, lambda: keep(1, 301, 301), {}, "efficient"),
+    ((2, 8, 37, 64), (2, 2, 301, 64), 64, None, {"is_causal": True}, "efficient"),
+    ((2, 8, 37, 192), (2, 2, 301, 192), 128, None, {}, "efficient"),
+    ((2, 8, 37, 64), (2, 2, 301, 64), 64, lambda: keep(2, 1, 37, 301), {}, "efficient"),
+    ((2, 32, 1, 128), (2, 8, 777, 128), 128, lambda: keep(1, 777), {}, "efficient"),
+    ((2, 32, 1, 128), (2, 8, 777, 128), 128, lambda: keep(2, 32, 1, 777), {}, "efficient"),
+    ((2, 8, 37, 20), (2, 8, 301, 20), 20, lambda: keep(37, 301), {}, "efficient"),
+    ((2, 8, 37, 64), (2, 8, 304, 64), 64, lambda: keep(304, 37).T, {}, "efficient"),
+    ((2, 8, 37, 64), (2, 2, 301, 64), 64, lambda: rand(37, 301, dtype=HALF).float(), {}, "efficient"),
+]
+
+
+@pytest.mark.parametrize("dtype", [HALF, BF16], ids=str)
+@pytest.mark.parametrize(("query", "key", "value_width", "mask", "options", "backend"), CASES)
+def test_new_shapes_match_fp32_without_cudnn_or_math(query, key, value_width, mask, options, backend, dtype):
+    inputs = [rand(*shape, dtype=dtype) for shape in (query, key, (*key[:-1], value_width))]
+    inputs += [mask()] if mask else []
+    output, ran = run(attention, *inputs, enable_gqa=True, **options)
+    assert_close(output, reference(*inputs, **options), dtype)
+    assert ran == backend
+
+
+def test_float32_groups_avoid_the_math_kernel():
+    inputs = [rand(2, heads, 301, 64, dtype=FP32) for heads in (8, 2, 2)]
+    output, ran = run(attention, *inputs, enable_gqa=True)
+    assert_close(output, reference(*inputs), FP32)
+    assert ran == "efficient"
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_gradients_match_fp32(masked):
+    inputs = [rand(2, heads, 301, 64).requires_grad_() for heads in (8, 2, 2)]
+    mask, upstream = keep(301, 301) if masked else None, rand(2, 8, 301, 64)
+    got = torch.autograd.grad(attention(*inputs, mask, enable_gqa=True), inputs, upstream)
+    for ours, expected in zip(
+        got, torch.autograd.grad(reference(*inputs, mask), inputs, upstream), strict=True
+    ):
+        assert_close(ours, expected.float())
+
+
+def test_torch_alone_decodes_on_cudnn():
+    query, cache = rand(1, 32, 1, 128), rand(1, 8, 513, 128)
+    assert run(stock, query, cache, cache, gqa=True)[1] == "cudnn"
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_recurring_shape_moves_to_cudnn(masked):
+    inputs = [*image(4099, heads=4), keep(4099, 4099) if masked else None]
+    for _ in range(1500):
+        attention(*inputs, enable_gqa=True)
+    output, ran = run(attention, *inputs, enable_gqa=True)
+    assert_close(output, reference(*inputs))
+    assert ran == "cudnn"
+
+
+@pytest.mark.parametrize("mask", [None, lambda: keep(37, 301), lambda: rand(37, 301).float()])
+def test_a_request_for_cudnn_is_honoured(monkeypatch, mask):
+    inputs = [rand(2, 8, 37, 64), rand(2, 2, 301, 64), rand(2, 2, 301, 64), mask and mask()]
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        by_context = run(attention, *inputs, enable_gqa=True)
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA", "cudnn")
+    router._setting.cache_clear()
+    for output, ran in (by_context, run(attention, *inputs, enable_gqa=True)):
+        assert_close(output, reference(*inputs))
+        assert ran == "cudnn"
+
+
+@pytest.mark.parametrize("queries", [1, 37])
+def test_a_disabled_backend_stays_disabled(queries):
+    inputs = [rand(2, 8, queries, 64), rand(2, 2, 301, 64), rand(2, 2, 301, 64)]
+    for backend, name in ((SDPBackend.EFFICIENT_ATTENTION, "efficient"), (SDPBackend.MATH, "math")):
+        with sdpa_kernel(backend):
+            assert run(attention, *inputs, enable_gqa=True)[1] == name
+
+
+def test_deterministic_inference_gives_the_same_bits_after_any_history(monkeypatch):
+    inputs = image(8192)
+    monkeypatch.setenv("SGLANG_ENABLE_DETERMINISTIC_INFERENCE", "1")
+    first = attention(*inputs)
+    assert all(torch.equal(attention(*inputs), first) for _ in range(400))
+
+
+@pytest.mark.parametrize(
+    "function", [attention, sdpa.scaled_dot_product_attention], ids=["installed", "called"]
+)
+def test_autocast(function):
+    inputs = image(301, dtype=FP32)
+    with torch.autocast("cuda", BF16):
+        assert_close(function(*inputs), reference(*inputs))
+
+
+@pytest.mark.parametrize("warm", [False, True])
+def test_graph_capture(warm):
+    for other in [image(8192)] * (400 if warm else 0):
+        attention(*other)
+    inputs, graph = image(3001), torch.cuda.CUDAGraph()
+    attention(*inputs)
+
+    def capture():
+        with torch.cuda.graph(graph):
+            return attention(*inputs)
+
+    output, ran = run(capture)
+    inputs[0].normal_()
+    graph.replay()
+    assert_close(output, reference(*inputs))
+    assert ran == ("cudnn" if warm else "flash")
+
+
+@pytest.mark.parametrize(
+    "function", [attention, sdpa.scaled_dot_product_attention], ids=["installed", "called"]
+)
+@pytest.mark.parametrize(("dynamic", "backend"), [(False, "cudnn"), (True, "flash")])
+@torch.inference_mode()
+def test_torch_compile(function, dynamic, backend):
+    torch.compiler.reset()
+    compiled, inputs = torch.compile(lambda *x: function(*x), fullgraph=True, dynamic=dynamic), image(3001)
+    compiled(*inputs)
+    output, ran = run(compiled, *inputs)
+    assert_close(output, reference(*inputs))
+    assert ran == backend
+
+
+def share_a_plan(heads=16, dtype=BF16):
+    """Mixed lengths, none often enough for a plan of its own."""
+    for patches in range(8000, 8100):
+        inputs = image(patches, heads, dtype)
+        for _ in range(20):
+            attention(*inputs, enable_gqa=True)
+
+
+@pytest.mark.parametrize(("heads", "dtype"), [(16, BF16), (4, HALF)], ids=str)
+def test_mixed_lengths_share_a_plan(heads, dtype):
+    share_a_plan(heads, dtype)
+    for patches, scale in ((4097, None), (5329, 0.3), (8192, None)):
+        # NaN on either side shows any read beyond the tensors.
+        inputs = [t[:, :, 300:-300] for t in image(patches + 600, heads, dtype)]
+        for whole in (t._base for t in inputs):
+            whole[:, :300] = whole[:, -300:] = torch.nan
+        for layout in (inputs, [t.contiguous() for t in inputs]):
+            output, ran = run(attention, *layout, scale=scale, enable_gqa=True)
+            assert_close(output, reference(*inputs, scale=scale), dtype)
+            assert ran == "shared"
+
+
+def test_a_shared_plan_runs_on_the_current_stream():
+    share_a_plan()
+    inputs = image(6001)
+    attention(*inputs)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**8)
+        inputs[0].normal_()
+        assert_close(attention(*inputs), reference(*inputs))
+
+
+def test_calls_that_a_shared_plan_cannot_take_go_elsewhere():
+    share_a_plan()
+    inputs = image(6001)
+    assert run(attention, *inputs)[1] == "shared"
+    assert run(attention, *inputs, is_causal=True)[1] == run(attention, *inputs, dropout_p=0.1)[1] == "flash"
+    assert run(attention, *(torch.cat([t, t]) for t in inputs))[1] == "flash"
+    assert run(attention, inputs[0].requires_grad_(), *inputs[1:])[1] == "flash"
+
+
+def test_a_shared_plan_that_disagrees_with_flash_is_dropped(monkeypatch, caplog):
+    monkeypatch.setattr(shared_plan, "_thread", shared_plan._Thread())
+    monkeypatch.setattr(shared_plan, "_TOLERANCE", -1)
+    share_a_plan()
+    assert run(attention, *image(6001))[1] == "flash"
+    assert caplog.text.count("does without a shared cuDNN plan") == 1
