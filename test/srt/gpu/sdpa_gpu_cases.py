@@ -232,6 +232,8 @@ def test_calls_that_a_shared_plan_cannot_take_go_elsewhere():
     assert run(attention, *inputs)[1] == "shared"
     assert run(attention, *inputs, is_causal=True)[1] == run(attention, *inputs, dropout_p=0.1)[1] == "flash"
     assert run(attention, *(torch.cat([t, t]) for t in inputs))[1] == "flash"
+    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+        assert run(attention, *inputs)[1] == "flash"
     assert run(attention, inputs[0].requires_grad_(), *inputs[1:])[1] == "flash"
 
 

@@ -7,6 +7,7 @@ def test_cudnn_9_24_kills_a_stock_server_on_sm107(check):
     fault = check("--sglang 0.5.23 --stock", TOWER).fault
     assert "cuDNN 9.24 has no attention plan for SM 10.7" in fault["message"]
     assert fault["where"].startswith("srt/layers/attention/vision.py:")
+    assert fault["patch"] == "sdpa-policy"
 
 
 def test_the_policy_keeps_that_server_alive(check, tmp_path):

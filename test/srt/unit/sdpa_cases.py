@@ -166,6 +166,7 @@ def test_a_request_for_cudnn_is_honoured(monkeypatch, queries):
         assert ran(attention, query, cache, cache) == "cudnn"
     with disabled("cudnn"):
         assert ran(attention, query, cache, cache) == "flash"
+        assert ran(attention, query, cache, cache, rand(queries, 8, dtype=torch.float32)) == "efficient"
 
 
 @on_hopper

@@ -69,7 +69,7 @@ def run(root: Path, as_json: bool) -> int:
     return int(any(patch.state is State.DRIFTED and not patch.disabled for patch in patches))
 
 
-def mending(root: Path, frames: Sequence[tuple[str, str]]) -> str | None:
+def mending(root: Path, frames: Sequence[tuple[str, str]], message: str = "") -> str | None:
     """The patch that would mend a fault with this stack: (path under `sglang/`, function), inner first."""
     if support.unsupported(root):
         return None
@@ -81,6 +81,8 @@ def mending(root: Path, frames: Sequence[tuple[str, str]]) -> str | None:
             needed = step.state is State.APPLIED or (regressible and step.state is State.FIXED_UPSTREAM)
             if not needed or step.target is None:
                 continue
+            if each.patch.symptom and each.patch.symptom in message:
+                return each.patch.name
             if each.patch.raised_in is None:
                 by_target[step.edit.path, step.target.node.name] = each.patch.name
             elif frames and tuple(frames[0]) in each.patch.raised_in:

@@ -29,7 +29,8 @@ def _failure(process: Process, scenario: str, failure: events.Failure, root: Pat
     finding = Finding(failure.kind, [], scenario, where, failure.message, stack=stack)
     if failure.kind != "exception":
         return finding
-    finding.patch = status.mending(root, [(path, function) for path, _, function in failure.frames])
+    frames = [(path, function) for path, _, function in failure.frames]
+    finding.patch = status.mending(root, frames, failure.message)
     if finding.patch in (process.patches or ()):
         finding.patch = None
     if "device-side assert" in failure.message:

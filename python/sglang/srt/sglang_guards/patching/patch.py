@@ -58,5 +58,7 @@ class Patch(NamedTuple):
     """The subject of its commit on a branch. By default, one that names the edited functions."""
     raised_in: tuple[tuple[str, str], ...] | None = None
     """The innermost (path, function) of the fault it mends. By default, any under an edited function."""
+    symptom: str | None = None
+    """Text in the error that it mends, for a fault that can be raised anywhere."""
     support: tuple[str, ...] = ()
     """Files of this package that the edited code needs at run time."""

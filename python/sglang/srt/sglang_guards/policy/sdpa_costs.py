@@ -1,4 +1,4 @@
-"""What a cuDNN plan costs and what it saves, in seconds. `scripts/bench_sdpa.py --kernels` shows the basis.
+"""What a cuDNN plan costs and what it saves, in seconds. `scripts/bench_sdpa_kernels.py` shows the basis.
 
 These are estimates from sizes, for an H100: timing each call would mean waiting for the GPU.
 """

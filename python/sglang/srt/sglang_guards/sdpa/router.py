@@ -23,7 +23,7 @@ _Kernel = Callable[[Inputs], Tensor]
 
 _CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.FLASH_ATTENTION.value
 _EFFICIENT, _MATH = SDPBackend.EFFICIENT_ATTENTION.value, SDPBackend.MATH.value
-_RESHAPED = Decision(Route.OTHER, "once reshaped, the call need not fall to the math kernel")
+_RESHAPED = Decision(Route.OTHER, "it can take the call once its inputs are adapted")
 
 logger = logging.getLogger(__package__)
 _setting = functools.cache(sdpa_setting.wish)
@@ -81,8 +81,10 @@ def _route(x: Inputs) -> Tensor:
     params = x.params()
     can_cudnn = cuda.can_use_cudnn_attention(params)
     other, cudnn_is_ahead = _best_other(x, params)
+    # Torch hands a float32 mask on as it is, though its fused kernels want the query's dtype.
+    mask_fits = x.mask is None or x.mask.dtype in (torch.bool, x.query.dtype)
     if not (can_cudnn and (cudnn_is_ahead or _setting() is Wish.ONLY)):
-        if other is kernels.efficient and not cuda.can_use_efficient_attention(params):
+        if other is kernels.efficient and not (mask_fits and cuda.can_use_efficient_attention(params)):
             _log("efficient", _RESHAPED)
             return other(x)
         return kernels.torchs_choice(x)
@@ -92,9 +94,7 @@ def _route(x: Inputs) -> Tensor:
     decision = _thread.choosers[index].choose(_describe(x, other))
     if decision.route is Route.CUDNN:
         _log("cuDNN", decision)
-        # A mask of another float type is misread by cuDNN in some versions of torch.
-        as_torch_would = cudnn_is_ahead and (x.mask is None or x.mask.dtype in (torch.bool, x.query.dtype))
-        return kernels.torchs_choice(x) if as_torch_would else kernels.cudnn(x)
+        return kernels.torchs_choice(x) if cudnn_is_ahead and mask_fits else kernels.cudnn(x)
     if decision.route is Route.SHARED_PLAN:
         if (output := shared_plan.run(x)) is None:
             return _route(x)  # It now counts as a call that cannot share.

@@ -22,6 +22,7 @@ PATCH = Patch(
     ),
     probe="sdpa",
     raised_in=(),
+    symptom="cuDNN Frontend error",
     support=(
         "policy/__init__.py",
         "policy/cudnn_faults.py",
