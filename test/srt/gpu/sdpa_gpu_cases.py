@@ -212,7 +212,7 @@ def test_mixed_lengths_share_a_plan(heads, dtype):
         for layout in (inputs, [t.contiguous() for t in inputs]):
             output, ran = run(attention, *layout, scale=scale, enable_gqa=True)
             assert_close(output, reference(*inputs, scale=scale), dtype)
-            assert ran == "shared"
+            assert (ran, output.is_contiguous()) == ("shared", layout[0].is_contiguous())
 
 
 def test_a_shared_plan_runs_on_the_current_stream():

@@ -231,6 +231,7 @@ def test_reshaped_calls_give_the_same_values(query, key, value_width, mask, opti
     assert ran(attention, *inputs, **options) == backend
     on_host = [t.cpu().float() if t.is_floating_point() else t.cpu() for t in inputs]
     expected = attention(*on_host, **options)
+    assert backend == "flash" or attention(*inputs, **options).is_contiguous()
     torch.testing.assert_close(attention(*inputs, **options).cpu().float(), expected, atol=5e-3, rtol=5e-3)
 
 

@@ -69,7 +69,7 @@ def efficient_serves(x: Inputs) -> bool:
     if not batch == x.key.shape[0] == x.value.shape[0]:
         return False
     # Torch judges the rest: the caller's flags, the GPU and the dtypes.
-    query, key, value = (t.new_empty(0, 1, t.shape[2], 8 * _ALIGNMENT) for t in x[:3])
+    query, key, value = (t.new_empty(1, 1, 8, 64) for t in x[:3])
     sample = x._replace(query=query, key=key, value=value, mask=None, gqa=False)
     return torch.backends.cuda.can_use_efficient_attention(sample.params())
 
@@ -77,7 +77,7 @@ def efficient_serves(x: Inputs) -> bool:
 def efficient(x: Inputs) -> Tensor:
     (batch, heads, queries, width), (_, kv_heads, keys, value_width) = x.query.shape, x.value.shape
     if width % _ALIGNMENT or value_width % _ALIGNMENT:
-        return efficient(_pad_heads(x))[..., :value_width]
+        return efficient(_pad_heads(x))[..., :value_width].contiguous()
     query, key, value = (t if t.stride(3) == 1 else t.contiguous() for t in x[:3])
     bias = _additive(x, -torch.inf)
     if bias is not None:
@@ -93,7 +93,12 @@ def efficient(x: Inputs) -> Tensor:
     output = torch._scaled_dot_product_efficient_attention(
         query, key, value, bias, x.need_grad, x.dropout, x.causal, scale=x.scale
     )[0]
-    return output.reshape(batch, heads, 1, value_width) if folded else output
+    return laid_out_for(x, output.reshape(batch, heads, 1, value_width) if folded else output)
+
+
+def laid_out_for(x: Inputs, output: Tensor) -> Tensor:
+    """cuDNN and the math kernel answer a contiguous query contiguously, and callers rely on it to `view`."""
+    return output.contiguous() if x.query.is_contiguous() else output
 
 
 def _pad_heads(x: Inputs) -> Inputs:

@@ -74,8 +74,8 @@ def _route(x: Inputs) -> Tensor:
     if not _is_ours(x):
         return kernels.torchs_choice(x)
     if x.query.dim() == 3:
-        # Torch's fused kernels all want a batch.
-        return _route(x._replace(query=x.query[None], key=x.key[None], value=x.value[None]))[0]
+        # Torch's fused kernels all want a batch. Its math kernel would have answered contiguously.
+        return _route(x._replace(query=x.query[None], key=x.key[None], value=x.value[None]))[0].contiguous()
     index = x.query.get_device()
     machine.settle_priority(index)
     params = x.params()

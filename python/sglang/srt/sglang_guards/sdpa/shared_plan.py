@@ -72,7 +72,7 @@ class _Plan:
         pointers = [t.data_ptr() for t in (*inputs, output)]
         pointers += [*range(extents, extents + 6 * _ROW_BYTES, _ROW_BYTES), ctypes.addressof(scale)]
         self._plan.execute(stream, workspace.data_ptr(), pointers)
-        return output.transpose(1, 2)
+        return kernels.laid_out_for(x, output.transpose(1, 2))
 
 
 class _Thread(threading.local):
@@ -86,7 +86,7 @@ _thread = _Thread()
 
 
 def copies(x: Inputs) -> int | None:
-    """How many elements `run` would copy first, or None if the call cannot share a plan."""
+    """How many elements `run` would copy, or None if the call cannot share a plan."""
     batch, heads, length, width = x.query.shape
     if x.mask is not None or x.causal or x.dropout or batch != 1 or length != x.key.shape[2]:
         return None
@@ -94,7 +94,7 @@ def copies(x: Inputs) -> int | None:
         return None
     if _is_recorded(x) or not _is_available(x.query.get_device()) or _key(x) in _thread.failed:
         return None
-    return sum(t.numel() for t in x[:3] if not _is_packed(t))
+    return sum(t.numel() for t in (*x[:3], x.query) if not _is_packed(t))  # The output follows the query.
 
 
 def _is_available(index: int) -> bool:
