@@ -152,11 +152,11 @@ def test_a_few_mixed_images_build_no_plan():
     assert set(routes(Chooser(H100), mixed_images(60, copies_to_share=0))) == {Route.OTHER}
 
 
-def test_many_mixed_images_share_a_few_plans():
+def test_many_mixed_images_share_one_plan():
     chooser = Chooser(H100)
     chosen = Counter(routes(chooser, mixed_images(2000, copies_to_share=0)))
     assert chosen[Route.SHARED_PLAN] > chosen.total() / 3
-    assert len(chooser.plans) <= 16
+    assert len(chooser.plans) == 1
 
 
 def test_calls_that_cannot_share_do_not():
@@ -226,3 +226,10 @@ def test_status_refuses_a_mistyped_setting(monkeypatch):
 )
 def test_status_lists_only_the_rules_that_apply(device, wish, preferred, names):
     assert [rule.split(":")[0] for rule in sdpa_status.rules(device, wish, preferred)] == names
+
+
+def test_a_shape_that_stays_leaves_the_shared_plan_for_its_own():
+    chooser = Chooser(H100)
+    routes(chooser, mixed_images(500, copies_to_share=0))
+    chosen = routes(chooser, [image(8192, copies_to_share=0)] * 30)
+    assert (chosen[0], chosen[-1]) == (Route.SHARED_PLAN, Route.CUDNN)

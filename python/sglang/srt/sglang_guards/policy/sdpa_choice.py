@@ -73,14 +73,14 @@ _DETERMINISTIC = Decision(
     Route.OTHER, "under deterministic inference earlier calls must not change the choice"
 )
 _DYNAMIC = Decision(Route.OTHER, "the compiled graph has dynamic sizes, and each would need a cuDNN plan")
-_SMALL = Decision(Route.OTHER, "the call is too small to gain from cuDNN")
+SMALL = Decision(Route.OTHER, "the call is too small to gain from cuDNN")
 _FIXED = Decision(Route.CUDNN, "a graph's fixed shape needs only one plan")
 _COLD = Decision(Route.OTHER, "cuDNN has not run on this thread, and must not start during graph capture")
 _GROWING = Decision(Route.OTHER, "the key length has not stayed fixed, and each would need a cuDNN plan")
 _UNEARNED = Decision(Route.OTHER, "this shape has not yet recurred enough to pay for a cuDNN plan")
 _FULL = Decision(Route.OTHER, f"this thread has its {MOST_PLANS} cuDNN plans")
 _PLANNED = Decision(Route.CUDNN, "this shape has its plan")
-_SHARED = Decision(Route.SHARED_PLAN, "lengths that vary share a plan")
+_SHARED = Decision(Route.SHARED_PLAN, "calls of many lengths have paid for one plan together")
 
 
 class Chooser:
@@ -114,7 +114,7 @@ class Chooser:
             return _DYNAMIC
         saving = costs.saving(call.shape, call.rival)
         if saving <= 0:
-            return _SMALL
+            return SMALL
         if call.mode is Mode.COMPILED:
             return _FIXED
         return self._by_history(call, saving)
@@ -132,10 +132,9 @@ class Chooser:
 
         shared, shared_saving = None, 0.0
         if call.copies_to_share is not None and call.shape.queries == call.shape.keys:
-            shared_saving = saving - costs.sharing_overhead(call.copies_to_share)
+            shared_saving = saving - costs.sharing_overhead(call.shape, call.copies_to_share)
             if shared_saving > 0:
-                longest = costs.bucket(call.shape.keys)
-                shared = (call.shape._replace(queries=longest, keys=longest), call.kind)
+                shared = (call.shape.heads, call.shape.kv_heads, call.shape.width, call.kind)
         sharing = shared in self.plans
 
         if self._earns(exact, saving - shared_saving if sharing else saving, costs.EXACT_PLAN):
@@ -147,7 +146,7 @@ class Chooser:
         if sharing:
             return _SHARED
         if shared and self._earns(shared, shared_saving, costs.SHARED_PLAN):
-            return Decision(Route.SHARED_PLAN, f"lengths up to {shared[0]} have paid for one plan together")
+            return _SHARED
         return _FULL if len(self.plans) >= MOST_PLANS else _UNEARNED
 
     def _keys_change(self, call: Call) -> bool:

@@ -13,8 +13,8 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.backends import cuda
 from torch.nn.attention import SDPBackend
 
-from ..policy import sdpa_setting
-from ..policy.sdpa_choice import DECODE, Call, Chooser, Decision, Mode, Route, Wish
+from ..policy import sdpa_costs, sdpa_setting
+from ..policy.sdpa_choice import DECODE, SMALL, Call, Chooser, Decision, Mode, Route, Wish
 from ..policy.sdpa_costs import Shape
 from . import kernels, machine, shared_plan
 from .kernels import Inputs
@@ -49,25 +49,39 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    # A decode step is bound by the CPU, so it gets the shortest way that gives the same answer.
-    if attn_mask is None and type(query) is Tensor and query.is_cuda and not query.is_nested:
-        size = query.shape
-        if (
-            len(size) == 4
-            and size[2] == 1
-            and size[0] * size[1] > 0
-            and size[3] % 8 == 0
-            and _setting() is not Wish.ONLY
-            and not _in_sdpa_kernel()
-            and cuda.can_use_flash_attention(
-                cuda.SDPAParams(query, key, value, None, dropout_p, is_causal, enable_gqa)
-            )
-        ):
-            _log("flash", DECODE)
-            return torch._scaled_dot_product_flash_attention(
-                query, key, value, dropout_p, is_causal, scale=scale
-            )[0]
+    if (
+        attn_mask is None
+        and (decision := _at_a_glance(query, key))
+        and cuda.can_use_flash_attention(
+            cuda.SDPAParams(query, key, value, None, dropout_p, is_causal, enable_gqa)
+        )
+    ):
+        _log("flash", decision)
+        return torch._scaled_dot_product_flash_attention(
+            query, key, value, dropout_p, is_causal, scale=scale
+        )[0]
     return _route(Inputs(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa))
+
+
+def _at_a_glance(query: Tensor, key: Tensor) -> Decision | None:
+    """Decode steps and small calls are bound by the CPU, and could not afford the full look of `_route`."""
+    if type(query) is not Tensor or not query.is_cuda or query.is_nested or key.is_nested:
+        return None
+    if (
+        query.dim() != 4
+        or key.dim() != 4
+        or torch.version.hip
+        or _setting() is Wish.ONLY
+        or _in_sdpa_kernel()
+    ):
+        return None
+    batch, heads, queries, width = query.shape
+    if width % 8 or not batch * heads:
+        return None
+    machine.settle_priority(query.get_device())  # Later, it could overwrite an order that the caller has set.
+    if queries == 1:
+        return DECODE
+    return SMALL if batch * heads * queries * width * key.size(2) <= sdpa_costs.SMALL else None
 
 
 def _route(x: Inputs) -> Tensor:
@@ -147,7 +161,7 @@ def _describe(x: Inputs, other: _Kernel | None) -> Call:
     mode = _mode(query, shape)
     return Call(
         shape,
-        kind=(query.dtype, x.scale, x.dropout, x.need_grad, mask is None),
+        kind=(query.dtype, x.dropout, x.need_grad, mask is None),
         layout=(query.stride(), key.stride(), value.stride(), masked),
         rival=(other or kernels.math).__name__,
         copies_to_share=shared_plan.copies(x) if mode is Mode.EAGER and other is kernels.flash else None,

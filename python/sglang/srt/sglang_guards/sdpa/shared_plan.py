@@ -7,17 +7,18 @@ variable-length operator builds its plan anew on every call.
 from __future__ import annotations
 
 import ctypes
+import functools
 import logging
 import threading
 
 import torch
 from torch import Tensor
 
-from ..policy.sdpa_costs import bucket
 from . import cudnn_api, kernels, machine
 from .kernels import Inputs
 
 _DATA_TYPES = {torch.float16: cudnn_api.HALF, torch.bfloat16: cudnn_api.BFLOAT16}
+_LONGEST = 1 << 16  # It costs short calls nothing, and a longer call soon pays for a plan of its own.
 _INT32_MAX = 2**31 - 1
 _ROW_BYTES = 16
 _TOLERANCE = 0.02
@@ -27,7 +28,7 @@ logger = logging.getLogger(__package__)
 
 class _Plan:
     def __init__(self, handle: ctypes.c_void_p, x: Inputs) -> None:
-        (_, heads, length, width), (_, kv_heads, _, value_width) = x.query.shape, x.value.shape
+        (_, heads, _, width), (_, kv_heads, _, value_width) = x.query.shape, x.value.shape
         self._output = (heads, value_width)
         layouts = {
             "query": (heads, width),
@@ -41,8 +42,8 @@ class _Plan:
             name: cudnn_api.tensor(
                 uid,
                 _DATA_TYPES[x.query.dtype],
-                (1, count, bucket(length), size),
-                (count * bucket(length) * size, size, count * size, 1),
+                (1, count, _LONGEST, size),
+                (count * _LONGEST * size, size, count * size, 1),
                 ragged_offsets=cudnn_api.tensor(uid + 4, cudnn_api.INT32, (2, 1, 1, 1), ones),
             )
             for uid, (name, (count, size)) in enumerate(layouts.items(), 1)
@@ -90,13 +91,14 @@ def copies(x: Inputs) -> int | None:
     batch, heads, length, width = x.query.shape
     if x.mask is not None or x.causal or x.dropout or batch != 1 or length != x.key.shape[2]:
         return None
-    if x.key.shape != x.value.shape or heads * bucket(length) * width > _INT32_MAX:
+    if x.key.shape != x.value.shape or length > _LONGEST or heads * _LONGEST * width > _INT32_MAX:
         return None
     if _is_recorded(x) or not _is_available(x.query.get_device()) or _key(x) in _thread.failed:
         return None
     return sum(t.numel() for t in (*x[:3], x.query) if not _is_packed(t))  # The output follows the query.
 
 
+@functools.cache
 def _is_available(index: int) -> bool:
     """Only Hopper has been measured. cuDNN 9.15 is the first whose attention operation takes lengths."""
     device = machine.device(index)
@@ -117,8 +119,8 @@ def run(x: Inputs) -> Tensor | None:
 
 
 def _key(x: Inputs) -> object:
-    _, heads, length, width = x.query.shape
-    return x.query.get_device(), x.query.dtype, heads, x.key.shape[1], width, bucket(length)
+    _, heads, _, width = x.query.shape
+    return x.query.get_device(), x.query.dtype, heads, x.key.shape[1], width
 
 
 def _build(x: Inputs) -> _Plan | None:
