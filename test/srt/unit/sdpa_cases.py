@@ -1,6 +1,7 @@
 """Run by test_sdpa_routing.py in a process of its own: the simulated GPU and the policy stay for good."""
 
 import contextlib
+import ctypes
 import importlib
 import logging
 import os
@@ -294,3 +295,65 @@ def test_status_shows_this_machines_rules(monkeypatch):
     text = sdpa_status.render(sdpa_status.survey())
     assert ("SDPA on SM 10.7" in text and "broken" in text) == (GPU == "sm107")
     assert ("SDPA on SM 9.0" in text and "growing KV" in text) == (GPU == "h100")
+
+
+class PlanOverHostMemory:
+    """Takes the place of cuDNN, and like it knows a call only by its addresses."""
+
+    workspace_bytes = 0
+
+    def __init__(self, handle, **operands):
+        self.shapes = [operands[name] for name in ("query", "key", "value", "output")]
+
+    def execute(self, stream, workspace, pointers):
+        tensors = []
+        for address, offsets, (_, heads, _, width) in zip(pointers, pointers[4:], self.shapes, strict=False):
+            start, end = (ctypes.c_int32 * 2).from_address(offsets)
+            elements = (ctypes.c_int16 * end).from_address(address)
+            tensor = torch.frombuffer(elements, dtype=torch.float16)[start:].view(-1, heads, width)
+            assert all(len(tensor) == ctypes.c_int32.from_address(length).value for length in pointers[8:10])
+            tensors.append(tensor.transpose(0, 1))
+        scale = ctypes.c_float.from_address(pointers[10]).value
+        tensors[3].copy_(attention(*tensors[:3], scale=scale, enable_gqa=True))
+
+
+@pytest.fixture
+def shared_plan(monkeypatch):
+    module = sdpa.shared_plan
+    monkeypatch.setattr(module, "_thread", module._Thread())
+    monkeypatch.setattr(module, "_is_available", lambda index: True)
+    monkeypatch.setattr(module.cudnn_api, "create_handle", lambda: None)
+    monkeypatch.setattr(module.cudnn_api, "tensor", lambda uid, data_type, sizes, strides, **more: sizes)
+    monkeypatch.setattr(module.cudnn_api, "AttentionPlan", PlanOverHostMemory)
+    return module
+
+
+def test_one_shared_plan_serves_every_length_layout_and_scale(shared_plan):
+    for length, scale, packed in ((5, None, True), (9, 0.4, True), (7, None, False)):
+        tensors = [rand(1, length, heads, 16).transpose(1, 2) for heads in (4, 2, 2)]
+        tensors = [t if packed else t.contiguous() for t in tensors]
+        x = kernels.Inputs(*tensors, None, 0.0, False, scale, True)
+        assert (shared_plan.copies(x) == 0) == packed
+        output = shared_plan.run(x)
+        torch.testing.assert_close(output.cpu(), kernels.flash(x).cpu(), atol=5e-3, rtol=5e-3)
+        assert output.stride()[1:] == x.query.stride()[1:]
+    assert len(shared_plan._thread.plans) == 1
+
+
+@on_hopper
+@pytest.mark.parametrize("builds", [True, False])
+def test_mixed_lengths_go_to_the_shared_plan_if_it_builds(shared_plan, monkeypatch, caplog, builds):
+    def refuse():
+        raise shared_plan.cudnn_api.CudnnError("no engine")
+
+    executed = []
+    monkeypatch.setattr(PlanOverHostMemory, "execute", lambda *call: executed.append(call))
+    if not builds:
+        monkeypatch.setattr(shared_plan.cudnn_api, "create_handle", refuse)
+    for patches in range(30001, 30101):
+        attention(*image(patches))
+    executed.clear()
+    with sim.recording() as launches:
+        attention(*image(5329), scale=0.3)
+    assert (len(executed), len(launches)) == ((1, 0) if builds else (0, 1))
+    assert caplog.text.count("does without a shared cuDNN plan") == (not builds)
