@@ -12,7 +12,8 @@ COLOURS = {
     "torch default": "#d55e00",
     "avoid recompile": "#cc79a7",
     "flash only": "#0072b2",
-    "policy": "#009e73",
+    "policy": "#e69f00",
+    "policy, sharing": "#009e73",
 }
 PANELS = {
     "decode": ("Decode, growing KV", "runs of 50 steps"),
@@ -25,10 +26,10 @@ def main(source, target):
     timings = json.loads(Path(source).read_text())
     figure = Figure(figsize=(11, 3.6), layout="constrained")
     for axes, (work, (title, unit)) in zip(figure.subplots(1, len(PANELS)), PANELS.items(), strict=True):
-        for name, colour in COLOURS.items():
-            totals = itertools.accumulate(timings["results"][name][work])
+        for name, results in timings["results"].items():
+            totals = itertools.accumulate(results[work])
             means = [total / count for count, total in enumerate(totals, 1)]
-            axes.plot(range(1, len(means) + 1), means, color=colour, label=name, linewidth=2)
+            axes.plot(range(1, len(means) + 1), means, color=COLOURS[name], label=name, linewidth=2)
         axes.set(title=title, xlabel=unit, yscale="log")
         axes.yaxis.set_major_locator(LogLocator(subs=(1,) if work == "decode" else (1, 2, 3, 5, 7)))
         axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))

@@ -16,6 +16,12 @@ def fresh_policy():
     sdpa.install()
     router._thread.choosers.clear()
     router._setting.cache_clear()
+    router._shares_plans.cache_clear()
+
+
+@pytest.fixture
+def sharing(monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA_SHARE_PLANS", "1")
 
 
 def rand(*shape, dtype=BF16):
@@ -202,7 +208,7 @@ def share_a_plan(heads=16, dtype=BF16):
 
 
 @pytest.mark.parametrize(("heads", "dtype"), [(16, BF16), (4, HALF)], ids=str)
-def test_mixed_lengths_share_a_plan(heads, dtype):
+def test_mixed_lengths_share_a_plan(sharing, heads, dtype):
     share_a_plan(heads, dtype)
     for patches, scale in ((4097, None), (5329, 0.3), (8192, None)):
         # NaN on either side shows any read beyond the tensors.
@@ -215,7 +221,7 @@ def test_mixed_lengths_share_a_plan(heads, dtype):
             assert (ran, output.is_contiguous()) == ("shared", layout[0].is_contiguous())
 
 
-def test_a_shared_plan_runs_on_the_current_stream():
+def test_a_shared_plan_runs_on_the_current_stream(sharing):
     share_a_plan()
     inputs = image(6001)
     attention(*inputs)
@@ -226,7 +232,7 @@ def test_a_shared_plan_runs_on_the_current_stream():
         assert_close(attention(*inputs), reference(*inputs))
 
 
-def test_calls_that_a_shared_plan_cannot_take_go_elsewhere():
+def test_calls_that_a_shared_plan_cannot_take_go_elsewhere(sharing):
     share_a_plan()
     inputs = image(6001)
     assert run(attention, *inputs)[1] == "shared"
@@ -237,7 +243,7 @@ def test_calls_that_a_shared_plan_cannot_take_go_elsewhere():
     assert run(attention, inputs[0].requires_grad_(), *inputs[1:])[1] == "flash"
 
 
-def test_a_shared_plan_that_disagrees_with_flash_is_dropped(monkeypatch, caplog):
+def test_a_shared_plan_that_disagrees_with_flash_is_dropped(sharing, monkeypatch, caplog):
     monkeypatch.setattr(shared_plan, "_thread", shared_plan._Thread())
     monkeypatch.setattr(shared_plan, "_TOLERANCE", -1)
     share_a_plan()

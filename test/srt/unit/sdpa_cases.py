@@ -35,6 +35,7 @@ def fresh_policy():
     router._thread.choosers.clear()
     router._logged.clear()
     router._setting.cache_clear()
+    router._shares_plans.cache_clear()
 
 
 def rand(*shape, dtype=torch.float16):
@@ -347,6 +348,7 @@ def test_mixed_lengths_go_to_the_shared_plan_if_it_builds(shared_plan, monkeypat
         raise shared_plan.cudnn_api.CudnnError("no engine")
 
     executed = []
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA_SHARE_PLANS", "1")
     monkeypatch.setattr(PlanOverHostMemory, "execute", lambda *call: executed.append(call))
     if not builds:
         monkeypatch.setattr(shared_plan.cudnn_api, "create_handle", refuse)
@@ -357,3 +359,15 @@ def test_mixed_lengths_go_to_the_shared_plan_if_it_builds(shared_plan, monkeypat
         attention(*image(5329), scale=0.3)
     assert (len(executed), len(launches)) == ((1, 0) if builds else (0, 1))
     assert caplog.text.count("does without a shared cuDNN plan") == (not builds)
+
+
+@on_hopper
+def test_plans_are_shared_only_on_request(shared_plan):
+    assert {ran(attention, *image(patches)) for patches in range(30001, 30101)} == {"flash"}
+    assert not shared_plan._thread.handles
+
+
+def test_a_small_call_is_logged_with_the_weightier_reason(caplog):
+    with caplog.at_level(logging.INFO):
+        assert ran(attention, *image(64)) == "flash"
+    assert ("cannot build" if GPU == "sm107" else "too small") in caplog.text

@@ -208,9 +208,12 @@ def test_the_setting(monkeypatch, value, wish):
     assert sdpa_setting.wish() is wish
 
 
-def test_status_refuses_a_mistyped_setting(monkeypatch):
-    monkeypatch.setenv("SGLANG_GUARDS_SDPA", "flsh")
-    with pytest.raises(BadInput, match="'flsh'; use auto, cudnn, no-cudnn"):
+@pytest.mark.parametrize(
+    ("name", "values"), [("SDPA", "auto, cudnn, no-cudnn"), ("SDPA_SHARE_PLANS", "1 or 0")]
+)
+def test_status_refuses_a_mistyped_setting(monkeypatch, name, values):
+    monkeypatch.setenv(f"SGLANG_GUARDS_{name}", "flsh")
+    with pytest.raises(BadInput, match=f"'flsh'; use {values}"):
         sdpa_status.survey()
 
 

@@ -14,10 +14,10 @@ from .policy.sdpa_choice import Wish
 def survey() -> dict[str, list[str]]:
     """The rules for each kind of GPU here."""
     try:
-        wish = sdpa_setting.wish()
+        sdpa_setting.validate()
     except ValueError as error:
         raise BadInput(str(error)) from None
-    return _survey_with_torch(wish) if _may_have_gpu() else {}
+    return _survey_with_torch(sdpa_setting.wish()) if _may_have_gpu() else {}
 
 
 def render(survey: dict[str, list[str]]) -> str:
@@ -38,6 +38,8 @@ def rules(device: Device, wish: Wish, preferred: bool) -> list[str]:
             "growing KV: no cuDNN while the key length changes",
             f"varying shapes: a cuDNN plan once it would have paid off, {sdpa_choice.MOST_PLANS} at most",
         ]
+        if sdpa_setting.share_plans() and device.capability == (9, 0):
+            found.append(f"shared plans: mixed lengths may share one, as {sdpa_setting.SHARE_PLANS} is set")
     return [*found, "math: a call that the efficient kernel can take once reshaped goes there instead"]
 
 

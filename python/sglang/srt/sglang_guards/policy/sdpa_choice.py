@@ -66,14 +66,14 @@ class Decision(NamedTuple):
     warn: bool = False
 
 
-DECODE = Decision(Route.OTHER, "one query and no mask, so the key length is taken to grow")
+_DECODE = Decision(Route.OTHER, "one query and no mask, so the key length is taken to grow")
 _REQUESTED = Decision(Route.CUDNN, "it was asked for")
 _REFUSED = Decision(Route.OTHER, "cuDNN is switched off")
 _DETERMINISTIC = Decision(
     Route.OTHER, "under deterministic inference earlier calls must not change the choice"
 )
 _DYNAMIC = Decision(Route.OTHER, "the compiled graph has dynamic sizes, and each would need a cuDNN plan")
-SMALL = Decision(Route.OTHER, "the call is too small to gain from cuDNN")
+_SMALL = Decision(Route.OTHER, "the call is too small to gain from cuDNN")
 _FIXED = Decision(Route.CUDNN, "a graph's fixed shape needs only one plan")
 _COLD = Decision(Route.OTHER, "cuDNN has not run on this thread, and must not start during graph capture")
 _GROWING = Decision(Route.OTHER, "the key length has not stayed fixed, and each would need a cuDNN plan")
@@ -81,6 +81,13 @@ _UNEARNED = Decision(Route.OTHER, "this shape has not yet recurred enough to pay
 _FULL = Decision(Route.OTHER, f"this thread has its {MOST_PLANS} cuDNN plans")
 _PLANNED = Decision(Route.CUDNN, "this shape has its plan")
 _SHARED = Decision(Route.SHARED_PLAN, "calls of many lengths have paid for one plan together")
+
+
+def for_short_call(device: Device, one_query: bool) -> Decision:
+    """For an unmasked decode step, or a call that is too small to gain, when flash can take it."""
+    if why := fault(device, one_query):
+        return Decision(Route.OTHER, why, warn=True)
+    return _DECODE if one_query else _SMALL
 
 
 class Chooser:
@@ -114,7 +121,7 @@ class Chooser:
             return _DYNAMIC
         saving = costs.saving(call.shape, call.rival)
         if saving <= 0:
-            return SMALL
+            return _SMALL
         if call.mode is Mode.COMPILED:
             return _FIXED
         return self._by_history(call, saving)

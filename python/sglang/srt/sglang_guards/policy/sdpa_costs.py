@@ -1,6 +1,6 @@
-"""What a cuDNN plan costs and what it saves, in seconds. `scripts/bench_sdpa_kernels.py` shows the basis.
+"""What a cuDNN plan costs and what it saves, in seconds. `scripts/bench_sdpa_kernels.py` checks them.
 
-These are estimates from sizes, for an H100: timing each call would mean waiting for the GPU.
+These are estimates from sizes, for Hopper: timing each call would mean waiting for the GPU.
 """
 
 from __future__ import annotations

@@ -46,7 +46,7 @@ def _autocast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 
 def install() -> None:
     """Puts every SDPA call of this process under the policy, for good. CPU and ROCm builds are left alone."""
-    sdpa_setting.wish()  # A mistyped setting should stop the start, not the first image.
+    sdpa_setting.validate()  # A mistyped setting should stop the start, not the first image.
     if torch.version.cuda is not None:
         _register()
 

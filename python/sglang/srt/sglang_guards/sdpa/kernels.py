@@ -69,7 +69,7 @@ def efficient_serves(x: Inputs) -> bool:
     if not batch == x.key.shape[0] == x.value.shape[0]:
         return False
     # Torch judges the rest: the caller's flags, the GPU and the dtypes.
-    query, key, value = (t.new_empty(1, 1, 8, 64) for t in x[:3])
+    query, key, value = (t.new_empty(0, 1, t.shape[2], 8 * _ALIGNMENT) for t in x[:3])
     sample = x._replace(query=query, key=key, value=value, mask=None, gqa=False)
     return torch.backends.cuda.can_use_efficient_attention(sample.params())
 

@@ -14,7 +14,7 @@ from torch.backends import cuda
 from torch.nn.attention import SDPBackend
 
 from ..policy import sdpa_costs, sdpa_setting
-from ..policy.sdpa_choice import DECODE, SMALL, Call, Chooser, Decision, Mode, Route, Wish
+from ..policy.sdpa_choice import Call, Chooser, Decision, Mode, Route, Wish, for_short_call
 from ..policy.sdpa_costs import Shape
 from . import kernels, machine, shared_plan
 from .kernels import Inputs
@@ -27,6 +27,7 @@ _RESHAPED = Decision(Route.OTHER, "it can take the call once its inputs are adap
 
 logger = logging.getLogger(__package__)
 _setting = functools.cache(sdpa_setting.wish)
+_shares_plans = functools.cache(sdpa_setting.share_plans)
 _logged: set[tuple[str, str]] = set()
 
 
@@ -78,10 +79,15 @@ def _at_a_glance(query: Tensor, key: Tensor) -> Decision | None:
     batch, heads, queries, width = query.shape
     if width % 8 or not batch * heads:
         return None
-    machine.settle_priority(query.get_device())  # Later, it could overwrite an order that the caller has set.
-    if queries == 1:
-        return DECODE
-    return SMALL if batch * heads * queries * width * key.size(2) <= sdpa_costs.SMALL else None
+    if queries != 1 and batch * heads * queries * width * key.size(2) > sdpa_costs.SMALL:
+        return None
+    return _for_short_call(query.get_device(), queries == 1)
+
+
+@functools.cache
+def _for_short_call(index: int, one_query: bool) -> Decision:
+    machine.settle_priority(index)  # Later, it could overwrite an order that the caller has set.
+    return for_short_call(machine.device(index), one_query)
 
 
 def _route(x: Inputs) -> Tensor:
@@ -159,12 +165,13 @@ def _describe(x: Inputs, other: _Kernel | None) -> Call:
     shape = Shape(batch, heads, key.shape[1], queries, key.shape[2], width, value.shape[3], x.causal)
     masked = None if mask is None else (mask.shape, mask.stride(), mask.dtype)
     mode = _mode(query, shape)
+    may_share = _shares_plans() and mode is Mode.EAGER and other is kernels.flash
     return Call(
         shape,
         kind=(query.dtype, x.dropout, x.need_grad, mask is None),
         layout=(query.stride(), key.stride(), value.stride(), masked),
         rival=(other or kernels.math).__name__,
-        copies_to_share=shared_plan.copies(x) if mode is Mode.EAGER and other is kernels.flash else None,
+        copies_to_share=shared_plan.copies(x) if may_share else None,
         wish=_wish(other),
         mode=mode,
     )

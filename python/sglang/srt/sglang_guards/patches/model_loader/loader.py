@@ -13,6 +13,7 @@ def get_model_loader() -> None:
 PATCH = Patch(
     name="sdpa-policy",
     group="sdpa",
+    title="Choose the SDPA backend by GPU and workload",
     reason="Torch prefers cuDNN attention, which crashes on SM 10.7 and builds a plan for every new shape.",
     report="https://github.com/NVIDIA/TensorRT-LLM/issues/20586",
     edits=(
