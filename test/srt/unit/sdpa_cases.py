@@ -292,6 +292,7 @@ def test_a_decision_is_logged_once(caplog):
 
 
 def test_status_shows_this_machines_rules(monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA", "auto")
     monkeypatch.setattr(sdpa_status, "_may_have_gpu", lambda: True)
     text = sdpa_status.render(sdpa_status.survey())
     assert ("SDPA on SM 10.7" in text and "broken" in text) == (GPU == "sm107")

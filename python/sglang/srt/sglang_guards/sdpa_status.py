@@ -62,4 +62,9 @@ def _survey_with_torch(wish: Wish) -> dict[str, list[str]]:
     devices = {machine.device(index) for index in range(torch.cuda.device_count())}
     machine.settle_priority(0)
     preferred = torch._C._get_sdp_priority_order()[0] == torch.nn.attention.SDPBackend.CUDNN_ATTENTION.value
-    return {str(device): rules(device, wish, preferred) for device in sorted(devices, key=str)}
+    return {
+        str(device): rules(device, wish, preferred)
+        if sdpa_setting.is_set() or cudnn_faults.builds_no_plan(device)
+        else [f"off: a server keeps torch's choice unless {sdpa_setting.NAME} is set"]
+        for device in sorted(devices, key=str)
+    }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 Version = tuple[int, int, int]
+NO_PLAN_CAPABILITY = (10, 7)
 
 
 class Device(NamedTuple):
@@ -29,7 +30,7 @@ def builds_no_plan(device: Device) -> bool:
     """https://github.com/NVIDIA/TensorRT-LLM/issues/20586"""
     if device.platform != "cuda" or device.cudnn is None:
         return False
-    return device.capability == (10, 7) and device.cudnn < (9, 25, 0)
+    return device.capability == NO_PLAN_CAPABILITY and device.cudnn < (9, 25, 0)
 
 
 def decodes_wrongly(device: Device) -> bool:

@@ -11,6 +11,10 @@ SHARE_PLANS = "SGLANG_GUARDS_SDPA_SHARE_PLANS"
 _WISHES = {"auto": Wish.NOTHING, "cudnn": Wish.ONLY, "no-cudnn": Wish.NEVER}
 
 
+def is_set() -> bool:
+    return bool(os.environ.get(NAME, "").strip())
+
+
 def wish() -> Wish:
     value = os.environ.get(NAME, "").strip().lower() or "auto"
     if value not in _WISHES:

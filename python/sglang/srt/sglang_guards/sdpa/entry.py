@@ -9,7 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..policy import sdpa_setting
+from ..policy import cudnn_faults, sdpa_setting
+from . import machine
 from .router import attend
 
 
@@ -49,6 +50,19 @@ def install() -> None:
     sdpa_setting.validate()  # A mistyped setting should stop the start, not the first image.
     if torch.version.cuda is not None:
         _register()
+
+
+def install_if_called_for() -> None:
+    """A server gets the policy on request, or where it would crash without. Its speed is not yet measured."""
+    if sdpa_setting.is_set() or _cudnn_crashes():
+        install()
+
+
+def _cudnn_crashes() -> bool:
+    # The capability first, so that no other server loads cuDNN just to be asked its version.
+    if not torch.cuda.is_available() or torch.cuda.get_device_capability() != cudnn_faults.NO_PLAN_CAPABILITY:
+        return False
+    return cudnn_faults.builds_no_plan(machine.device(torch.cuda.current_device()))
 
 
 @functools.cache  # A registration lasts as long as its library.
