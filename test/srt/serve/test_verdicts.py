@@ -53,6 +53,11 @@ def test_stock_0_5_21_dies(check):
     assert (fault["kind"], fault["ranks"], fault["patch"]) == ("exception", [1], "dsv4-engram-idle")
 
 
+def test_stock_0_5_21_dies_at_dp4_once_half_of_the_ranks_decode(check):
+    fault = check("--sglang 0.5.21 --stock -- --tp 4 --ep 4 --attn-dp-size 4").fault
+    assert (fault["scenario"], fault["ranks"], fault["patch"]) == ("half-idle", [0, 2], "dsv4-engram-idle")
+
+
 def test_0_5_21_dies_on_a_padded_prompt_without_that_patch(check):
     fault = check("--sglang 0.5.21", SGLANG_GUARDS_DISABLE="dsv4-low-ratio-padding").fault
     assert (fault["ranks"], fault["patch"]) == ([0, 1], "dsv4-low-ratio-padding")

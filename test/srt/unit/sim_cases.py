@@ -85,3 +85,13 @@ def test_stand_ins_do_not_claim_features_or_results():
     assert hasattr(library, "set_pdl") and not hasattr(library, "brand_new_kernel")
     with pytest.raises(gaps.SimulationGap, match="brand_new_kernel"):
         bool(library.brand_new_kernel())
+
+
+def test_an_error_over_a_stand_ins_constant_is_the_simulations_own():
+    def choose(activation):
+        assert activation in ("silu", "gelu")
+
+    for activation, own in ((standins._Module("flashinfer").ActivationType.Relu2, True), ("relu", False)):
+        with pytest.raises(AssertionError) as caught:
+            choose(activation)
+        assert gaps.is_own_error(caught.value, caught.traceback[-1].frame.raw) == own

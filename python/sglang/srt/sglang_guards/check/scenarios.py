@@ -1,13 +1,15 @@
 """The traffic that makes each rank idle while its peers work."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .client import Prompt
 from .layout import Layout
 
 _LEAST_LONE = 2
 _BURST = 16
+# Enough tokens for requests to decode together, though they arrive a step or two apart.
+_OVERLAPPING = 4
 # Attention TP pads the first, and up to 16 ways it does not pad the second.
 _ODD, _EVEN = 9, 16
 
@@ -29,8 +31,15 @@ def for_layout(layout: Layout, with_values: bool) -> list[Scenario]:
         return Prompt(tokens, dp_rank, new_tokens=4 if with_values else 2, logprobs=with_values)
 
     turns = range(max(layout.dp_ranks, _LEAST_LONE))
+    # SGLang pads an idle rank only while at least half of the ranks decode. One of two already is half.
+    shifts = 2 + layout.attention_dp % 2
+    half_idle = [
+        [replace(prompt(_ODD, turn), new_tokens=_OVERLAPPING) for turn in turns if turn % shifts != shift]
+        for shift in range(shifts)
+    ]
     return [
         Scenario("lone-odd", [[prompt(_ODD, turn)] for turn in turns]),
         Scenario("lone-even", [[prompt(_EVEN, turn)] for turn in turns]),
+        *([Scenario("half-idle", half_idle)] if layout.attention_dp > 2 else []),
         Scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
     ]

@@ -37,9 +37,15 @@ def is_own_error(error: BaseException, innermost: FrameType) -> bool:
     module = innermost.f_globals.get("__name__", "")
     if module.startswith(ours):
         return ".adapters." in module or not isinstance(error, (RuntimeError, IndexError))
+    # A library's constant was used, of which a stand-in has only the name.
+    if any(type(value).__name__ == "_StandIn" for value in innermost.f_locals.values()):
+        return True
     # One of our objects was asked for something that the real one has.
     owner = type(getattr(error, "obj", None)).__module__
-    return owner.startswith(ours) or re.search(r"\b(_StandIn|_Adapter|Unknown)'", str(error)) is not None
+    return (
+        owner.startswith(ours)
+        or re.search(r"\b(_StandIn|_Adapter|Unknown)'|\.sim\.standins\.", str(error)) is not None
+    )
 
 
 class Facts(SimpleNamespace):
