@@ -15,7 +15,7 @@ def test_a_running_server_with_a_key(serve, check):
     assert refused.status == 2 and "wants its API key" in refused.err
 
     before = len(server.log.read_text())
-    outcome = check("--on", f"{url}/v1/", SGLANG_GUARDS_API_KEY="secret")
+    outcome = check("--on", f"{url}/v1/", SGLANG_GUARDS_API_KEY=server._plan.args.get("--api-key"))
     report = outcome.report
     assert report["requests"] == {"lone-odd": 2, "lone-even": 2, "burst": 16}, outcome
     assert (report["on"], report["layout"], report["faults"]) == ("url", "TP2/DP2", [])

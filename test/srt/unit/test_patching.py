@@ -169,4 +169,7 @@ def test_a_patch_can_leave_this_package(patch):
         for node in ast.walk(ast.parse((package / path).read_text())):
             if isinstance(node, ast.ImportFrom) and node.level:
                 folder = Path(path).parents[node.level - 1]
-                assert (folder / f"{node.module.replace('.', '/')}.py").as_posix() in patch.support
+                module = folder / (node.module or "").replace(".", "/")
+                is_package = (package / module).is_dir()
+                for needed in [module / name.name for name in node.names] if is_package else [module]:
+                    assert f"{needed.as_posix()}.py" in patch.support
