@@ -16,7 +16,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attention
 
-CONTENDERS = ("policy", "policy, sharing", "flash only", "avoid recompile", "torch default")
+CONTENDERS = ("policy", "flash only", "policy, no sharing", "avoid recompile", "torch default")
 LAYERS = 32
 
 
@@ -86,7 +86,7 @@ def spawn(name):
         # The driver keeps compiled kernels on disk.
         env = {
             "CUDA_CACHE_PATH": cache,
-            "SGLANG_GUARDS_SDPA_SHARE_PLANS": str(int(name == "policy, sharing")),
+            "SGLANG_GUARDS_SDPA_SHARE_PLANS": str(int(name == "policy")),
             "TORCH_CUDNN_SDPA_AVOID_RECOMPILE": str(int(name == "avoid recompile")),
         }
         command = [sys.executable, "-W", "ignore", __file__, "--worker", name]
@@ -107,12 +107,12 @@ def main():
     machine = (
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
     )
-    print(f"{machine}; ms a step or image\n{'':16}" + "".join(f"{title:>12}" for title in WORK))
+    print(f"{machine}; ms a step or image\n{'':20}" + "".join(f"{title:>12}" for title in WORK))
     results = {}
     for name in options.only:
         results[name] = spawn(name)
         figures = (summary(results[name][title]) for title, (_, summary) in WORK.items())
-        print(f"{name:16}" + "".join(f"{figure:12.4f}" for figure in figures), flush=True)
+        print(f"{name:20}" + "".join(f"{figure:12.4f}" for figure in figures), flush=True)
         if options.json:
             options.json.write_text(json.dumps({"machine": machine, "results": results}))
 

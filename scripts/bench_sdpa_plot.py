@@ -12,8 +12,8 @@ COLOURS = {
     "torch default": "#d55e00",
     "avoid recompile": "#cc79a7",
     "flash only": "#0072b2",
-    "policy": "#e69f00",
-    "policy, sharing": "#009e73",
+    "policy, no sharing": "#e69f00",
+    "policy": "#009e73",
 }
 PANELS = {
     "decode": ("Decode, growing KV", "runs of 50 steps"),

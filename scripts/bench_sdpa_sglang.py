@@ -115,7 +115,6 @@ def spawn(work, disabled):
     with tempfile.TemporaryDirectory() as folder:
         env = {"SGLANG_GUARDS_DISABLE": disabled, "SGLANG_HOST_IP": "127.0.0.1", "CUDA_CACHE_PATH": folder}
         command = [sys.executable, __file__, work, "--worker", folder]
-        env["SGLANG_GUARDS_SDPA"] = os.environ.get("SGLANG_GUARDS_SDPA", "auto")
         subprocess.run(command, env=os.environ | env, stdout=sys.stderr, check=True)
         return json.loads(Path(folder, "results.json").read_text())
 

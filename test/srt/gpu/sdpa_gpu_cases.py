@@ -14,14 +14,7 @@ TOLERANCE = {HALF: 2e-3, BF16: 1e-2, FP32: 1e-4}
 @pytest.fixture(autouse=True)
 def fresh_policy():
     sdpa.install()
-    router._thread.choosers.clear()
-    router._setting.cache_clear()
-    router._shares_plans.cache_clear()
-
-
-@pytest.fixture
-def sharing(monkeypatch):
-    monkeypatch.setenv("SGLANG_GUARDS_SDPA_SHARE_PLANS", "1")
+    router.forget()
 
 
 def rand(*shape, dtype=BF16):
@@ -137,7 +130,7 @@ def test_a_request_for_cudnn_is_honoured(monkeypatch, mask):
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
         by_context = run(attention, *inputs, enable_gqa=True)
     monkeypatch.setenv("SGLANG_GUARDS_SDPA", "cudnn")
-    router._setting.cache_clear()
+    router.forget()
     for output, ran in (by_context, run(attention, *inputs, enable_gqa=True)):
         assert_close(output, reference(*inputs))
         assert ran == "cudnn"
@@ -208,7 +201,7 @@ def share_a_plan(heads=16, dtype=BF16):
 
 
 @pytest.mark.parametrize(("heads", "dtype"), [(16, BF16), (4, HALF)], ids=str)
-def test_mixed_lengths_share_a_plan(sharing, heads, dtype):
+def test_mixed_lengths_share_a_plan(heads, dtype):
     share_a_plan(heads, dtype)
     for patches, scale in ((4097, None), (5329, 0.3), (8192, None)):
         # NaN on either side shows any read beyond the tensors.
@@ -221,7 +214,7 @@ def test_mixed_lengths_share_a_plan(sharing, heads, dtype):
             assert (ran, output.is_contiguous()) == ("shared", layout[0].is_contiguous())
 
 
-def test_a_shared_plan_runs_on_the_current_stream(sharing):
+def test_a_shared_plan_runs_on_the_current_stream():
     share_a_plan()
     inputs = image(6001)
     attention(*inputs)
@@ -232,7 +225,7 @@ def test_a_shared_plan_runs_on_the_current_stream(sharing):
         assert_close(attention(*inputs), reference(*inputs))
 
 
-def test_calls_that_a_shared_plan_cannot_take_go_elsewhere(sharing):
+def test_calls_that_a_shared_plan_cannot_take_go_elsewhere():
     share_a_plan()
     inputs = image(6001)
     assert run(attention, *inputs)[1] == "shared"
@@ -243,7 +236,7 @@ def test_calls_that_a_shared_plan_cannot_take_go_elsewhere(sharing):
     assert run(attention, inputs[0].requires_grad_(), *inputs[1:])[1] == "flash"
 
 
-def test_a_shared_plan_that_disagrees_with_flash_is_dropped(sharing, monkeypatch, caplog):
+def test_a_shared_plan_that_disagrees_with_flash_is_dropped(monkeypatch, caplog):
     monkeypatch.setattr(shared_plan, "_thread", shared_plan._Thread())
     monkeypatch.setattr(shared_plan, "_TOLERANCE", -1)
     share_a_plan()

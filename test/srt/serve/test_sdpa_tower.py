@@ -1,8 +1,5 @@
 """V4.1's vision tower on SDPA. Its warmup sends an image."""
 
-import subprocess
-import sys
-
 TOWER = "--gpu sm107 -- --tp 1 --mm-attention-backend sdpa"
 
 
@@ -18,18 +15,3 @@ def test_the_policy_keeps_that_server_alive(check, tmp_path):
     assert (outcome.status, outcome.report["verdict"]) == (0, "pass"), outcome
     logs = "".join(path.read_text() for path in (tmp_path / "logs").glob("*.log"))
     assert "SDPA runs on flash: SM 10.7 with cuDNN 9.24.0 cannot build" in logs
-
-
-def test_other_servers_keep_torchs_choice_unless_asked():
-    script = """
-from sglang_guards import sim
-sim.install("h200")
-from sglang_guards.sdpa import entry
-import os
-for value in ("", "auto"):
-    os.environ["SGLANG_GUARDS_SDPA"] = value
-    entry.install_if_called_for()
-    print(entry._register.cache_info().currsize)
-"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.stdout.split() == ["0", "1"], done.stderr

@@ -32,10 +32,7 @@ on_sm107 = pytest.mark.skipif(GPU != "sm107", reason="needs a broken cuDNN")
 
 @pytest.fixture(autouse=True)
 def fresh_policy():
-    router._thread.choosers.clear()
-    router._logged.clear()
-    router._setting.cache_clear()
-    router._shares_plans.cache_clear()
+    router.forget()
 
 
 def rand(*shape, dtype=torch.float16):
@@ -91,7 +88,7 @@ def test_asking_for_the_broken_cudnn_is_a_clear_error(monkeypatch):
     with sdpa_kernel(CUDNN), pytest.raises(sdpa.BrokenCudnnError, match=r"SM 10\.7"):
         attention(*image(64))
     monkeypatch.setenv("SGLANG_GUARDS_SDPA", "cudnn")
-    router._setting.cache_clear()
+    router.forget()
     before = flags()
     with pytest.raises(sdpa.BrokenCudnnError, match=r"SM 10\.7"):
         attention(*image(64))
@@ -162,7 +159,7 @@ def test_a_request_for_cudnn_is_honoured(monkeypatch, queries):
         with sdpa_kernel(backends, set_priority=True):
             assert ran(attention, query, cache, cache) == "cudnn"
     monkeypatch.setenv("SGLANG_GUARDS_SDPA", "cudnn")
-    router._setting.cache_clear()
+    router.forget()
     assert ran(attention, query, cache, cache) == "cudnn"
     with sdpa_kernel([FLASH, CUDNN], set_priority=True):
         assert ran(attention, query, cache, cache) == "cudnn"
@@ -349,7 +346,6 @@ def test_mixed_lengths_go_to_the_shared_plan_if_it_builds(shared_plan, monkeypat
         raise shared_plan.cudnn_api.CudnnError("no engine")
 
     executed = []
-    monkeypatch.setenv("SGLANG_GUARDS_SDPA_SHARE_PLANS", "1")
     monkeypatch.setattr(PlanOverHostMemory, "execute", lambda *call: executed.append(call))
     if not builds:
         monkeypatch.setattr(shared_plan.cudnn_api, "create_handle", refuse)
@@ -363,7 +359,20 @@ def test_mixed_lengths_go_to_the_shared_plan_if_it_builds(shared_plan, monkeypat
 
 
 @on_hopper
-def test_plans_are_shared_only_on_request(shared_plan):
+def test_a_repeated_call_still_follows_the_callers_flags():
+    inputs = image(30001)
+    while ran(attention, *inputs) != "cudnn":
+        pass
+    for backend, name in ((FLASH, "flash"), (EFFICIENT, "efficient")):
+        assert ran(attention, *inputs) == "cudnn"
+        with sdpa_kernel(backend):
+            assert ran(attention, *inputs) == name
+    assert ran(attention, *inputs, is_causal=True) == "flash"
+
+
+@on_hopper
+def test_sharing_can_be_switched_off(shared_plan, monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA_SHARE_PLANS", "0")
     assert {ran(attention, *image(patches)) for patches in range(30001, 30101)} == {"flash"}
     assert not shared_plan._thread.handles
 

@@ -220,7 +220,7 @@ def test_status_refuses_a_mistyped_setting(monkeypatch, name, values):
 @pytest.mark.parametrize(
     ("device", "wish", "preferred", "names"),
     [
-        (H100, Wish.NOTHING, True, ["growing KV", "varying shapes", "math"]),
+        (H100, Wish.NOTHING, True, ["growing KV", "varying shapes", "shared plans", "math"]),
         (B200, Wish.NOTHING, True, ["broken", "growing KV", "varying shapes", "math"]),
         (SM107, Wish.NOTHING, True, ["broken", "math"]),
         (H100, Wish.ONLY, True, ["setting", "math"]),

@@ -39,7 +39,7 @@ def rules(device: Device, wish: Wish, preferred: bool) -> list[str]:
             f"varying shapes: a cuDNN plan once it would have paid off, {sdpa_choice.MOST_PLANS} at most",
         ]
         if sdpa_setting.share_plans() and device.capability == (9, 0):
-            found.append(f"shared plans: mixed lengths may share one, as {sdpa_setting.SHARE_PLANS} is set")
+            found.append(f"shared plans: mixed lengths may share one, unless {sdpa_setting.SHARE_PLANS}=0")
     return [*found, "math: a call that the efficient kernel can take once reshaped goes there instead"]
 
 
@@ -62,9 +62,4 @@ def _survey_with_torch(wish: Wish) -> dict[str, list[str]]:
     devices = {machine.device(index) for index in range(torch.cuda.device_count())}
     machine.settle_priority(0)
     preferred = torch._C._get_sdp_priority_order()[0] == torch.nn.attention.SDPBackend.CUDNN_ATTENTION.value
-    return {
-        str(device): rules(device, wish, preferred)
-        if sdpa_setting.is_set() or cudnn_faults.builds_no_plan(device)
-        else [f"off: a server keeps torch's choice unless {sdpa_setting.NAME} is set"]
-        for device in sorted(devices, key=str)
-    }
+    return {str(device): rules(device, wish, preferred) for device in sorted(devices, key=str)}

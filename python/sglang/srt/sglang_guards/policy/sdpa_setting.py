@@ -11,10 +11,6 @@ SHARE_PLANS = "SGLANG_GUARDS_SDPA_SHARE_PLANS"
 _WISHES = {"auto": Wish.NOTHING, "cudnn": Wish.ONLY, "no-cudnn": Wish.NEVER}
 
 
-def is_set() -> bool:
-    return bool(os.environ.get(NAME, "").strip())
-
-
 def wish() -> Wish:
     value = os.environ.get(NAME, "").strip().lower() or "auto"
     if value not in _WISHES:
@@ -23,7 +19,7 @@ def wish() -> Wish:
 
 
 def share_plans() -> bool:
-    value = os.environ.get(SHARE_PLANS, "").strip() or "0"
+    value = os.environ.get(SHARE_PLANS, "").strip() or "1"
     if value not in ("0", "1"):
         raise ValueError(f"{SHARE_PLANS} is {value!r}; use 1 or 0")
     return value == "1"

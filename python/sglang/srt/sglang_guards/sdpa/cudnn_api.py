@@ -12,6 +12,7 @@ from typing import Any
 FLOAT, HALF, INT32, BFLOAT16 = 0, 2, 4, 9
 _HEURISTIC_A = 3
 _MOST_ENGINES = 4
+_MOST_PACKS = 64
 
 
 class CudnnError(RuntimeError):
@@ -132,6 +133,8 @@ def tensor(uid: int, data_type: int, sizes: Sequence[int], strides: Sequence[int
 class AttentionPlan:
     def __init__(self, handle: ctypes.c_void_p, **operands: Descriptor) -> None:
         self._handle = handle
+        # A pack holds only addresses, and torch's allocator hands out the same ones layer after layer.
+        self._pack = functools.lru_cache(_MOST_PACKS)(_variant_pack)
         operation = Descriptor(_Kind.ATTENTION, **{name: [each] for name, each in operands.items()})
         graph = Descriptor(_Kind.GRAPH, graph_handle=[handle], graph_operations=[operation])
         self._heuristic = Descriptor(_Kind.HEURISTIC, heuristic_graph=[graph], heuristic_mode=[_HEURISTIC_A])
@@ -143,7 +146,12 @@ class AttentionPlan:
 
     def execute(self, stream: int, workspace: int, pointers: Sequence[int]) -> None:
         """`pointers` holds the address of each tensor, in the order of their uids, which count from 1."""
-        uids = range(1, len(pointers) + 1)
-        pack = Descriptor(_Kind.VARIANT_PACK, uids=uids, pointers=pointers, workspace=[workspace])
         _call("cudnnSetStream", self._handle, ctypes.c_void_p(stream))
-        _call("cudnnBackendExecute", self._handle, self._plan.pointer, pack.pointer)
+        _call(
+            "cudnnBackendExecute", self._handle, self._plan.pointer, self._pack(workspace, *pointers).pointer
+        )
+
+
+def _variant_pack(workspace: int, *pointers: int) -> Descriptor:
+    uids = range(1, len(pointers) + 1)
+    return Descriptor(_Kind.VARIANT_PACK, uids=uids, pointers=pointers, workspace=[workspace])

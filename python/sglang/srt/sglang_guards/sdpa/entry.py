@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..policy import cudnn_faults, sdpa_setting
-from . import machine
+from ..policy import sdpa_setting
 from .router import attend
 
 
@@ -52,30 +51,28 @@ def install() -> None:
         _register()
 
 
-def install_if_called_for() -> None:
-    """A server gets the policy on request, or where it would crash without. Its speed is not yet measured."""
-    if sdpa_setting.is_set() or _cudnn_crashes():
-        install()
-
-
-def _cudnn_crashes() -> bool:
-    # The capability first, so that no other server loads cuDNN just to be asked its version.
-    if not torch.cuda.is_available() or torch.cuda.get_device_capability() != cudnn_faults.NO_PLAN_CAPABILITY:
-        return False
-    return cudnn_faults.builds_no_plan(machine.device(torch.cuda.current_device()))
-
-
 @functools.cache  # A registration lasts as long as its library.
 def _register() -> torch.library.Library:
     # Replacing the operator's kernel reaches callers that imported the function by name, and compilers.
     library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-    kernel = torch.compiler.disable(attend)  # type: ignore[no-untyped-call]
+    kernel = _hidden_from_dynamo(attend)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Torch warns that a kernel is being replaced.
         library.impl("scaled_dot_product_attention", kernel, "CompositeImplicitAutograd", allow_override=True)
     # A graph that was compiled and cached without the policy has torch's choice built in.
     torch.compiler.config.cache_key_tag += f" sglang-guards-sdpa:{_what_compiled_graphs_depend_on()}"
     return library  # type: ignore[no-any-return]
+
+
+def _hidden_from_dynamo(function: Any) -> Any:
+    """Marking the code costs a call nothing, where `torch.compiler.disable` wraps it for microseconds."""
+    frames: Any = torch._C._dynamo.eval_frame
+    try:
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except (AttributeError, TypeError):
+        return torch.compiler.disable(function)  # type: ignore[no-untyped-call]
+    return function
 
 
 def _what_compiled_graphs_depend_on() -> str:

@@ -14,7 +14,7 @@ from torch.backends import cuda
 from torch.nn.attention import SDPBackend
 
 from ..policy import sdpa_costs, sdpa_setting
-from ..policy.sdpa_choice import Call, Chooser, Decision, Mode, Route, Wish, for_short_call
+from ..policy.sdpa_choice import MOST_REMEMBERED, Call, Chooser, Decision, Mode, Route, Wish, for_short_call
 from ..policy.sdpa_costs import Shape
 from . import kernels, machine, shared_plan
 from .kernels import Inputs
@@ -24,6 +24,19 @@ _Kernel = Callable[[Inputs], Tensor]
 _CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.FLASH_ATTENTION.value
 _EFFICIENT, _MATH = SDPBackend.EFFICIENT_ATTENTION.value, SDPBackend.MATH.value
 _RESHAPED = Decision(Route.OTHER, "it can take the call once its inputs are adapted")
+_ANY = float("inf")
+_NONE_IS_SHORT = (0, ("", ""), _RESHAPED)
+
+# Looked up once: on the short path every microsecond counts.
+_Params, _can_use_flash = cuda.SDPAParams, torch._C._can_use_flash_attention
+_flash = torch._scaled_dot_product_flash_attention
+# `sdpa_kernel` disables every backend that it is not given, and no CUDA program gives it this one.
+_outside_sdpa_kernel = torch._C._get_overrideable_sdp_enabled
+_SWITCHES: tuple[Callable[[], object], ...] = (
+    *(torch._C._get_cudnn_sdp_enabled, torch._C._get_flash_sdp_enabled, torch._C._get_math_sdp_enabled),
+    *(torch._C._get_mem_efficient_sdp_enabled, _outside_sdpa_kernel, torch._C._get_deterministic_algorithms),
+    *(torch._C._get_sdp_priority_order, sdpa_setting.deterministic),
+)
 
 logger = logging.getLogger(__package__)
 _setting = functools.cache(sdpa_setting.wish)
@@ -34,6 +47,8 @@ _logged: set[tuple[str, str]] = set()
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.choosers: dict[int, Chooser] = {}
+        # The last call that the chooser was asked about: a tower's layers all make the same one.
+        self.last: tuple[object, Call, _Kernel | None] | None = None
 
 
 _thread = _Thread()
@@ -50,47 +65,46 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    if (
-        attn_mask is None
-        and (decision := _at_a_glance(query, key))
-        and cuda.can_use_flash_attention(
-            cuda.SDPAParams(query, key, value, None, dropout_p, is_causal, enable_gqa)
-        )
-    ):
-        _log("flash", decision)
-        return torch._scaled_dot_product_flash_attention(
-            query, key, value, dropout_p, is_causal, scale=scale
-        )[0]
+    # Decode steps and small calls are bound by the CPU, and could not afford the full look of `_route`.
+    if attn_mask is None and type(query) is Tensor and not query.is_nested and _outside_sdpa_kernel():
+        most_keys, reason, decision = _short_calls(query.shape, query.get_device())
+        if (
+            most_keys
+            and (most_keys is _ANY or (key.dim() == 4 and not key.is_nested and key.size(2) <= most_keys))
+            and _can_use_flash(_Params(query, key, value, None, dropout_p, is_causal, enable_gqa), False)
+        ):
+            if reason not in _logged:
+                _log("flash", decision)
+            return _flash(query, key, value, dropout_p, is_causal, scale=scale)[0]
     return _route(Inputs(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa))
 
 
-def _at_a_glance(query: Tensor, key: Tensor) -> Decision | None:
-    """Decode steps and small calls are bound by the CPU, and could not afford the full look of `_route`."""
-    if type(query) is not Tensor or not query.is_cuda or query.is_nested or key.is_nested:
-        return None
-    if (
-        query.dim() != 4
-        or key.dim() != 4
-        or torch.version.hip
-        or _setting() is Wish.ONLY
-        or _in_sdpa_kernel()
-    ):
-        return None
-    batch, heads, queries, width = query.shape
-    if width % 8 or not batch * heads:
-        return None
-    if queries != 1 and batch * heads * queries * width * key.size(2) > sdpa_costs.SMALL:
-        return None
-    return _for_short_call(query.get_device(), queries == 1)
-
-
-@functools.cache
-def _for_short_call(index: int, one_query: bool) -> Decision:
+@functools.lru_cache(MOST_REMEMBERED)
+def _short_calls(query: torch.Size, index: int) -> tuple[float, tuple[str, str], Decision]:
+    """Up to how many keys such a query goes straight to flash, with the log's key and the reason."""
+    if index < 0 or len(query) != 4 or query[3] % 8 or 0 in query:
+        return _NONE_IS_SHORT
+    if torch.version.hip or _setting() is Wish.ONLY:
+        return _NONE_IS_SHORT
     machine.settle_priority(index)  # Later, it could overwrite an order that the caller has set.
-    return for_short_call(machine.device(index), one_query)
+    decision = for_short_call(machine.device(index), query[2] == 1)
+    most_keys = _ANY if query[2] == 1 else sdpa_costs.SMALL // query.numel()
+    return most_keys, ("flash", decision.reason), decision
+
+
+def forget() -> None:
+    """Drops this thread's history and the settings that were read."""
+    _thread.choosers.clear()
+    _thread.last = None
+    _logged.clear()
+    for cached in (_setting, _shares_plans, _short_calls):
+        cached.cache_clear()
 
 
 def _route(x: Inputs) -> Tensor:
+    signature, last = _signature(x), _thread.last
+    if last and last[0] == signature:
+        return _ask(x, last[1], last[2], kernels.cudnn)
     if not _is_ours(x):
         return kernels.torchs_choice(x)
     if x.query.dim() == 3:
@@ -111,12 +125,34 @@ def _route(x: Inputs) -> Tensor:
 
     if index not in _thread.choosers:
         _thread.choosers[index] = Chooser(machine.device(index))
-    decision = _thread.choosers[index].choose(_describe(x, other))
+    call = _describe(x, other)
+    _thread.last = (signature, call, other) if signature else None
+    return _ask(x, call, other, kernels.torchs_choice if cudnn_is_ahead and mask_fits else kernels.cudnn)
+
+
+def _signature(x: Inputs) -> object:
+    """All that `_route` looks at in a plain call without a mask. None for any other."""
+    query, key, value, mask = x[:4]
+    if mask is not None or not type(query) is type(key) is type(value) is Tensor or not query.is_cuda:
+        return None
+    if query.is_nested or key.is_nested or value.is_nested or shared_plan.is_recorded(x):
+        return None
+    return (
+        [(t.shape, t.stride(), t.dtype, t.get_device()) for t in (query, key, value)],
+        x[4:],
+        [ask() for ask in _SWITCHES],
+        torch.cuda.is_current_stream_capturing(),
+    )
+
+
+def _ask(x: Inputs, call: Call, other: _Kernel | None, cudnn: _Kernel) -> Tensor:
+    decision = _thread.choosers[x.query.get_device()].choose(call)
     if decision.route is Route.CUDNN:
         _log("cuDNN", decision)
-        return kernels.torchs_choice(x) if cudnn_is_ahead and mask_fits else kernels.cudnn(x)
+        return cudnn(x)
     if decision.route is Route.SHARED_PLAN:
         if (output := shared_plan.run(x)) is None:
+            _thread.last = None
             return _route(x)  # It now counts as a call that cannot share.
         _log("cuDNN", decision)
         return output
@@ -192,12 +228,7 @@ def _wish(other: _Kernel | None) -> Wish:
         return Wish.ONLY
     if _setting() is not Wish.NOTHING:
         return _setting()
-    return Wish.FIRST if _in_sdpa_kernel() else Wish.NOTHING
-
-
-def _in_sdpa_kernel() -> bool:
-    """`sdpa_kernel` disables every backend that it is not given, and no CUDA program gives it this one."""
-    return not torch._C._get_overrideable_sdp_enabled()
+    return Wish.NOTHING if _outside_sdpa_kernel() else Wish.FIRST
 
 
 def _log(backend: str, decision: Decision) -> None:

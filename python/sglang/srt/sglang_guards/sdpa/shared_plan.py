@@ -59,6 +59,8 @@ class _Plan:
         rows = [[0, count * size, 0, 0] for count, size in layouts.values()] + [[1, 0, 0, 0]] * 2
         self._per_token = torch.tensor(rows, dtype=torch.int32, device=x.query.device)
         self._extents, self._extents_are_for = self._per_token, (0, 0)
+        self._workspace, self._constants = self._per_token, [0]
+        self._scale = ctypes.c_float()
 
     def run(self, x: Inputs) -> Tensor:
         _, _, length, width = x.query.shape
@@ -66,14 +68,18 @@ class _Plan:
         # Every layer has the same length. Another stream may not have seen the values written.
         if self._extents_are_for != (length, stream):
             self._extents, self._extents_are_for = self._per_token * length, (length, stream)
+            self._workspace = x.query.new_empty(self._plan.workspace_bytes or 1, dtype=torch.uint8)
+            rows = self._extents.data_ptr()
+            self._constants = [*range(rows, rows + 6 * _ROW_BYTES, _ROW_BYTES), ctypes.addressof(self._scale)]
         inputs = [t if _is_packed(t) else _pack(t) for t in x[:3]]
-        output = x.query.new_empty(1, length, *self._output)
-        workspace = x.query.new_empty(self._plan.workspace_bytes or 1, dtype=torch.uint8)
-        scale, extents = ctypes.c_float(width**-0.5 if x.scale is None else x.scale), self._extents.data_ptr()
-        pointers = [t.data_ptr() for t in (*inputs, output)]
-        pointers += [*range(extents, extents + 6 * _ROW_BYTES, _ROW_BYTES), ctypes.addressof(scale)]
-        self._plan.execute(stream, workspace.data_ptr(), pointers)
-        return kernels.laid_out_for(x, output.transpose(1, 2))
+        heads, size = self._output
+        output = x.query.new_empty_strided(
+            (1, heads, length, size), (heads * length * size, size, heads * size, 1)
+        )
+        self._scale.value = width**-0.5 if x.scale is None else x.scale
+        pointers = [t.data_ptr() for t in (*inputs, output)] + self._constants
+        self._plan.execute(stream, self._workspace.data_ptr(), pointers)
+        return kernels.laid_out_for(x, output)
 
 
 class _Thread(threading.local):
@@ -93,7 +99,7 @@ def copies(x: Inputs) -> int | None:
         return None
     if x.key.shape != x.value.shape or length > _LONGEST or heads * _LONGEST * width > _INT32_MAX:
         return None
-    if _is_recorded(x) or not _is_available(x.query.get_device()) or _key(x) in _thread.failed:
+    if is_recorded(x) or not _is_available(x.query.get_device()) or _key(x) in _thread.failed:
         return None
     return sum(t.numel() for t in (*x[:3], x.query) if not _is_packed(t))  # The output follows the query.
 
@@ -109,8 +115,10 @@ def _is_available(index: int) -> bool:
 def run(x: Inputs) -> Tensor | None:
     """None if cuDNN has no sound plan for calls like this one."""
     key = _key(x)
+    if (plan := _thread.plans.get(key)) and x.query.get_device() == torch.cuda.current_device():
+        return plan.run(x)
     with torch.cuda.device(x.query.get_device()):
-        plan = _thread.plans.get(key) or _build(x)
+        plan = plan or _build(x)
         if plan is None:
             _thread.failed.add(key)
             return None
@@ -152,7 +160,7 @@ def _pack(tensor: Tensor) -> Tensor:
     return tensor.transpose(1, 2).clone(memory_format=torch.contiguous_format)
 
 
-def _is_recorded(x: Inputs) -> bool:
+def is_recorded(x: Inputs) -> bool:
     """Whether autograd, a tracer or a transform has to see the operators, of which `run` calls none."""
     return (
         x.need_grad

@@ -4,18 +4,17 @@ from ...patching.patch import Edit, Patch
 
 
 def get_model_loader() -> None:
-    from ...sdpa.entry import install_if_called_for
+    from ...sdpa.entry import install
 
     # Torch's own choice of cuDNN attention crashes on SM 10.7, and builds a plan for every new shape.
-    install_if_called_for()
+    install()
 
 
 PATCH = Patch(
     name="sdpa-policy",
     group="sdpa",
     title="Choose the SDPA backend by GPU and workload",
-    reason="Torch prefers cuDNN attention, which crashes on SM 10.7 and builds a plan for every new shape."
-    " On other GPUs the policy acts only if SGLANG_GUARDS_SDPA is set.",
+    reason="Torch prefers cuDNN attention, which crashes on SM 10.7 and builds a plan for every new shape.",
     report="https://github.com/NVIDIA/TensorRT-LLM/issues/20586",
     edits=(
         Edit(

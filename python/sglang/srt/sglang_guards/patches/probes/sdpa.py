@@ -1,8 +1,6 @@
 """Once a model loader exists, attention over a growing cache runs on neither cuDNN nor the math kernel."""
 
-import os
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -26,8 +24,7 @@ def probe(*targets: str) -> None:
     from sglang.srt.layers.attention.torch_native_backend import scaled_dot_product_attention
     from sglang.srt.model_loader.loader import get_model_loader
 
-    with mock.patch.dict(os.environ, SGLANG_GUARDS_SDPA="auto"):
-        get_model_loader(LoadConfig(load_format="dummy"))
+    get_model_loader(LoadConfig(load_format="dummy"))
     query = torch.randn(1, 8, 1, 64, dtype=torch.float16, device="cuda")
     for keys in (33, 34, 35):
         cache = torch.randn(1, 2, keys, 64, dtype=torch.float16, device="cuda")
