@@ -6,6 +6,7 @@ from pathlib import Path
 from .config import Config, text_part
 
 FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tiktoken.model")
+_WORDS = 256
 
 
 def write(config: Config, folder: Path) -> None:
@@ -22,7 +23,9 @@ def write(config: Config, folder: Path) -> None:
     # Engram insists on how many tokens still differ once case and spacing are ignored.
     distinct = max(1, (text.get("engram_compressed_vocab_size") or size) - len(special))
     words = (f"w{n % distinct}" + " " * (n // distinct) for n in range(size))
-    vocabulary = {special.get(number) or next(words): number for number in range(size)}
+    # Loading a full vocabulary takes seconds, and only Engram reads all of it.
+    numbers = range(size) if text.get("engram_layer_ids") else sorted({*range(min(size, _WORDS)), *special})
+    vocabulary = {special.get(number) or next(words): number for number in numbers}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="w0"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.add_special_tokens(list(special.values()))

@@ -36,15 +36,20 @@ def reported(source: str, name: str, function: Callable[..., Any]) -> Callable[.
     return launch
 
 
+def grid_of(kernel: Any, grid: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A Triton grid, which may be given as a function of the kernel's arguments."""
+    if not callable(grid):
+        return grid
+    defaults = {param.name: param.default for param in kernel.params}
+    return grid(defaults | dict(zip(kernel.arg_names, args, strict=False)) | kwargs)
+
+
 def _watch_triton(module: Any) -> None:
     run = module.JITFunction.run
 
     def watched(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if not warmup:
-            sizes = grid
-            if callable(grid):
-                defaults = {param.name: param.default for param in kernel.params}
-                sizes = grid(defaults | dict(zip(kernel.arg_names, args, strict=False)) | kwargs)
+            sizes = grid_of(kernel, grid, args, kwargs)
             report("triton", kernel.fn.__name__, (*args, *kwargs.values()), sizes)
         return run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
 

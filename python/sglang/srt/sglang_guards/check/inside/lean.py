@@ -56,17 +56,19 @@ def share_tokenizers() -> None:
     """Each rank loads the same tokenizer up to six times, at a second apiece."""
 
     def remember(module: Any) -> None:
-        load, loaded = module.AutoTokenizer.from_pretrained, {}
+        load, loaded = module.get_tokenizer, {}
 
+        @functools.wraps(load)
         def load_once(path: Any, *args: Any, **kwargs: Any) -> Any:
-            key = str(path), bool(kwargs.get("trust_remote_code"))
+            key = str(path), bool(kwargs.get("trust_remote_code")), kwargs.get("tokenizer_mode", "auto")
             if key not in loaded:
                 loaded[key] = load(path, *args, **kwargs)
             return loaded[key]
 
-        module.AutoTokenizer.from_pretrained = load_once
+        module.get_tokenizer = load_once
 
-    after_import("transformers.models.auto.tokenization_auto", remember)
+    for package in ("sglang.srt.utils", "sglang.srt"):
+        after_import(f"{package}.hf_transformers.tokenizer", remember)
 
 
 def nap_when_polling() -> None:

@@ -13,13 +13,11 @@ from .setup import Setup
 
 def _preload() -> None:
     prepare()
-    for name in ("sglang.srt.managers.data_parallel_controller", "tilelang", "triton.runtime.interpreter"):
-        importlib.import_module(name)
+    importlib.import_module("sglang.srt.managers.data_parallel_controller")
     models = importlib.import_module("sglang.srt.models")
     importlib.import_module(next(pkgutil.iter_modules(models.__path__, "sglang.srt.models.")).name)
-    from transformers import AutoTokenizer
-
-    AutoTokenizer.from_pretrained(Setup.from_environment().tokenizer, trust_remote_code=False)
+    scheduler = importlib.import_module("sglang.srt.managers.scheduler")
+    scheduler.get_tokenizer(Setup.from_environment().tokenizer)
 
 
 gc.disable()

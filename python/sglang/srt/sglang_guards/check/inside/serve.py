@@ -4,7 +4,9 @@ import os
 import signal
 import threading
 
+from . import spare
 from .prepare import prepare
+from .setup import Setup
 
 
 def _die_with_the_check() -> None:
@@ -21,6 +23,8 @@ if __name__ in ("__main__", "__mp_main__"):
     prepare()
 
 if __name__ == "__main__":
+    if Setup.from_environment().simulated_gpu:
+        spare.put_aside()
     from sglang.cli.main import main
 
     main()

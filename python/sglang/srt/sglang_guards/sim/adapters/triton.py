@@ -1,18 +1,26 @@
 """Triton. Kernels on integers do SGLang's bookkeeping, so Triton's interpreter runs them."""
 
+import dataclasses
 import functools
+import math
 from typing import Any
 
 import torch
 
 from ...gpus import Gpu
 from ...patching.imports import after_import
+from ...trace import launches, ranks
 from .. import gaps, memory
 from ..operators import is_bulk
+
+# The interpreter takes milliseconds for each program. What the scheduler reads is always worth that,
+# but a forward pass's large index tables go only to other kernels.
+_MOST_PROGRAMS_IN_A_PASS = 16
 
 
 def install(gpu: Gpu) -> None:
     after_import("triton.runtime.jit", _replace_launch)
+    after_import("triton.runtime.interpreter", _speed_up)
     after_import("triton.runtime.autotuner", _skip_tuning)
     after_import("triton.runtime.driver", lambda module: _replace_driver(module, gpu))
 
@@ -21,6 +29,12 @@ def _replace_launch(module: Any) -> None:
     module.JITFunction.run = _run
     # Kernels call one another.
     module.JITFunction.__call__ = lambda kernel, *args, **kwargs: _interpreted(kernel.fn)(*args, **kwargs)
+
+
+def _speed_up(module: Any) -> None:
+    """Compiled kernels do not check for overflow either."""
+    builder = module.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
 
 @functools.cache
@@ -35,7 +49,12 @@ def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any
     tensors = memory.on_device((*args, *kwargs.values()))
     if warmup:
         return gaps.Unknown(name)
-    if _is_bookkeeping(tensors):
+    if (
+        ranks.passes_under_way
+        and math.prod(launches.grid_of(kernel, grid, args, kwargs)) > _MOST_PROGRAMS_IN_A_PASS
+    ):
+        memory.left_uncomputed(tensors)
+    elif _is_bookkeeping(tensors):
         on_host = [_to_host(value) for value in args]
         options = {key: _to_host(value) for key, value in kwargs.items()}
         try:
