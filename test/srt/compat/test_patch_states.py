@@ -25,6 +25,7 @@ STATES = {
     "eager-idle-step": (A, A, A, A, A),
     "idle-warmup": (A, A, A, A, A),
     "sdpa-policy": (A, A, A, A, A),
+    "decode-graph": (A, A, A, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

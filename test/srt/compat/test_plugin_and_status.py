@@ -111,7 +111,13 @@ if __name__ == "__main__":
 
 def test_patches_are_switched_off_by_name_or_group(root):
     done = load(root, disable=" MHC, idle-warmup,")
-    assert applied(done) == ["dsv4-low-ratio-padding", "dsv4-engram-idle", "eager-idle-step", "sdpa-policy"]
+    assert applied(done) == [
+        "dsv4-low-ratio-padding",
+        "dsv4-engram-idle",
+        "eager-idle-step",
+        "sdpa-policy",
+        "decode-graph",
+    ]
     assert "switched off idle-warmup, mhc-boundary" in done.stderr
 
 

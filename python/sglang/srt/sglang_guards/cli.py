@@ -80,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--gpu", metavar="|".join(gpus.GPUS), help="the GPU to simulate (default: h200)")
     check.add_argument("--preset", metavar="v4.1-flash|v4-flash", help="a built-in model, if none is given")
     check.add_argument("--all-layers", action="store_true", help="run every layer, not one of each kind")
+    check.add_argument("--all-graphs", action="store_true", help="simulate every CUDA graph size, not two")
     check.add_argument("--stock", action="store_true", help="leave the patches out")
     check.add_argument("--regress", metavar="sinkhorn", help="take upstream's own early-out out, in memory")
     check.add_argument("--report", type=Path, metavar="FILE", help="write the report as JSON")

@@ -26,6 +26,14 @@ class Prompt:
     logprobs: bool
 
 
+def graph_modes(server_info: dict[str, Any]) -> dict[str, str]:
+    """By phase. SGLang's own name for a piecewise decode graph is `breakable`."""
+    phases = server_info.get("cuda_graph_config") or {}
+    modes = {phase: facts["backend"] for phase, facts in phases.items() if "backend" in facts}
+    ours = (server_info.get("internal_states") or [{}])[0].get("sglang_guards", {})
+    return modes | ({"decode": ours["decode_graph"]} if "decode_graph" in ours else {})
+
+
 class Client:
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
         self._address = url.rstrip("/")

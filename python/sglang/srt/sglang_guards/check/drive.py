@@ -11,6 +11,7 @@ from .client import Client, Prompt
 from .layout import Layout
 from .progress import Progress
 from .report import Finding, Report
+from .steering import Steering
 
 _Result = TypeVar("_Result")
 
@@ -21,6 +22,9 @@ class Watcher(Protocol):
     def until(self, done: Callable[[], bool]) -> None: ...
 
     def until_at_rest(self) -> None: ...
+
+    def steer(self, steering: Steering) -> bool:
+        """False if that cannot be done here, or would change nothing."""
 
 
 class Driver:
@@ -39,9 +43,11 @@ class Driver:
 
     def run(self, layout: Layout) -> None:
         for scenario in scenarios.for_layout(layout, with_values=self._tolerance is not None):
-            self._begin(scenario.name, sum(map(len, scenario.rounds)))
-            for prompts in scenario.rounds:
-                self._send(prompts)
+            self._watcher.until_at_rest()
+            if self._watcher.steer(scenario.steering):
+                self._begin(scenario.name, sum(map(len, scenario.rounds)))
+                for prompts in scenario.rounds:
+                    self._send(prompts)
         self._watcher.until_at_rest()
         # Every DP rank has to answer this, so it shows that they are all still up.
         self.server_info()
@@ -52,7 +58,6 @@ class Driver:
             self._report.logprob_difference = judgement.largest_difference
 
     def _begin(self, scenario: str, requests: int) -> None:
-        self._watcher.until_at_rest()
         self._watcher.begin(scenario)
         self._progress.stage(f"{scenario}: {requests} requests")
         self.scenario = scenario

@@ -9,7 +9,7 @@ _PEER_MEMORY = r"^--enable-(symm-mem|torch-symm-mem|mscclpp|nccl-nvls|flashinfer
 
 
 def to_simulation(args: ServeArgs) -> dict[str, str]:
-    _without_own_cards(args, "CUDA graphs are not simulated", "simulated cards have no NVLink")
+    _without_own_cards(args, "simulated cards have no NVLink")
     args.drop("--enable-torch-compile", "--enable-memory-saver", why="the simulation has no counterpart")
     args.set("--load-format", "dummy", why="no weights are loaded")
     if "--mem-fraction-static" in args.options:
@@ -29,7 +29,12 @@ def to_shared_cards(args: ServeArgs, ranks: int, cards: int) -> dict[str, str]:
     args.notes.append(
         f"{ranks} ranks shared {cards} card{'s' * (cards > 1)}, with NCCL over loopback sockets."
     )
-    _without_own_cards(args, "ranks on one card take turns", "ranks share a card")
+    why_eager = "ranks on one card take turns"
+    args.drop(*args.matching("cuda-graph"), why=why_eager)
+    args.set("--cuda-graph-backend-decode", "disabled")
+    args.set("--cuda-graph-backend-prefill", "disabled")
+    args.notes.append(f"Every step ran eagerly: {why_eager}.")
+    _without_own_cards(args, "ranks share a card")
     # SGLang takes what is free on a card for one rank's own. --max-total-tokens bounds the pool instead.
     args.set("--mem-fraction-static", 0.95, why="ranks share a card")
     if "--max-running-requests" not in args.options:
@@ -42,11 +47,7 @@ def to_shared_cards(args: ServeArgs, ranks: int, cards: int) -> dict[str, str]:
     }
 
 
-def _without_own_cards(args: ServeArgs, why_eager: str, why_nccl: str) -> None:
-    args.drop(*args.matching("cuda-graph"), why=why_eager)
-    args.set("--cuda-graph-backend-decode", "disabled")
-    args.set("--cuda-graph-backend-prefill", "disabled")
-    args.notes.append(f"Every step ran eagerly: {why_eager}.")
+def _without_own_cards(args: ServeArgs, why_nccl: str) -> None:
     args.drop(*args.matching(_PEER_MEMORY), why=why_nccl)
     args.set("--disable-custom-all-reduce", why=f"{why_nccl}, so fused collectives do not run")
     args.drop("--base-gpu-id", "--gpu-id-step", "--numa-node", why="the check places the ranks")

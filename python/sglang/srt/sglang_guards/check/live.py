@@ -7,12 +7,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..errors import BadInput, CouldNotTell
-from .client import Client, RequestFailed
+from .client import Client, RequestFailed, graph_modes
 from .drive import Driver
 from .layout import Layout
 from .options import TOLERANCE, Options
 from .progress import Progress
 from .report import Finding, Report
+from .steering import Steering
 
 API_KEY = "SGLANG_GUARDS_API_KEY"
 # After a rank has died, SGLang takes about five seconds to close its port.
@@ -30,6 +31,9 @@ class _Blind:
 
     def until_at_rest(self) -> None: ...
 
+    def steer(self, steering: Steering) -> bool:
+        return not steering
+
 
 def check(options: Options, progress: Progress) -> Report:
     key = (options.api_key or os.environ.get(API_KEY, "")).strip()
@@ -39,7 +43,7 @@ def check(options: Options, progress: Progress) -> Report:
     info = _introduce(client)
     layout = Layout.from_server_info(info)
     report = Report("url", sglang=str(info.get("version", "")), model=str(info.get("model_path", "")))
-    report.layout, report.patches = str(layout), _patches(info)
+    report.layout, report.patches, report.graphs = str(layout), _patches(info), graph_modes(info)
     report.notes.append("A live server shows no trace: its ranks were idle only if it had no other traffic.")
     driver = Driver(client, _Blind(), report, progress, options.tolerance or TOLERANCE)
     try:

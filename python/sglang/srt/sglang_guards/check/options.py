@@ -24,6 +24,7 @@ class Options:
     timeout: float = 600
     logs: Path | None = None
     serve_args: list[str] = field(default_factory=list)
+    all_graphs: bool = False
 
     @property
     def mode(self) -> str:
@@ -40,6 +41,7 @@ class Options:
                 "regress",
                 "preset",
                 "all_layers",
+                "all_graphs",
                 "node",
                 "logs",
                 "serve_args",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .. import gpus, releases, settings
 from ..errors import BadInput, CouldNotTell
+from ..graphs import setting as graph_setting
 from ..patching import support
 from . import cards, depth, fitting, network, regress, tables, tokenizer
 from .inside.setup import Setup
@@ -43,6 +44,10 @@ def make(options: Options, folder: Path) -> Plan:
     args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root)
     if mistakes := settings.read(os.environ | args.environment).mistakes:
         raise BadInput(mistakes[0])
+    try:
+        graph_setting.wish(os.environ | args.environment)
+    except ValueError as error:
+        raise BadInput(str(error)) from None
     model = _choose_model(options, args, root)
     layout = args.layout()
     layout.validate(model.config)
@@ -92,6 +97,7 @@ def make(options: Options, folder: Path) -> Plan:
         regress=options.regress,
         tokenizer=args.get("--tokenizer-path") or str(folder / "model"),
         plain_chat=plain_chat,
+        fewer_graphs=simulated and not options.all_graphs,
         # SGLang serves V4.1 with V4's class.
         architectures=[name.replace("DeepseekV41", "DeepseekV4") for name in model.config["architectures"]],
     )
@@ -166,5 +172,7 @@ def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
         environment[settings.DISABLE] = "all"
     # /health then only tells whether warmup is over.
     environment["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] = "0"
+    if environment.pop("SGLANG_ENABLE_CUDA_GRAPH_DEDUP", None):
+        args.notes.append("Left out SGLANG_ENABLE_CUDA_GRAPH_DEDUP: such replays cannot be traced.")
     # As under the `sglang` script, the working directory is not searched for modules.
     return environment | {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}

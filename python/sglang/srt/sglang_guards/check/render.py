@@ -74,6 +74,8 @@ def _summary(report: Report) -> list[str]:
         lines.insert(
             0, f"Largest logprob difference between ranks, and between idle and busy peers: {difference}"
         )
+    if report.graphs:
+        lines.insert(0, f"CUDA graphs: {', '.join(map(' '.join, report.graphs.items()))}")
     if report.on == "url" and report.patches:
         lines.insert(0, f"The server carries {', '.join(report.patches)}.")
     return [f"Server log: {report.logs}", *lines] if report.logs else lines

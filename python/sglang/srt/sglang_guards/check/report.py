@@ -40,6 +40,8 @@ class Report:
     tolerance: float | None = None
     logs: str | None = None
     seconds: float = 0
+    # The CUDA graph mode that the server resolved, by phase.
+    graphs: dict[str, str] = field(default_factory=dict)
 
     @property
     def verdict(self) -> str:

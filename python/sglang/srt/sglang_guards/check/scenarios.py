@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from .client import Prompt
 from .layout import Layout
+from .steering import Steering
 
 _LEAST_LONE = 2
 _BURST = 16
@@ -20,6 +21,7 @@ class Scenario:
 
     name: str
     rounds: list[list[Prompt]]
+    steering: Steering = Steering.NONE
 
 
 def for_layout(layout: Layout, with_values: bool) -> list[Scenario]:
@@ -37,9 +39,15 @@ def for_layout(layout: Layout, with_values: bool) -> list[Scenario]:
         [replace(prompt(_ODD, turn), new_tokens=_OVERLAPPING) for turn in turns if turn % shifts != shift]
         for shift in range(shifts)
     ]
+    # One token comes from the prefill, and one from the step at each length. Their values mean nothing.
+    stretched = [[replace(prompt(_ODD, 0), new_tokens=4, logprobs=False)]]
+    in_turn = [[prompt(_ODD, turn)] for turn in turns[:_LEAST_LONE]]
     return [
         Scenario("lone-odd", [[prompt(_ODD, turn)] for turn in turns]),
         Scenario("lone-even", [[prompt(_EVEN, turn)] for turn in turns]),
         *([Scenario("half-idle", half_idle)] if layout.attention_dp > 2 else []),
         Scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
+        Scenario("no-graph", half_idle if layout.attention_dp > 2 else in_turn, Steering.EAGER),
+        Scenario("lengths", stretched, Steering.STRETCH),
+        Scenario("lengths-eager", stretched, Steering.STRETCH | Steering.EAGER),
     ]

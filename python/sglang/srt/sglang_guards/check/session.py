@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import BadInput
-from . import findings
-from .client import Client, RequestFailed
+from . import findings, frozen
+from .client import Client, RequestFailed, graph_modes
 from .drive import Driver
 from .layout import Layout
 from .options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
@@ -51,10 +51,15 @@ class Session:
             self._explain(stopped.timed_out)
         else:
             report.faults += self.watch.disagreements(finished=True)
+        faults, warnings = frozen.findings(self.timeline)
+        report.faults += faults
+        report.warnings += warnings
         if report.verdict == "pass":
             report.unknowns += findings.never_idle(self.timeline, layout)
         report.unknowns += findings.swallowed_gaps(self.timeline)
         report.warnings += findings.empty_grids(self.timeline)
+        if self.plan.setup.fewer_graphs and any(process.graphs for process in self.timeline.ranks.values()):
+            report.notes.append("Captured a small and the largest graph of each phase (see --all-graphs).")
         if probes := ", ".join(sorted(self.timeline.probes)):
             report.notes.append(
                 f"SGLang looked for these and ran without, as they are not simulated: {probes}."
@@ -68,17 +73,18 @@ class Session:
     def _serve(self) -> None:
         if 0 not in self.plan.nodes:
             self.report.notes.append("This report covers this node's ranks. Node 0's has the requests.")
-            self.watch.until(lambda: any(process.passes for process in self.timeline.ranks.values()))
+            self.watch.until(lambda: bool(self.timeline.passes))
             self.watch.begin("serving")
             self.watch.until(lambda: False)
         self.watch.until(_now_and_then(self.client.is_ready))
         try:
-            served = Layout.from_server_info(self.driver.server_info())
+            info = self.driver.server_info()
+            served = Layout.from_server_info(info)
             if not served.has_ranks_of(self.plan.layout):
                 message = f"the server runs {served}, not the {self.plan.layout} that was asked for"
                 self.report.unknowns.append(Finding("layout", [], "startup", "", message))
                 return
-            self.report.layout = str(served)
+            self.report.layout, self.report.graphs = str(served), graph_modes(info)
             self.driver.run(served)
         except RequestFailed as error:
             # If the server is dying, its own account is the better one.
@@ -103,7 +109,7 @@ class Session:
             report.unknowns.append(Finding("timeout", [], scenario, "", message))
         elif failures and not self.watch.lost:
             # This is how the other nodes learn that node 0 is done.
-            if scenario != "serving" or any(process.in_pass for process in self.timeline.ranks.values()):
+            if scenario != "serving" or self.timeline.in_pass:
                 message = "these ranks lost a peer; if it ran on another node, that node's report says why"
                 report.unknowns.append(Finding("peer", failures[0].ranks, scenario, "", message))
         else:
@@ -119,7 +125,7 @@ class Session:
             if in_experts and not self.plan.args.matching("^--(ep-size|moe-)"):
                 raise ExpertsRefused(refusal, self.plan.layout.tp)
             raise BadInput(f"SGLang refuses the model or the layout ({refusal.where}): {refusal.message}")
-        if any(process.passes for process in self.timeline.ranks.values()) or any(f.ranks for f in failures):
+        if self.timeline.passes or any(f.ranks for f in failures):
             return
         # Until then the launcher has done nothing but read its arguments, the config and the tokenizer.
         if failures:

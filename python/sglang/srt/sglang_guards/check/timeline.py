@@ -22,6 +22,10 @@ class Pass:
     start: events.Step
     padded: events.Padded | None = None
     ended: bool = False
+    graphs: list[int] = field(default_factory=list)  # Those that it replayed.
+    # Only for a stretched step.
+    length: int = 0
+    kernels: list[events.Kernel] = field(default_factory=list)
 
     @property
     def is_idle(self) -> bool:
@@ -33,6 +37,8 @@ class Pass:
         if not self.is_idle:
             return {"EXTEND": "prefill"}.get(self.start.mode, self.start.mode.lower().replace("_", "-"))
         final = self.padded or self.start
+        if final.mode == "IDLE" and self.graphs:
+            return "idle-in-graph"
         if final.mode == "IDLE":
             return "padded-idle" if final.rows else "idle"
         if self.start.mode != "IDLE":
@@ -41,14 +47,25 @@ class Pass:
 
 
 @dataclass
+class Call:
+    """A collective that a rank has launched."""
+
+    scenario: str
+    batch: int
+    event: events.Collective
+    replayed: bool = False
+
+
+@dataclass
 class Process:
     pid: int
     rank: int | None = None
     patches: list[str] | None = None
     passes: list[Pass] = field(default_factory=list)
-    collectives: dict[Group, list[tuple[str, events.Collective]]] = field(
-        default_factory=lambda: defaultdict(list)
-    )
+    batches: int = 0  # How many it has finished.
+    collectives: dict[Group, list[Call]] = field(default_factory=lambda: defaultdict(list))
+    graphs: dict[int, list[events.Kernel | events.Collective]] = field(default_factory=dict)
+    capturing: int = 0
     # By (scenario, kernel, place).
     empty_grids: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     last_launch: events.Launch | None = None
@@ -73,6 +90,21 @@ class Timeline:
     def ranks(self) -> dict[int, Process]:
         found = {process.rank: process for process in self.processes.values() if process.rank is not None}
         return dict(sorted(found.items()))
+
+    @property
+    def passes(self) -> list[Pass]:
+        """Of all ranks."""
+        return [step for process in self.ranks.values() for step in process.passes]
+
+    @property
+    def in_pass(self) -> bool:
+        return any(process.in_pass for process in self.ranks.values())
+
+    @property
+    def replays_decode(self) -> bool:
+        return any(
+            step.graphs and not step.start.anyone_prefills and step.shape != "prefill" for step in self.passes
+        )
 
     @property
     def scenario(self) -> str:
@@ -100,12 +132,27 @@ class Timeline:
         if scenario == "startup" and (process.passes or isinstance(event, events.Step)):
             scenario = "warmup"
         match event:
+            case events.Kernel() | events.Collective() if process.capturing:
+                process.graphs[process.capturing].append(event)
+            case events.Kernel() | events.Collective():
+                _run(process, event, scenario)
+            case events.Capture():
+                process.capturing, process.graphs[event.graph] = event.graph, []
+            case events.CaptureEnd():
+                process.capturing = 0
+            case events.Replay():
+                for captured in process.graphs.get(event.graph, ()):
+                    _run(process, captured, scenario, replayed=True)
+                if process.in_pass:
+                    process.passes[-1].graphs.append(event.graph)
+            case events.Stretched():
+                process.passes[-1].length = event.length
+            case events.BatchEnd():
+                process.batches += 1
             case events.Launch():
                 process.last_launch = event
                 if event.grid and 0 in event.grid and process.in_pass and process.passes[-1].is_idle:
                     process.empty_grids[scenario, event.name, event.where] += 1
-            case events.Collective():
-                process.collectives[event.group, tuple(event.members)].append((scenario, event))
             case events.Step():
                 process.passes.append(Pass(scenario, event))
             case events.Padded() if process.in_pass:
@@ -122,3 +169,13 @@ class Timeline:
                 process.gaps.append(event)
             case events.Probe():
                 self.probes.add(event.name)
+
+
+def _run(
+    process: Process, event: events.Kernel | events.Collective, scenario: str, replayed: bool = False
+) -> None:
+    if isinstance(event, events.Collective):
+        call = Call(scenario, process.batches, event, replayed)
+        process.collectives[event.group, tuple(event.members)].append(call)
+    elif process.in_pass and process.passes[-1].length:
+        process.passes[-1].kernels.append(event)

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable
 
 from .collectives import Comparison
-from .fitting import runs_eagerly
 from .plan import Plan
 from .progress import Progress
 from .report import Finding
 from .server import Server, cpu_seconds, is_alive
+from .steering import Steering
 from .timeline import Timeline
 
 _POLL_SECONDS = 0.05
@@ -30,8 +30,8 @@ class Watch:
         self, server: Server, timeline: Timeline, plan: Plan, timeout: float, progress: Progress
     ) -> None:
         layout = plan.layout
-        # A replayed graph's collectives are not seen, so there would be nothing sound to compare.
-        self._comparison = Comparison(timeline, layout.tp * layout.pp) if runs_eagerly(plan.args) else None
+        self._comparison = Comparison(timeline, layout.tp * layout.pp)
+        self._trace_dir, self._has_all_nodes = plan.setup.trace_dir, len(plan.nodes) == layout.nodes
         self.lost: list[int] = []
         self._server, self._timeline, self._layout = server, timeline, layout
         self._timeout, self._progress = timeout, progress
@@ -40,7 +40,14 @@ class Watch:
         self._timeline.begin(scenario)
 
     def disagreements(self, finished: bool = False) -> list[Finding]:
-        return self._comparison.disagreements(finished) if self._comparison else []
+        return self._comparison.disagreements(finished)
+
+    def steer(self, steering: Steering) -> bool:
+        # Ranks on other machines would not hear of it.
+        if steering and not (self._has_all_nodes and self._timeline.replays_decode):
+            return False
+        steering.write(self._trace_dir)
+        return True
 
     def until(self, done: Callable[[], bool]) -> None:
         timeline = self._timeline
@@ -61,7 +68,7 @@ class Watch:
             time.sleep(_POLL_SECONDS)
 
     def until_at_rest(self) -> None:
-        self.until(lambda: self._quiet_for(_REST_SECONDS) and not self._busy_ranks())
+        self.until(lambda: self._quiet_for(_REST_SECONDS) and not self._timeline.in_pass)
 
     def let_stragglers_finish(self) -> None:
         """After a first failure, gives the other ranks time to fail too, or to get stuck."""
@@ -87,9 +94,6 @@ class Watch:
 
     def _quiet_for(self, seconds: float) -> bool:
         return time.monotonic() - self._timeline.last_news > seconds
-
-    def _busy_ranks(self) -> list[int]:
-        return [rank for rank, process in self._timeline.ranks.items() if process.in_pass]
 
     def _show(self) -> None:
         ranks = self._timeline.ranks

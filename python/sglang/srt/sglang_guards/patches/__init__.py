@@ -5,6 +5,7 @@ from .kernels import boundary, combine, gated_residual, pre_post, sinkhorn, stat
 from .layers import engram
 from .layers.attention import deepseek_v4_backend
 from .model_executor.runner import eager_runner
+from .model_executor.runner_backend import utils
 from .model_loader import loader
 
 PATCHES = (
@@ -19,4 +20,5 @@ PATCHES = (
     eager_runner.PATCH,
     http_server.PATCH,
     loader.PATCH,
+    utils.PATCH,
 )

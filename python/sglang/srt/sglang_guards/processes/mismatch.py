@@ -30,7 +30,7 @@ def describe(records: Mapping[int, Mapping[str, Any]], silent: Sequence[int]) ->
         lines.append(
             f"  {_ranks(silent)}: no patches (sglang-guards is not installed, not loaded or switched off)"
         )
-    return [*lines, "Give every node the same SGLang, sglang-guards and SGLANG_GUARDS_DISABLE."]
+    return [*lines, "Give every node the same SGLang, sglang-guards and SGLANG_GUARDS_* settings."]
 
 
 def _ranks(ranks: Sequence[int]) -> str:

@@ -52,12 +52,16 @@ def _publish() -> Any:
     """Returns the store, or None for a rank with no peers."""
     import torch.distributed as dist
 
+    from ..graphs import setting
     from .manifest import manifest
 
     if dist.get_world_size() == 1:
         return None
     store = dist.distributed_c10d._get_default_store()
     record = manifest() | {"node": _node(), "strict": settings.read().strict}
+    # Ranks whose graph modes differ would not call the same collectives.
+    if (wish := setting.wish().value) != "auto":
+        record["patches"] += [f"{setting.NAME}={wish}"]
     store.set(_key(dist.get_rank()), json.dumps(record))
     return store
 

@@ -13,11 +13,12 @@ def install(module: Any) -> None:
 
     @functools.wraps(get_internal_state)
     def with_patches(*args: Any, **kwargs: Any) -> Any:
+        from ..graphs.choice import outcome
         from .manifest import manifest
 
         reply = get_internal_state(*args, **kwargs)
         try:
-            reply.internal_state["sglang_guards"] = manifest()
+            reply.internal_state["sglang_guards"] = manifest() | outcome
         except (AttributeError, TypeError) as error:
             SERVER_INFO.give_up(repr(error))
         return reply

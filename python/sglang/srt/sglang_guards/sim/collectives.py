@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from ..patching.imports import after_import
 from ..trace.collectives import PYNCCL, TORCH_COLLECTIVES
-from . import gaps, memory
+from . import gaps, graphs, memory
 from .operators import is_bulk
 
 
@@ -49,11 +49,6 @@ class _Finished:
 
 
 def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
-    def to_host(value: Any) -> Any:
-        if isinstance(value, list):
-            return [to_host(item) for item in value]
-        return memory.host_view(value) if isinstance(value, torch.Tensor) else value
-
     @functools.wraps(collective)
     def run(*args: Any, **kwargs: Any) -> Any:
         tensors = memory.on_device((*args, *kwargs.values()))
@@ -62,7 +57,8 @@ def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
         # Rows may differ between ranks, so only the dtype can decide alike on all of them.
         if tensors[0].dtype in (torch.int32, torch.int64) or not _may_be_bulk(collective, tensors):
             state = memory.Contents.MADE_UP if memory.any_made_up(tensors) else memory.Contents.REAL
-            work = collective(*map(to_host, args), **{key: to_host(value) for key, value in kwargs.items()})
+            work = collective(*memory.to_host(args), **memory.to_host(kwargs))
+            graphs.on_replay(lambda: (again := run(*args, **kwargs)) and again.wait())
         else:
             state = memory.Contents.MADE_UP
             work = _Finished() if kwargs.get("async_op") or collective.__name__[0] == "i" else None

@@ -86,6 +86,15 @@ def host_view(tensor: torch.Tensor) -> torch.Tensor:
     return _relabel(tensor, _DL_CPU, 0) if tensor.is_cuda else tensor
 
 
+def to_host(value: Any) -> Any:
+    """A call's arguments, with a host view for each tensor."""
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(map(to_host, value))
+    if isinstance(value, dict):
+        return {key: to_host(item) for key, item in value.items()}
+    return host_view(value) if isinstance(value, torch.Tensor) else value
+
+
 def device_view(tensor: torch.Tensor, index: int) -> torch.Tensor:
     return _relabel(tensor, _DL_CUDA, index)
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from . import gaps, memory, shapes
+from . import gaps, graphs, memory, shapes
 from .memory import Contents
 
 _MOST_FLOATS = 1 << 12
@@ -37,10 +37,10 @@ def install() -> None:
         "empty.memory_format": _empty,
         "empty_strided": _empty_strided,
         "resize_": _resize,
-        "copy_": _copy,
+        "copy_": _replayable(_copy),
         "_to_copy": _to_copy,
-        "zero_": _zero,
-        "fill_.Scalar": _fill,
+        "zero_": _replayable(_zero),
+        "fill_.Scalar": _replayable(_fill),
         "record_stream": lambda tensor, stream: None,
     }
     aten: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
@@ -86,7 +86,25 @@ def _tensor_positions(name: str) -> list[int]:
 def _kernel(name: str) -> Callable[..., Any]:
     if name in _VIEWS:
         return lambda *args, **kwargs: _operator(name).redispatch(_CPU, *args, **kwargs)
-    return lambda *args, **kwargs: _run(name, args, kwargs)
+    return _replayable(lambda *args, **kwargs: _run(name, args, kwargs))
+
+
+def _replayable(kernel: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        result = kernel(*args, **kwargs)
+        if graphs.is_capturing():
+            tensors = memory.on_device((*args, *kwargs.values(), result))
+            if not all(tensor.is_floating_point() for tensor in tensors):
+                graphs.on_replay(lambda: _overwrite(result, kernel(*args, **kwargs)))
+        return result
+
+    return run
+
+
+def _overwrite(captured: Any, fresh: Any) -> None:
+    for target, source in zip(memory.on_device([captured]), memory.on_device([fresh]), strict=True):
+        if target is not source:
+            _copy(target, source)
 
 
 def is_bulk(tensor: torch.Tensor, indexed: bool = False) -> bool:

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import torch._dynamo  # It takes note of torch's functions and devices on import
 import torch.utils._device
 
 from ..gpus import Gpu
-from . import gaps, memory, streams
+from . import gaps, graphs, memory, streams
 
 _FACTORIES = (
     *("empty", "empty_strided", "zeros", "ones", "full", "arange", "tensor", "as_tensor", "rand", "randn"),
@@ -108,8 +109,10 @@ def _streams() -> dict[str, Any]:
         "default_stream": _always(streams.DEFAULT),
         "set_stream": streams.set_stream,
         "synchronize": _always(None),
-        "is_current_stream_capturing": _always(False),
-        "graph_pool_handle": lambda: gaps.gap("CUDA graph capture"),
+        "is_current_stream_capturing": graphs.is_capturing,
+        "graph_pool_handle": graphs.pool_handle,
+        "CUDAGraph": graphs.Graph,
+        "graph": graphs.capture,
     }
 
 
@@ -119,7 +122,8 @@ def _allocator(gpu: Gpu) -> dict[str, Any]:
     return {
         # Whether a model fits is not simulated: the card always looks empty.
         "mem_get_info": _always((total, total)),
-        "memory_stats": _always({}),
+        "memory_stats": lambda device=None: defaultdict(int),
+        "memory_snapshot": lambda *args, **kwargs: [],
         "get_allocator_backend": _always("native"),
         **dict.fromkeys(counters, _always(0)),
         **dict.fromkeys(("empty_cache", "ipc_collect", "reset_peak_memory_stats"), _always(None)),

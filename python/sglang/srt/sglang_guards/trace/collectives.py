@@ -1,4 +1,4 @@
-"""Reports a forward pass's collectives on device tensors, through torch or SGLang's own NCCL binding."""
+"""Reports a batch's or a graph's collectives, made through torch or SGLang's own NCCL binding."""
 
 import functools
 import inspect
@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 
 from ..patching.imports import after_import
-from . import events, frames, ranks
+from . import events, frames, graphs, ranks
 
 PYNCCL = "sglang.srt.distributed.device_communicators.pynccl"
 _SHARED = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single", "broadcast")
@@ -55,10 +55,21 @@ def _watched(collective: Callable[..., Any], group_from: str) -> Callable[..., A
             return collective(*args, **kwargs)
         given = dict(zip(names, args, strict=False)) | kwargs
         tensors = [value for value in given.values() if isinstance(value, torch.Tensor) and value.is_cuda]
-        # Between passes, a scheduler with nothing to do may gather its peers' states without end.
-        if tensors and ranks.passes_under_way:
-            group = given["self"].group if group_from == "self" else given.get("group")
-            _report(collective.__name__, group or dist.group.WORLD, tensors, given)
+        # Between batches, a scheduler with nothing to do may gather its peers' states without end.
+        binding = given["self"] if group_from == "self" else None
+        if (
+            tensors
+            and ("batch" in ranks.under_way or graphs.under_capture)
+            and not (binding and binding.disabled)
+        ):
+            group = binding.group if binding else given.get("group")
+            _report(
+                collective.__name__,
+                "pynccl" if binding else "torch",
+                group or dist.group.WORLD,
+                tensors,
+                given,
+            )
         _inside.collective = True
         try:
             return collective(*args, **kwargs)
@@ -68,10 +79,13 @@ def _watched(collective: Callable[..., Any], group_from: str) -> Callable[..., A
     return watched
 
 
-def _report(operation: str, group: Any, tensors: list[torch.Tensor], given: dict[str, Any]) -> None:
+def _report(
+    operation: str, library: str, group: Any, tensors: list[torch.Tensor], given: dict[str, Any]
+) -> None:
     # Only what must be equal on every rank: the whole buffer's size, and how it is split.
     uneven = given.get("input_split_sizes") or given.get("output_split_sizes")
     elements = [] if uneven else [max(tensor.numel() for tensor in tensors), *(given.get("sizes") or ())]
     members = dist.get_process_group_ranks(group)
     dtype = str(tensors[0].dtype).removeprefix("torch.")
-    events.emit(events.Collective(group.group_name, members, operation, elements, dtype, frames.where()))
+    origin = frames.where(), library, frames.layer(), frames.callers()
+    events.emit(events.Collective(group.group_name, members, operation, elements, dtype, *origin))

@@ -31,6 +31,47 @@ class Collective(Event):
     elements: list[int]
     dtype: str
     where: str
+    library: str = "torch"  # Each has communicators of its own, which never meet the other's.
+    layer: int | None = None
+    callers: int = 0
+
+
+@dataclass
+class Kernel(Event):
+    """A launch or an operator of torch's, while kernels are being listed."""
+
+    name: str
+    where: str
+    in_model: bool
+
+
+@dataclass
+class Capture(Event):
+    """Up to `CaptureEnd`, launches and collectives go into this graph and do not run."""
+
+    graph: int
+
+
+@dataclass
+class CaptureEnd(Event):
+    pass
+
+
+@dataclass
+class Replay(Event):
+    graph: int
+
+
+@dataclass
+class Stretched(Event):
+    """The step's requests pose as this long."""
+
+    length: int
+
+
+@dataclass
+class BatchEnd(Event):
+    """The scheduler has launched all of a batch, which takes several passes under speculation."""
 
 
 @dataclass

@@ -2,9 +2,12 @@
 
 import functools
 import sys
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 
+Place = tuple[str, int, str]  # The path under `sglang/`, the line and the function.
 _OURS = str(Path(__file__).parents[1])
 # Forwarding layers: a place in them says nothing about who asked.
 _PLUMBING = ("custom_op", "kernel_api_logging", "fused_op", "srt/distributed/")
@@ -40,6 +43,53 @@ def calling_frame() -> FrameType | None:
 @functools.cache
 def _is_plumbing(path: str) -> bool:
     return any(part in path for part in _PLUMBING)
+
+
+def place() -> Place | None:
+    frame = calling_frame()
+    return frame and (in_sglang(frame.f_code.co_filename) or "", frame.f_lineno, frame.f_code.co_name)
+
+
+def blame(error: BaseException, culprit: Place | None) -> None:
+    """For an error whose traceback does not pass through the line that caused it, as in a graph's replay."""
+    vars(error)["_culprit"] = culprit
+
+
+def blamed(error: BaseException) -> Place | None:
+    return vars(error).get("_culprit")
+
+
+def _model_frames() -> Iterator[FrameType]:
+    frame = sys._getframe(1).f_back
+    while frame:
+        if _is_model_code(frame.f_code):
+            yield frame
+        frame = frame.f_back
+
+
+@functools.cache
+def _is_model_code(code: CodeType) -> bool:
+    return code.co_name == "_call_impl" or (in_sglang(code.co_filename) or "").startswith("srt/models/")
+
+
+def in_model() -> bool:
+    """Whether the model is running, rather than the code that prepares its inputs."""
+    return any(_model_frames())
+
+
+def layer() -> int | None:
+    """The number of the layer that is running."""
+    for frame in _model_frames():
+        number = getattr(frame.f_locals.get("self"), "__dict__", {}).get("layer_id")
+        if type(number) is int:
+            return number
+    return None
+
+
+def callers() -> int:
+    """A number for the model's lines that led here."""
+    lines = [(frame.f_code.co_name, frame.f_lineno) for frame in _model_frames()]
+    return zlib.crc32(repr((where(), lines)).encode())
 
 
 def where() -> str:

@@ -2,18 +2,21 @@
 
 import functools
 import inspect
+from collections.abc import Callable
 from typing import Any
 
 from ..patching.imports import after_import
 from . import events
 
 SCHEDULER = "sglang.srt.managers.scheduler"
-passes_under_way: list[Any] = []
+MODEL_RUNNER = "sglang.srt.model_executor.model_runner"
+# Which of "start", "batch" and "pass" this scheduler is in.
+under_way: list[str] = []
 
 
 def install() -> None:
     after_import(SCHEDULER, _watch_arrival)
-    after_import("sglang.srt.model_executor.model_runner", _watch_steps)
+    after_import(MODEL_RUNNER, _watch_steps)
     after_import("sglang.srt.model_executor.forward_batch_info", _watch_padding)
 
 
@@ -27,23 +30,34 @@ def _watch_arrival(module: Any) -> None:
         return run(*args, **kwargs)
 
     module.run_scheduler_process = watched
+    module.Scheduler.__init__ = _stage("start", module.Scheduler.__init__)
+    module.Scheduler.run_batch = _stage("batch", module.Scheduler.run_batch, events.BatchEnd)
+
+
+def _stage(name: str, method: Callable[..., Any], end: type[events.Event] | None = None) -> Any:
+    @functools.wraps(method)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        under_way.append(name)
+        try:
+            result = method(*args, **kwargs)
+        finally:
+            under_way.pop()
+        if end:
+            events.emit(end())
+        return result
+
+    return watched
 
 
 def _watch_steps(module: Any) -> None:
-    forward = module.ModelRunner.forward
+    forward = _stage("pass", module.ModelRunner.forward, events.StepEnd)
 
     @functools.wraps(forward)
     def watched(runner: Any, forward_batch: Any, *args: Any, **kwargs: Any) -> Any:
         peers = list(forward_batch.original_global_num_tokens_cpu or ())
         prefill = bool(forward_batch.is_extend_in_batch)
         events.emit(events.Step(forward_batch.forward_mode.name, _rows(forward_batch), peers, prefill))
-        passes_under_way.append(forward_batch)
-        try:
-            output = forward(runner, forward_batch, *args, **kwargs)
-        finally:
-            passes_under_way.pop()
-        events.emit(events.StepEnd())
-        return output
+        return forward(runner, forward_batch, *args, **kwargs)
 
     module.ModelRunner.forward = watched
 

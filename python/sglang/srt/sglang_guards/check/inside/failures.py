@@ -80,7 +80,7 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
         chain.append(chain[-1].__cause__)
     cause = chain[-1]
     stack = [entry for link in reversed(chain) for entry in list(traceback.walk_tb(link.__traceback__))[::-1]]
-    places = [
+    places = [*filter(None, [frames.blamed(cause)])] + [
         (path, line, frame.f_code.co_name)
         for frame, line in stack
         if (path := frames.in_sglang(frame.f_code.co_filename))

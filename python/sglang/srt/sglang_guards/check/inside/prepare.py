@@ -17,9 +17,9 @@ def prepare() -> None:
     gc.set_threshold(100_000, 100, 100)
     if str(releases.installed()) != setup.sglang_root:
         sys.path.insert(0, setup.sglang_root)
-    from ...trace import collectives, launches, libraries, ranks
+    from ...trace import collectives, graphs, launches, libraries, ranks
     from .. import regress
-    from . import failures, lean, recorder, sharing, weights
+    from . import failures, fewer_graphs, lean, recorder, sharing, steered, weights
 
     recorder.install(setup.trace_dir)
     failures.install(simulated=bool(setup.simulated_gpu), hold_ranks=setup.hold_failed_ranks)
@@ -41,7 +41,11 @@ def prepare() -> None:
     lean.import_only(setup.architectures)
     launches.install()
     collectives.install()
+    graphs.install()
+    steered.install(setup.trace_dir)
     ranks.install()
+    if setup.fewer_graphs:
+        fewer_graphs.install()
     if setup.regress:
         regress.install(setup.regress)
     if setup.plain_chat:

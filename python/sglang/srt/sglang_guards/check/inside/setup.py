@@ -20,6 +20,7 @@ class Setup:
     tokenizer: str
     plain_chat: bool
     architectures: list[str]
+    fewer_graphs: bool = False
     # SGLang would kill every rank at the first failure, before the slower ones had shown theirs.
     hold_failed_ranks: bool = True
 

@@ -1,10 +1,22 @@
 """One adapter for each source of kernels."""
 
 from ...gpus import Gpu
-from . import deep_gemm, flash_attention, flash_mla, flashinfer, jit, sdpa, sgl_kernel, tilelang, triton
+from . import (
+    cuda_runtime,
+    deep_gemm,
+    flash_attention,
+    flash_mla,
+    flashinfer,
+    jit,
+    sdpa,
+    sgl_kernel,
+    tilelang,
+    triton,
+)
 
 
 def install(gpu: Gpu) -> None:
     for adapter in (triton, tilelang, jit, sgl_kernel, flash_attention, flash_mla, deep_gemm, flashinfer):
         adapter.install(gpu)
+    cuda_runtime.install(gpu)
     sdpa.install(gpu)

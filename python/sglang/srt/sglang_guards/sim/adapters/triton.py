@@ -1,5 +1,6 @@
 """Triton. Kernels on integers do SGLang's bookkeeping, so Triton's interpreter runs them."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -10,7 +11,7 @@ import torch
 from ...gpus import Gpu
 from ...patching.imports import after_import
 from ...trace import launches, ranks
-from .. import gaps, memory
+from .. import gaps, graphs, memory
 from ..operators import is_bulk
 
 # The interpreter takes milliseconds for each program. What the scheduler reads is always worth that,
@@ -45,45 +46,34 @@ def _interpreted(function: Any) -> Any:
 
 
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-    name = f"the Triton kernel {kernel.fn.__name__}"
-    tensors = memory.on_device((*args, *kwargs.values()))
-    if warmup:
-        return gaps.Unknown(name)
-    if (
-        ranks.passes_under_way
-        and math.prod(launches.grid_of(kernel, grid, args, kwargs)) > _MOST_PROGRAMS_IN_A_PASS
-    ):
-        memory.left_uncomputed(tensors)
-    elif _is_bookkeeping(tensors):
-        on_host = [_to_host(value) for value in args]
-        options = {key: _to_host(value) for key, value in kwargs.items()}
-        try:
-            _interpret(kernel, on_host, options, grid)
-        except Exception:
-            # Inline assembly, say. If a made-up value then misleads SGLang, that is reported as a gap.
+    if not warmup:
+        tensors = memory.on_device((*args, *kwargs.values()))
+        in_model = "pass" in ranks.under_way or "start" in ranks.under_way
+        if in_model and math.prod(launches.grid_of(kernel, grid, args, kwargs)) > _MOST_PROGRAMS_IN_A_PASS:
             memory.left_uncomputed(tensors)
         else:
+            launch = functools.partial(_launch, kernel, args, kwargs, grid, tensors)
+            launch()
+            graphs.on_replay(launch)
+    return gaps.Unknown(f"the Triton kernel {kernel.fn.__name__}")
+
+
+def _launch(kernel: Any, args: Any, kwargs: Any, grid: Any, tensors: list[torch.Tensor]) -> None:
+    # Inline assembly fails, say. If a made-up value then misleads SGLang, that is reported as a gap.
+    with contextlib.suppress(Exception):
+        if _is_bookkeeping(tensors):
+            _interpreted(kernel.fn).run(
+                *memory.to_host(args), grid=grid, warmup=False, **memory.to_host(kwargs)
+            )
             for tensor in tensors:
                 memory.mark(tensor, memory.Contents.REAL)
-    else:
-        memory.left_uncomputed(tensors)
-    return gaps.Unknown(name)
-
-
-def _interpret(kernel: Any, args: list[Any], kwargs: dict[str, Any], grid: Any) -> None:
-    _interpreted(kernel.fn).run(*args, grid=grid, warmup=False, **kwargs)
+    memory.left_uncomputed(tensors)
 
 
 def _is_bookkeeping(tensors: list[torch.Tensor]) -> bool:
     return not memory.any_made_up(tensors) and not any(
         tensor.is_floating_point() or is_bulk(tensor, indexed=True) for tensor in tensors
     )
-
-
-def _to_host(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_to_host, value))
-    return memory.host_view(value) if isinstance(value, torch.Tensor) else value
 
 
 def _skip_tuning(module: Any) -> None:

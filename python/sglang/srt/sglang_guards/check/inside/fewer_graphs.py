@@ -1,0 +1,46 @@
+"""Captures two graphs of each phase, not SGLang's fifty: a small one and the largest.
+
+The largest decides which batches run eagerly, and any other batch is padded up to a graph.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from ...patching.imports import after_import
+
+_RUNNERS = "sglang.srt.model_executor.runner"
+_LONE_PROMPT = 16
+
+
+def install() -> None:
+    after_import(f"{_RUNNERS}.base_cuda_graph_runner", _thin_decode)
+    after_import(f"{_RUNNERS}.prefill_cuda_graph_runner", _thin_prefill)
+
+
+def _thin(sizes: Sequence[int], least: int) -> list[int]:
+    return sorted({min((size for size in sizes if size >= least), default=max(sizes)), max(sizes)})
+
+
+def _thin_decode(module: Any) -> None:
+    choose = module.get_batch_sizes_to_capture
+
+    @functools.wraps(choose)
+    def choose_few(*args: Any, **kwargs: Any) -> Any:
+        captured, compiled = choose(*args, **kwargs)
+        kept = _thin(captured, 1)
+        return kept, [size for size in compiled if size in kept]
+
+    module.get_batch_sizes_to_capture = choose_few
+
+
+def _thin_prefill(module: Any) -> None:
+    start = module.PrefillCudaGraphRunner.__init__
+
+    @functools.wraps(start)
+    def start_with_few(*args: Any, **kwargs: Any) -> None:
+        phase = module.get_exec().graph.cuda_graph_config.prefill
+        phase.bs = phase.bs and _thin(phase.bs, _LONE_PROMPT)
+        start(*args, **kwargs)
+
+    module.PrefillCudaGraphRunner.__init__ = start_with_few

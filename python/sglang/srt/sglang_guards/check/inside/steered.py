@@ -1,0 +1,69 @@
+"""Makes a rank follow the check's steering."""
+
+import functools
+from typing import Any
+
+from ...patching.imports import after_import
+from ...trace import events, kernels, ranks
+from ..steering import Steering
+
+_DECODE_RUNNER = "sglang.srt.model_executor.runner.decode_cuda_graph_runner"
+_MIDDLE_LENGTH = 4097
+_SPARE_TOKENS = 8  # SGLang lets no request fill the context to its end.
+
+
+def install(trace_dir: str) -> None:
+    steering = functools.partial(Steering.read, trace_dir)
+    after_import(_DECODE_RUNNER, lambda module: _steer_graphs(module.DecodeCudaGraphRunner, steering))
+    after_import(ranks.MODEL_RUNNER, lambda module: _steer_steps(module.ModelRunner, steering))
+
+
+def _steer_graphs(runner: Any, steering: Any) -> None:
+    def hold_back(kind: Any) -> None:
+        if can_run := vars(kind).get("can_run_graph"):
+            kind.can_run_graph = lambda *args, **kwargs: (
+                Steering.EAGER not in steering() and can_run(*args, **kwargs)
+            )
+
+    hold_back(runner)
+    runner.__init_subclass__ = classmethod(hold_back)  # A draft model's runners.
+    capture = runner.capture
+
+    @functools.wraps(capture)
+    def capture_and_list(*args: Any, **kwargs: Any) -> Any:
+        with kernels.listed():
+            return capture(*args, **kwargs)
+
+    runner.capture = capture_and_list
+
+
+def _steer_steps(runner: Any, steering: Any) -> None:
+    forward, lengths = runner.forward, list[int]()
+
+    @functools.wraps(forward)
+    def steered(self: Any, forward_batch: Any, *args: Any, **kwargs: Any) -> Any:
+        mode = forward_batch.forward_mode.name
+        if mode == "EXTEND":
+            longest = self.model_config.context_len - _SPARE_TOKENS
+            lengths[:] = [0, min(_MIDDLE_LENGTH, longest // 2), longest]
+        if mode != "DECODE" or not lengths or Steering.STRETCH not in steering():
+            return forward(self, forward_batch, *args, **kwargs)
+        events.emit(events.Stretched(_stretch(forward_batch, lengths.pop(0))))
+        with kernels.listed():
+            return forward(self, forward_batch, *args, **kwargs)
+
+    runner.forward = steered
+
+
+def _stretch(batch: Any, length: int) -> int:
+    """The tokens that this adds read whatever their rows of the page table last held, which is harmless."""
+    actual = int(batch.seq_lens.max())
+    more = max(0, length - actual)
+    for name in (
+        *("seq_lens", "seq_lens_cpu", "orig_seq_lens", "positions", "mrope_positions"),
+        *("seq_lens_sum", "max_seq_len_host"),
+    ):
+        if (value := getattr(batch, name, None)) is not None:
+            # Not in place: the scheduler holds the same tensors.
+            setattr(batch, name, value + more * (batch.batch_size if name == "seq_lens_sum" else 1))
+    return actual + more

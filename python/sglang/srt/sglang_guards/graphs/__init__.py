@@ -1,0 +1,1 @@
+"""The decode graph mode of a server: its choice, and piecewise decode."""

@@ -1,0 +1,111 @@
+"""Puts a server's facts to the graph policy, and carries out its decision."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+from typing import Any
+
+from ..messages import warn_once
+from ..policy.graph_mode import SHOWN_TO_SWITCH, Facts, Mode, Wish, decide, obstacle
+from . import setting
+
+_SGLANGS_NAMES = {Mode.FULL: "full", Mode.PIECEWISE: "breakable", Mode.DISABLED: "disabled"}
+_UNSUPPORTED = {
+    "speculative_algorithm": "speculative decoding",
+    "dllm_algorithm": "diffusion models",
+    "enable_two_batch_overlap": "two-batch overlap",
+    "enable_pdmux": "PD multiplexing",
+    "enable_torch_compile": "torch.compile",
+    "enable_memory_saver": "the memory saver",
+}
+# What this process does where SGLang's own settings do not tell, for `/server_info`.
+outcome: dict[str, str] = {}
+
+
+def resolve(server_args: Any) -> None:
+    """In the launcher, which decides for all its ranks."""
+    from sglang.srt.arg_groups.overrides import declare_resolution, resolving_view
+    from sglang.srt.model_executor.cuda_graph_config import with_phase
+
+    facts = _facts(server_args)
+    if facts and (mode := _decide(facts)) is not facts.requested:
+        config = with_phase(
+            resolving_view(server_args).cuda_graph_config, "decode", backend=_SGLANGS_NAMES[mode]
+        )
+        declare_resolution(server_args, "sglang_guards", cuda_graph_config=config)
+
+
+def backend_for(runner: Any) -> Any:
+    """The graph backend of a decode runner, or None to leave it to SGLang."""
+    # Asked again, since `launch_server(args)` resolves the arguments before it loads any plugin.
+    facts = _facts(runner.model_runner.server_args)
+    if facts is None or (mode := _decide(facts)) is Mode.FULL:
+        return None
+    from .piecewise import PiecewiseBackend
+
+    def give_up(obstacle: str) -> None:
+        runner.can_run_graph = lambda *args, **kwargs: False
+        outcome["decode_graph"] = Mode.DISABLED.value
+        if mode is Mode.PIECEWISE:
+            _decide(facts._replace(requested=mode, obstacle=obstacle))
+
+    outcome["decode_graph"] = mode.value
+    return PiecewiseBackend(runner, give_up, obstacle(facts))
+
+
+def _decide(facts: Facts) -> Mode:
+    mode, warning = decide(facts, setting.wish())
+    if warning and _is_first_rank():
+        warn_once(warning)
+    return mode
+
+
+def _is_first_rank() -> bool:
+    import torch.distributed as dist
+
+    return not dist.is_initialized() or dist.get_rank() == 0
+
+
+def _facts(server_args: Any) -> Facts | None:
+    """None where the policy has no say."""
+    from sglang.srt.arg_groups.overrides import attention_backends_of, model_config_of, resolved_view
+    from sglang.srt.utils import get_device_capability, is_cuda
+
+    args, wish, versions = resolved_view(server_args), setting.wish(), _versions()
+    modes = {name: mode for mode, name in _SGLANGS_NAMES.items()}
+    requested = modes.get(args.cuda_graph_config.decode.backend)
+    # SGLang's own breakable decode serves its debugging mode and other platforms.
+    if requested is None or args.debug_cuda_graph or (requested is Mode.PIECEWISE and not is_cuda()):
+        return None
+    in_force = wish is not Wish.AUTO or not SHOWN_TO_SWITCH.isdisjoint(versions.items())
+    if requested is Mode.DISABLED or (requested is Mode.FULL and not in_force):
+        return None
+    from sglang.srt.configs.hybrid_arch import mambaish_config
+
+    model = model_config_of(server_args)
+    backend = attention_backends_of(args)[1] or ""
+    if backend in ("dsa", "nsa") and getattr(args, "dsa_decode_backend", None):
+        backend += f"/{args.dsa_decode_backend}"
+    obstacles = [words for option, words in _UNSUPPORTED.items() if getattr(args, option, None)]
+    obstacles += ["models with recurrent layers"] * bool(mambaish_config(model))
+    # The arguments as they were given, since a model's defaults lock the mode too.
+    given = server_args.cuda_graph_config
+    in_json = isinstance(given, dict) and "backend" in given.get("decode", ())
+    return Facts(
+        capability=get_device_capability() if is_cuda() else None,
+        backend=backend,
+        versions=versions,
+        context_length=model.context_len,
+        requested=requested,
+        explicit=in_json or server_args.cuda_graph_backend_decode is not None,
+        obstacle=next(iter(obstacles), None),
+    )
+
+
+def _versions() -> dict[str, str]:
+    found = {}
+    for library in ("sglang", "flashinfer-python"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[library] = importlib.metadata.version(library)
+    return found
