@@ -102,3 +102,32 @@ def plant(tmp_path):
 
     yield copy
     shutil.rmtree(tmp_path / "planted", ignore_errors=True)
+
+
+@pytest.fixture
+def small_llama(tmp_path):
+    """The config of a model that starts quickly, with a context of over 131072 tokens."""
+    sizes = {
+        "hidden_size": 1024,
+        "intermediate_size": 2048,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 2,
+    }
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "torch_dtype": "bfloat16",
+        **sizes,
+    }
+    config |= {"vocab_size": 1024, "num_hidden_layers": 2, "max_position_embeddings": 1 << 18}
+    (path := tmp_path / "small-llama.json").write_text(json.dumps(config))
+    return path
+
+
+@pytest.fixture
+def switching(small_llama):
+    """Serve arguments for an attention backend that changes its kernel at 64 tokens."""
+    path = os.pathsep.join(
+        filter(None, [str(Path(__file__).with_name("switching")), os.getenv("PYTHONPATH")])
+    )
+    return [f"PYTHONPATH={path}", "--model-path", str(small_llama), "--attention-backend", "switching"]

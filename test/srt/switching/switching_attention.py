@@ -28,7 +28,9 @@ def create(runner):
             if save_kv_cache:
                 pool.set_kv_buffer(layer, forward_batch.out_cache_loc, k, v)
             slots = runner.req_to_token_pool.req_to_token[forward_batch.req_pool_indices, :THRESHOLD].long()
-            keys, values = (cache[slots].transpose(1, 2).float() for cache in pool.get_kv_buffer(layer.layer_id))
+            keys, values = (
+                cache[slots].transpose(1, 2).float() for cache in pool.get_kv_buffer(layer.layer_id)
+            )
             scores = q.view(len(q), layer.tp_k_head_num, -1, layer.head_dim).float() @ keys.mT * layer.scaling
             unused = torch.arange(THRESHOLD, device=q.device) >= forward_batch.seq_lens[:, None]
             weights = scores.masked_fill(unused[:, None, None], -torch.inf).softmax(-1)

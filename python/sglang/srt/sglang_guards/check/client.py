@@ -1,7 +1,11 @@
 """The few HTTP calls that the check makes."""
 
+import base64
 import re
+import struct
 import uuid
+import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +28,19 @@ class Prompt:
     dp_rank: int | None
     new_tokens: int
     logprobs: bool
+    image: bool = False  # An image takes the place of the tokens.
+
+
+def _blank_image(side: int = 64) -> str:
+    """A black PNG, as a URL. Checking a live server takes no imaging library."""
+
+    def chunk(body: bytes) -> bytes:
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress(bytes(side * (1 + 3 * side)))
+    png = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixels, b"IEND")))
+    return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
 def graph_modes(server_info: dict[str, Any]) -> dict[str, str]:
@@ -59,7 +76,28 @@ class Client:
     def server_info(self) -> dict[str, Any]:
         return self._json("/server_info")
 
+    def takes_images(self) -> bool:
+        return bool(self._json("/model_info").get("has_image_understanding"))
+
     def generate(self, prompt: Prompt) -> dict[str, Any]:
+        if not prompt.image:
+            return self._json("/generate", self._body(prompt))
+        content = [
+            {"type": "image_url", "image_url": {"url": _blank_image()}},
+            {"type": "text", "text": "Hi"},
+        ]
+        body = {"messages": [{"role": "user", "content": content}], "max_tokens": prompt.new_tokens}
+        return self._json(
+            "/v1/chat/completions", body | {"model": "default", "routed_dp_rank": prompt.dp_rank}
+        )
+
+    def stream(self, prompt: Prompt, name: str, on_token: Callable[[], None]) -> None:
+        self._call("/generate", self._body(prompt) | {"rid": name, "stream": True}, on_data=on_token)
+
+    def abort(self, name: str) -> None:
+        self._call("/abort_request", {"rid": name})
+
+    def _body(self, prompt: Prompt) -> dict[str, Any]:
         body = {
             "input_ids": prompt.tokens,
             "routed_dp_rank": prompt.dp_rank,
@@ -69,7 +107,7 @@ class Client:
         }
         if prompt.logprobs:
             body |= {"return_logprob": True, "top_logprobs_num": CANDIDATES}
-        return self._json("/generate", body)
+        return body
 
     def _json(self, path: str, body: Any = None) -> dict[str, Any]:
         answer = self._call(path, body)
@@ -80,7 +118,13 @@ class Client:
                 f"{self.url}{path} did not answer as SGLang does", answer.status_code
             ) from None
 
-    def _call(self, path: str, body: Any = None, timeout: float | None = None) -> requests.Response:
+    def _call(
+        self,
+        path: str,
+        body: Any = None,
+        timeout: float | None = None,
+        on_data: Callable[[], None] | None = None,
+    ) -> requests.Response:
         timeout = timeout or self._timeout
         with requests.Session() as session:
             # A proxy is for the outside world.
@@ -93,7 +137,13 @@ class Client:
                     headers=self._headers,
                     timeout=timeout,
                     allow_redirects=False,
+                    stream=on_data is not None,
                 )
+                if on_data and answer.status_code == 200:
+                    for _ in answer.iter_content(None):
+                        on_data()
+                else:
+                    answer.content  # noqa: B018 (reads it while the session is open)
             except requests.Timeout:
                 raise RequestFailed(
                     f"{self.url}{path} gave no answer in {timeout:g} s", timed_out=True

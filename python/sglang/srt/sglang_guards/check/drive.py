@@ -1,7 +1,9 @@
 """Sends the scenarios to a server that is ready, whoever started it."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -41,13 +43,17 @@ class Driver:
     def server_info(self) -> dict[str, Any]:
         return self._all([self._client.server_info])[0]
 
-    def run(self, layout: Layout) -> None:
-        for scenario in scenarios.for_layout(layout, with_values=self._tolerance is not None):
+    def run(self, layout: Layout, info: dict[str, Any]) -> None:
+        """`info` is the server's own."""
+        takes_images = self._all([self._client.takes_images])[0]
+        server = scenarios.Traits(self._tolerance is not None, takes_images, _chunk(info))
+        for scenario in scenarios.for_layout(layout, server):
             self._watcher.until_at_rest()
             if self._watcher.steer(scenario.steering):
                 self._begin(scenario.name, sum(map(len, scenario.rounds)))
-                for prompts in scenario.rounds:
-                    self._send(prompts)
+                with self._decoding(scenario.meanwhile):
+                    for prompts in scenario.rounds:
+                        self._send(prompts)
         self._watcher.until_at_rest()
         # Every DP rank has to answer this, so it shows that they are all still up.
         self.server_info()
@@ -63,6 +69,20 @@ class Driver:
         self.scenario = scenario
         self._report.requests[scenario] = 0
 
+    @contextlib.contextmanager
+    def _decoding(self, prompt: Prompt | None) -> Iterator[None]:
+        """Has a request decode through the block, and then aborts it."""
+        if prompt is None:
+            yield
+            return
+        name, started = uuid.uuid4().hex, threading.Event()
+        stream = _in_background(partial(self._client.stream, prompt, name, started.set))
+        self._watcher.until(lambda: started.is_set() or stream.done())
+        yield
+        if stream.done():
+            self._report.notes.append(f"In {self.scenario}, the request to be aborted had already ended.")
+        self._all([partial(self._client.abort, name), stream.result])
+
     def _send(self, prompts: list[Prompt]) -> None:
         answers = self._all([partial(self._client.generate, prompt) for prompt in prompts])
         for prompt, answer in zip(prompts, answers, strict=True):
@@ -70,6 +90,8 @@ class Driver:
             facts = answer.get("meta_info", {})
             self._outputs.append(values.Output.read(prompt.tokens, self.scenario, facts))
             self.served.add((self.scenario, facts.get("dp_rank") or 0))
+            if prompt.image:  # The chat API does not say who served it.
+                continue
             if facts.get("completion_tokens") != prompt.new_tokens:
                 message = f"a request for {prompt.new_tokens} tokens ended with {facts.get('finish_reason')}"
                 self._report.unknowns.append(Finding("request", [], self.scenario, "", message))
@@ -81,6 +103,12 @@ class Driver:
         futures = [_in_background(call) for call in calls]
         self._watcher.until(lambda: all(future.done() for future in futures))
         return [future.result() for future in futures]
+
+
+def _chunk(info: dict[str, Any]) -> int | None:
+    """The most tokens that a rank prefills at once, if a prompt may be longer."""
+    size = info.get("chunked_prefill_size") or 0
+    return size if 0 < size < (info.get("max_req_input_len") or 0) - 64 else None
 
 
 def _in_background(call: Callable[[], _Result]) -> Future[_Result]:

@@ -35,11 +35,11 @@ def findings(timeline: Timeline) -> tuple[list[Finding], list[Finding]]:
     """The faults and the warnings."""
     found: dict[tuple[bool, str], Finding] = {}
     for rank, process in timeline.ranks.items():
-        replayed = [step for step in process.passes if step.length and step.graphs]
-        if switch := compare(_pair(replayed, process.passes)):
-            avoid = f"{NAME}=piecewise or --cuda-graph-backend-decode disabled avoids it"
-            if not switch.kernel.in_model:
-                avoid = "--cuda-graph-backend-decode disabled avoids it"
+        stretched = [step for step in process.passes if step.length and step.ended]
+        replayed = [step for step in stretched if step.graphs]
+        if switch := compare(_pair(replayed, stretched)):
+            avoid = "--cuda-graph-backend-decode disabled avoids it"
+            avoid += f", as does {NAME}=piecewise if the choice is made in the attention backend"
             place, message = switch.kernel.where, f"{switch.message}. {avoid}"
             finding = Finding("graph", [], replayed[0].scenario, place, message, switch.kernel.name)
             found.setdefault((switch.is_wrong, place), finding).ranks.append(rank)

@@ -47,7 +47,7 @@ def check(options: Options, progress: Progress) -> Report:
     report.notes.append("A live server shows no trace: its ranks were idle only if it had no other traffic.")
     driver = Driver(client, _Blind(), report, progress, options.tolerance or TOLERANCE)
     try:
-        driver.run(layout)
+        driver.run(layout, info)
     except RequestFailed as error:
         _explain(error, client, driver.scenario, report)
     for rank in range(layout.ranks):

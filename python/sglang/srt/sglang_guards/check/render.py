@@ -45,7 +45,7 @@ def _table(report: Report) -> list[str]:
 def _cell(shapes: list[str] | None) -> str:
     if shapes is None:
         return "-"
-    idle = [shape for shape in shapes if "idle" in shape or shape == "empty"]
+    idle = [shape for shape in shapes if "idle" in shape or "empty" in shape]
     return "+".join(["busy"] * (len(idle) < len(shapes)) + idle) or "ok"
 
 

@@ -9,6 +9,7 @@ from .steering import Steering
 
 _LEAST_LONE = 2
 _BURST = 16
+_ENDLESS = 1000
 # Enough tokens for requests to decode together, though they arrive a step or two apart.
 _OVERLAPPING = 4
 # Attention TP pads the first, and up to 16 ways it does not pad the second.
@@ -22,15 +23,25 @@ class Scenario:
     name: str
     rounds: list[list[Prompt]]
     steering: Steering = Steering.NONE
+    meanwhile: Prompt | None = None  # It decodes through all the rounds, and is then aborted.
 
 
-def for_layout(layout: Layout, with_values: bool) -> list[Scenario]:
+@dataclass(frozen=True)
+class Traits:
+    """Of the server."""
+
+    has_values: bool
+    takes_images: bool = False
+    chunk: int | None = None
+
+
+def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
     """Each lone prompt goes to every DP rank and is in the burst again, so its outputs can be compared."""
 
     def prompt(length: int, turn: int) -> Prompt:
         tokens = tuple(random.Random(length).choices(range(10, 200), k=length))
         dp_rank = turn % layout.dp_ranks if layout.dp_ranks > 1 else None
-        return Prompt(tokens, dp_rank, new_tokens=4 if with_values else 2, logprobs=with_values)
+        return Prompt(tokens, dp_rank, new_tokens=4 if server.has_values else 2, logprobs=server.has_values)
 
     turns = range(max(layout.dp_ranks, _LEAST_LONE))
     # SGLang pads an idle rank only while at least half of the ranks decode. One of two already is half.
@@ -42,10 +53,18 @@ def for_layout(layout: Layout, with_values: bool) -> list[Scenario]:
     # One token comes from the prefill, and one from the step at each length. Their values mean nothing.
     stretched = [[replace(prompt(_ODD, 0), new_tokens=4, logprobs=False)]]
     in_turn = [[prompt(_ODD, turn)] for turn in turns[:_LEAST_LONE]]
+    # The shortest prompt, and one short of what attention TP pads to.
+    edges = [[replace(prompt(length, turn), new_tokens=1)] for turn, length in enumerate((1, _EVEN - 1))]
+    long = replace(prompt((server.chunk or 0) + _ODD, 0), new_tokens=1)
+    endless = replace(prompt(_EVEN, 0), new_tokens=_ENDLESS, logprobs=False)
     return [
         Scenario("lone-odd", [[prompt(_ODD, turn)] for turn in turns]),
         Scenario("lone-even", [[prompt(_EVEN, turn)] for turn in turns]),
         *([Scenario("half-idle", half_idle)] if layout.attention_dp > 2 else []),
+        Scenario("edges", edges),
+        Scenario("mixed", [[prompt(_ODD, 1)]], meanwhile=endless),
+        *([Scenario("chunked", [[long]])] if server.chunk else []),
+        *([Scenario("image", [[replace(prompt(0, 1), image=True)]])] if server.takes_images else []),
         Scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
         Scenario("no-graph", half_idle if layout.attention_dp > 2 else in_turn, Steering.EAGER),
         Scenario("lengths", stretched, Steering.STRETCH),

@@ -68,7 +68,7 @@ class Session:
             report.patches = process.patches if report.patches is None else report.patches
             cells = report.ranks[rank] = {"startup": list[str]()}
             for step in process.passes:
-                cells[step.scenario] = sorted({*cells.get(step.scenario, ()), step.shape})
+                cells[step.scenario] = sorted({*cells.get(step.scenario, ()), *step.shapes})
 
     def _serve(self) -> None:
         if 0 not in self.plan.nodes:
@@ -85,7 +85,7 @@ class Session:
                 self.report.unknowns.append(Finding("layout", [], "startup", "", message))
                 return
             self.report.layout, self.report.graphs = str(served), graph_modes(info)
-            self.driver.run(served)
+            self.driver.run(served, info)
         except RequestFailed as error:
             # If the server is dying, its own account is the better one.
             deadline = time.monotonic() + 1

@@ -32,6 +32,18 @@ class Pass:
         return self.start.mode == "IDLE" or not self.start.rows
 
     @property
+    def shapes(self) -> list[str]:
+        """Its shape, and what else about it has been known to matter."""
+        start, padded = self.start, self.padded
+        remarks = {
+            "decode-beside-prefill": start.anyone_prefills and self.shape in ("decode", "target-verify"),
+            "padded-busy": not self.is_idle and padded and padded.rows > start.rows,
+            "two-batch": padded and padded.halves,
+            "empty-half": padded and 0 in padded.halves,
+        }
+        return [self.shape, *(remark for remark, holds in remarks.items() if holds)]
+
+    @property
     def shape(self) -> str:
         """What the rank did, in the report's words."""
         if not self.is_idle:

@@ -38,6 +38,28 @@ def install() -> None:
     for name in set(TORCH_COLLECTIVES) - set(_PAIRWISE):
         setattr(dist, name, _watched(getattr(dist, name), "group"))
     after_import(PYNCCL, _watch_pynccl)
+    after_import("deep_ep.buffer", lambda module: watch_deep_ep(module.Buffer))
+
+
+def watch_deep_ep(buffer: Any) -> None:
+    """Ranks send unequal numbers of tokens, so only the calls themselves can be compared."""
+
+    def watch(method: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(method)
+        def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
+            if _is_compared():
+                _emit(method.__name__, "DeepEP", self.group, [], "tokens")
+            return method(self, *args, **kwargs)
+
+        return watched
+
+    for name in ("dispatch", "combine", "low_latency_dispatch", "low_latency_combine"):
+        setattr(buffer, name, watch(getattr(buffer, name)))
+
+
+def _is_compared() -> bool:
+    # Between batches, a scheduler with nothing to do may gather its peers' states without end.
+    return "batch" in ranks.under_way or bool(graphs.under_capture)
 
 
 def _watch_pynccl(module: Any) -> None:
@@ -55,13 +77,8 @@ def _watched(collective: Callable[..., Any], group_from: str) -> Callable[..., A
             return collective(*args, **kwargs)
         given = dict(zip(names, args, strict=False)) | kwargs
         tensors = [value for value in given.values() if isinstance(value, torch.Tensor) and value.is_cuda]
-        # Between batches, a scheduler with nothing to do may gather its peers' states without end.
         binding = given["self"] if group_from == "self" else None
-        if (
-            tensors
-            and ("batch" in ranks.under_way or graphs.under_capture)
-            and not (binding and binding.disabled)
-        ):
+        if tensors and _is_compared() and not (binding and binding.disabled):
             group = binding.group if binding else given.get("group")
             _report(
                 collective.__name__,
@@ -85,7 +102,10 @@ def _report(
     # Only what must be equal on every rank: the whole buffer's size, and how it is split.
     uneven = given.get("input_split_sizes") or given.get("output_split_sizes")
     elements = [] if uneven else [max(tensor.numel() for tensor in tensors), *(given.get("sizes") or ())]
+    _emit(operation, library, group, elements, str(tensors[0].dtype).removeprefix("torch."))
+
+
+def _emit(operation: str, library: str, group: Any, elements: list[int], dtype: str) -> None:
     members = dist.get_process_group_ranks(group)
-    dtype = str(tensors[0].dtype).removeprefix("torch.")
     origin = frames.where(), library, frames.layer(), frames.callers()
     events.emit(events.Collective(group.group_name, members, operation, elements, dtype, *origin))

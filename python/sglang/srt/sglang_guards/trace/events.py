@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass
@@ -90,6 +90,7 @@ class Padded(Event):
 
     mode: str
     rows: int
+    halves: list[int] = field(default_factory=list)  # Their rows, under two-batch overlap.
 
 
 @dataclass

@@ -69,7 +69,9 @@ def _model_frames() -> Iterator[FrameType]:
 
 @functools.cache
 def _is_model_code(code: CodeType) -> bool:
-    return code.co_name == "_call_impl" or (in_sglang(code.co_filename) or "").startswith("srt/models/")
+    path = in_sglang(code.co_filename) or ""
+    # A breakable graph's replay runs parts of the model with none of its frames on the stack.
+    return code.co_name == "_call_impl" or path.startswith("srt/models/") or "/breakable_cuda_graph/" in path
 
 
 def in_model() -> bool:

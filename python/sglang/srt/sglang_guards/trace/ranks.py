@@ -68,7 +68,8 @@ def _watch_padding(module: Any) -> None:
     @functools.wraps(pad)
     def watched(batch: Any, *args: Any, **kwargs: Any) -> Any:
         result = pad(batch, *args, **kwargs)
-        events.emit(events.Padded(batch.forward_mode.name, _rows(batch)))
+        halves = [_rows(half) for half in batch.tbo_children or ()]
+        events.emit(events.Padded(batch.forward_mode.name, _rows(batch), halves))
         return result
 
     module.ForwardBatch.prepare_mlp_sync_batch = watched

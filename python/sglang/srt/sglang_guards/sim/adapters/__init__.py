@@ -3,10 +3,12 @@
 from ...gpus import Gpu
 from . import (
     cuda_runtime,
+    deep_ep,
     deep_gemm,
     flash_attention,
     flash_mla,
     flashinfer,
+    flashinfer_attention,
     jit,
     sdpa,
     sgl_kernel,
@@ -18,5 +20,5 @@ from . import (
 def install(gpu: Gpu) -> None:
     for adapter in (triton, tilelang, jit, sgl_kernel, flash_attention, flash_mla, deep_gemm, flashinfer):
         adapter.install(gpu)
-    cuda_runtime.install(gpu)
-    sdpa.install(gpu)
+    for adapter in (flashinfer_attention, deep_ep, cuda_runtime, sdpa):
+        adapter.install(gpu)

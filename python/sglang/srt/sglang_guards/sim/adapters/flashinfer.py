@@ -1,6 +1,7 @@
 """FlashInfer."""
 
 import contextlib
+import enum
 import logging
 from typing import Any
 
@@ -11,19 +12,32 @@ from .. import memory
 from ..standins import in_place, kernel, provide
 from .sgl_kernel import like_input
 
+_ENUMS = {
+    "ActivationType": "Gelu Relu Silu Swiglu Geglu SwigluBias Relu2 SwigluStep GegluTanh Identity Situ",
+    "Fp8QuantizationType": "NoneFp8 DeepSeekFp8 MxFp8",
+    "WeightLayout": "MajorK MajorMn BlockMajorK",
+}
+
 
 def install(gpu: Gpu) -> None:
+    for name, members in _ENUMS.items():
+        provide(f"flashinfer.{name}", enum.IntEnum(name, members, start=0))
+    provide("flashinfer.is_mnnvl_fabric_supported", lambda device: False)
     provide("flashinfer.logger", logging.getLogger("flashinfer"))
     provide("flashinfer.cutlass_supports_sm107", lambda: False)  # The simulated CUDA 13.0 does not.
-    kernel("flashinfer.rmsnorm flashinfer.gemma_rmsnorm")(like_input)
+    kernel("flashinfer.rmsnorm flashinfer.gemma_rmsnorm flashinfer.layernorm")(like_input)
     in_place("flashinfer.fused_add_rmsnorm flashinfer.gemma_fused_add_rmsnorm")
     provide("flashinfer.autotune", lambda *args, **kwargs: contextlib.nullcontext())
     _install_weight_layouts()
     kernel("flashinfer.mxfp8_quantize")(_quantize_mxfp8)
     kernel("flashinfer.mm_mxfp8", is_backend_supported=lambda backend, cc=100: cc >= 100)(_matmul)
     kernel("flashinfer.cutlass_fused_moe")(_cutlass_experts)
-    kernel("flashinfer.trtllm_fp4_block_scale_routed_moe flashinfer.trtllm_fp4_block_scale_moe")(
-        _trtllm_experts
+    for weights in ("fp4_block_scale", "fp8_block_scale", "bf16"):
+        kernel(f"flashinfer.trtllm_{weights}_routed_moe flashinfer.trtllm_{weights}_moe")(_trtllm_experts)
+    kernel("flashinfer.gemm_fp8_nt_groupwise")(lambda a, b, *args, **options: _matmul(a, b.T, **options))
+    provide(
+        "flashinfer.convert_to_block_layout",
+        lambda weight, k: weight.view(len(weight), -1, k).transpose(0, 1),
     )
 
 

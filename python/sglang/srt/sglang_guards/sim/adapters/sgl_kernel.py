@@ -12,7 +12,14 @@ from ..standins import in_place, kernel, provide
 def install(gpu: Gpu) -> None:
     in_place("sgl_kernel.fused_add_rmsnorm sgl_kernel.moe_align_block_size sgl_kernel.moe_sum_reduce")
     kernel("sgl_kernel.rmsnorm sgl_kernel.gemma_rmsnorm")(like_input)
+    kernel("sgl_kernel.fast_topk_v2")(lambda score, lengths, topk, **_: _best(score, topk))
+    kernel("sgl_kernel.fast_topk_transform_fused sgl_kernel.fast_topk_transform_ragged_fused")(_best)
+    provide("sgl_kernel.is_arch_support_pdl", lambda: gpu.capability[0] >= 9)
     provide("sgl_kernel.weak_ref_tensor", lambda tensor: tensor)
+
+
+def _best(score: torch.Tensor, topk: int, **_: Any) -> torch.Tensor:
+    return memory.made_up(score, len(score), topk, dtype=torch.int32)
 
 
 def like_input(input: torch.Tensor, *_: Any, out: torch.Tensor | None = None, **__: Any) -> torch.Tensor:
