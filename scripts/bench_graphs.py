@@ -19,12 +19,12 @@ from bench_sdpa_sglang import LLAMA_8B
 
 MODES = {"full": "full", "piecewise": "breakable", "no graph": "disabled"}
 BATCHES = (1, 32)
-PROMPT, FEW, MANY = 1024, 8, 108
+FEW, MANY = 8, 108
 ANSWER = "tokens/s:"
 
 
-def work(folder, mode, backend):
-    """Reads batch sizes, and answers each with its throughput."""
+def work(folder, mode, backend, longest):
+    """Answers each line, a batch size and a context length, with its throughput."""
     import sglang
 
     engine = sglang.Engine(
@@ -37,14 +37,14 @@ def work(folder, mode, backend):
         cuda_graph_backend_decode=MODES[mode],
         cuda_graph_backend_prefill="disabled",
         cuda_graph_bs_decode=list(BATCHES),
-        max_total_tokens=max(BATCHES) * (PROMPT + 2 * MANY),
+        max_total_tokens=max(BATCHES) * (longest + 2 * MANY),
         max_running_requests=max(BATCHES),
         mem_fraction_static=0.98,
         disable_flashinfer_autotune=True,
     )
 
-    def seconds(batch, tokens):
-        prompts = [list(range(10 + row, 10 + row + PROMPT)) for row in range(batch)]
+    def seconds(batch, context, tokens):
+        prompts = [list(range(10 + row, 10 + row + context)) for row in range(batch)]
         sampling = {"max_new_tokens": tokens, "temperature": 0, "ignore_eos": True}
         start = time.perf_counter()
         engine.generate(input_ids=prompts, sampling_params=sampling)
@@ -54,11 +54,12 @@ def work(folder, mode, backend):
         resolved = engine.get_server_info()["internal_states"][0]["sglang_guards"].get("decode_graph")
         assert resolved == ("piecewise" if mode == "piecewise" else None), resolved
         for batch in BATCHES:
-            seconds(batch, FEW)  # Compiles, and puts the prompts in the prefix cache.
+            seconds(batch, longest, FEW)  # Compiles, and puts the prompts in the prefix cache.
         print(ANSWER, 0, flush=True)
-        for batch in map(int, sys.stdin):
+        for batch, context in (map(int, line.split()) for line in sys.stdin):
             # The difference leaves out all but the decode steps.
-            print(ANSWER, batch * (MANY - FEW) / (seconds(batch, MANY) - seconds(batch, FEW)), flush=True)
+            decoding = seconds(batch, context, MANY) - seconds(batch, context, FEW)
+            print(ANSWER, batch * (MANY - FEW) / decoding, flush=True)
     finally:
         engine.shutdown()
 
@@ -73,11 +74,12 @@ def answer(worker):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--attention-backend", default="flashinfer")
+    parser.add_argument("--contexts", type=int, nargs="+", default=[1024], help="4096 needs 105 GiB")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
-        return work(*options.worker, options.attention_backend)
+        return work(*options.worker, options.attention_backend, max(options.contexts))
     import torch
 
     if not torch.cuda.is_available():
@@ -97,17 +99,20 @@ def main():
         print(
             f"{torch.cuda.get_device_name()}, {options.attention_backend}; median tokens/s (lowest, highest)"
         )
-        for batch in BATCHES:
+        for batch, context in [(1, options.contexts[0]), *((32, context) for context in options.contexts)]:
             rates = {mode: [] for mode in MODES}
             for _ in range(options.rounds):
                 for mode, worker in workers.items():
-                    print(batch, file=worker.stdin, flush=True)
+                    print(batch, context, file=worker.stdin, flush=True)
                     rates[mode].append(answer(worker))
             for mode, found in rates.items():
                 median = statistics.median(found)
                 share = median / statistics.median(rates["full"])
                 spread = f"({min(found):.0f}, {max(found):.0f})"
-                print(f"batch {batch:2} {mode:10}{median:7.0f} {spread:14}{share:.2f} of full", flush=True)
+                print(
+                    f"{batch:2} x {context:5} {mode:10}{median:7.0f} {spread:14}{share:.2f} of full",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attention
 
-CONTENDERS = ("policy", "flash only", "policy, no sharing", "avoid recompile", "torch default")
+CONTENDERS = ("policy", "flash only", "avoid recompile", "torch default")
 LAYERS = 32
 
 
@@ -69,7 +69,7 @@ def run_contender(name):
             timed([[tensor(96, 2, 32, torch.bfloat16)] * 3])
     if name == "flash only":
         torch.backends.cuda.enable_cudnn_sdp(False)
-    if name.startswith("policy"):
+    if name == "policy":
         from sglang_guards import sdpa
 
         sdpa.install()
@@ -86,7 +86,6 @@ def spawn(name):
         # The driver keeps compiled kernels on disk.
         env = {
             "CUDA_CACHE_PATH": cache,
-            "SGLANG_GUARDS_SDPA_SHARE_PLANS": str(int(name == "policy")),
             "TORCH_CUDNN_SDPA_AVOID_RECOMPILE": str(int(name == "avoid recompile")),
         }
         command = [sys.executable, "-W", "ignore", __file__, "--worker", name]

@@ -12,7 +12,6 @@ COLOURS = {
     "torch default": "#d55e00",
     "avoid recompile": "#cc79a7",
     "flash only": "#0072b2",
-    "policy, no sharing": "#e69f00",
     "policy": "#009e73",
 }
 PANELS = {

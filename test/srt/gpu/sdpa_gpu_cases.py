@@ -109,6 +109,24 @@ def test_gradients_match_fp32(masked):
         assert_close(ours, expected.float())
 
 
+@pytest.mark.parametrize(
+    "caches",
+    [
+        lambda: (rand(2, 8, 99, 128), rand(2, 8, 99, 64)),
+        lambda: (rand(1, 8, 99, 128), rand(1, 8, 99, 128)),
+        lambda: (rand(2, 8, 128, 99).mT, rand(2, 8, 99, 128)),
+        lambda: (rand(2, 8, 99, 128), rand(2, 4, 99, 128)),
+        lambda: (rand(8, 99, 128), rand(8, 99, 128)),
+    ],
+    ids=["narrow values", "one cache for the batch", "transposed keys", "other value heads", "no batch"],
+)
+def test_a_decode_step_that_flash_cannot_take_goes_elsewhere(caches):
+    query, cache = rand(2, 32, 1, 128), rand(2, 8, 99, 128)
+    attention(query, cache, cache, enable_gqa=True)
+    inputs = query, *caches()
+    assert_close(attention(*inputs, enable_gqa=True), reference(*inputs))
+
+
 def test_torch_alone_decodes_on_cudnn():
     query, cache = rand(1, 32, 1, 128), rand(1, 8, 513, 128)
     assert run(stock, query, cache, cache, gqa=True)[1] == "cudnn"

@@ -49,7 +49,7 @@ class Pass:
         if not self.is_idle:
             return {"EXTEND": "prefill"}.get(self.start.mode, self.start.mode.lower().replace("_", "-"))
         final = self.padded or self.start
-        if final.mode == "IDLE" and self.graphs:
+        if final.mode == "IDLE" and self.graphs and not self.padded:
             return "idle-in-graph"
         if final.mode == "IDLE":
             return "padded-idle" if final.rows else "idle"

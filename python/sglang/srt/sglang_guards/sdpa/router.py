@@ -25,11 +25,11 @@ _CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.FLASH_ATTENTION.va
 _EFFICIENT, _MATH = SDPBackend.EFFICIENT_ATTENTION.value, SDPBackend.MATH.value
 _RESHAPED = Decision(Route.OTHER, "it can take the call once its inputs are adapted")
 _ANY = float("inf")
-_NONE_IS_SHORT = (0, ("", ""), _RESHAPED)
+_NONE_IS_SHORT = (0, ("", ""), _RESHAPED, False)
 
 # Looked up once: on the short path every microsecond counts.
 _Params, _can_use_flash = cuda.SDPAParams, torch._C._can_use_flash_attention
-_flash = torch._scaled_dot_product_flash_attention
+_flash, _flash_is_on = torch._scaled_dot_product_flash_attention, torch._C._get_flash_sdp_enabled
 # `sdpa_kernel` disables every backend that it is not given, and no CUDA program gives it this one.
 _outside_sdpa_kernel = torch._C._get_overrideable_sdp_enabled
 _SWITCHES: tuple[Callable[[], object], ...] = (
@@ -67,7 +67,12 @@ def attend(
 ) -> Tensor:
     # Decode steps and small calls are bound by the CPU, and could not afford the full look of `_route`.
     if attn_mask is None and type(query) is Tensor and not query.is_nested and _outside_sdpa_kernel():
-        most_keys, reason, decision = _short_calls(query.shape, query.get_device())
+        most_keys, reason, decision, is_plain = _short_calls(query.shape, query.dtype, query.get_device())
+        if is_plain and enable_gqa and not (is_causal or dropout_p) and reason in _logged and _flash_is_on():
+            try:
+                return _flash(query, key, value, scale=scale)[0]
+            except (RuntimeError, IndexError):  # It checks the cache's sizes and dtypes before it starts.
+                pass
         if (
             most_keys
             and (most_keys is _ANY or (key.dim() == 4 and not key.is_nested and key.size(2) <= most_keys))
@@ -80,8 +85,13 @@ def attend(
 
 
 @functools.lru_cache(MOST_REMEMBERED)
-def _short_calls(query: torch.Size, index: int) -> tuple[float, tuple[str, str], Decision]:
-    """Up to how many keys such a query goes straight to flash, with the log's key and the reason."""
+def _short_calls(
+    query: torch.Size, dtype: torch.dtype, index: int
+) -> tuple[float, tuple[str, str], Decision, bool]:
+    """Up to how many keys such a query goes straight to flash, the log's key and the reason.
+
+    The last says that it is a decode step whose query flash takes on every GPU since Ampere.
+    """
     if index < 0 or len(query) != 4 or query[3] % 8 or 0 in query:
         return _NONE_IS_SHORT
     if torch.version.hip or _setting() is Wish.ONLY:
@@ -89,7 +99,9 @@ def _short_calls(query: torch.Size, index: int) -> tuple[float, tuple[str, str],
     machine.settle_priority(index)  # Later, it could overwrite an order that the caller has set.
     decision = for_short_call(machine.device(index), query[2] == 1)
     most_keys = _ANY if query[2] == 1 else sdpa_costs.SMALL // query.numel()
-    return most_keys, ("flash", decision.reason), decision
+    is_plain = most_keys is _ANY and query[3] <= 128 and dtype in (torch.float16, torch.bfloat16)
+    is_plain = is_plain and machine.device(index).capability >= (8, 0)
+    return most_keys, ("flash", decision.reason), decision, is_plain
 
 
 def forget() -> None:

@@ -57,7 +57,7 @@ class _Plan:
         )
         # Times the length, these rows are uids 5 to 10.
         rows = [[0, count * size, 0, 0] for count, size in layouts.values()] + [[1, 0, 0, 0]] * 2
-        self._per_token = torch.tensor(rows, dtype=torch.int32, device=x.query.device)
+        self._per_token = torch.tensor(rows, dtype=torch.int32, device="cpu")
         self._extents, self._extents_are_for = self._per_token, (0, 0)
         self._workspace, self._constants = self._per_token, [0]
         self._scale = ctypes.c_float()
@@ -67,7 +67,8 @@ class _Plan:
         stream = torch._C._cuda_getCurrentRawStream(x.query.get_device())
         # Every layer has the same length. Another stream may not have seen the values written.
         if self._extents_are_for != (length, stream):
-            self._extents, self._extents_are_for = self._per_token * length, (length, stream)
+            self._extents = (self._per_token * length).to(x.query.device, non_blocking=True)
+            self._extents_are_for = length, stream
             self._workspace = x.query.new_empty(self._plan.workspace_bytes or 1, dtype=torch.uint8)
             rows = self._extents.data_ptr()
             self._constants = [*range(rows, rows + 6 * _ROW_BYTES, _ROW_BYTES), ctypes.addressof(self._scale)]
@@ -138,7 +139,8 @@ def _build(x: Inputs) -> _Plan | None:
         if index not in _thread.handles:
             _thread.handles[index] = cudnn_api.create_handle()
         plan = _Plan(_thread.handles[index], x)
-        got, expected = plan.run(x).float(), kernels.flash(x).float()
+        # On the host: a kernel's first use on the GPU can take longer than the plan.
+        got, expected = (output.cpu().float() for output in (plan.run(x), kernels.flash(x)))
     except cudnn_api.CudnnError as error:
         problem = str(error)
     else:

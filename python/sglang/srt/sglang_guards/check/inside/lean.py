@@ -23,7 +23,8 @@ def import_only(architectures: list[str]) -> None:
     def relevant_modules(path: Any = None, prefix: str = "") -> Iterator[pkgutil.ModuleInfo]:
         modules = list(iter_modules(path, prefix))
         if prefix in (_MODELS, _PROCESSORS) and (stems := _files_naming(tuple(architectures), path[0])):
-            # A draft model's file is named after its target's.
+            # A draft model's file is named after its target's, or after its family.
+            stems += tuple(f"{stem.partition('_')[0]}_nextn" for stem in stems)
             modules = [module for module in modules if module.name.removeprefix(prefix).startswith(stems)]
         return iter(modules)
 

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import logging
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -33,7 +34,9 @@ def install(gpu: Gpu) -> None:
     kernel("flashinfer.mm_mxfp8", is_backend_supported=lambda backend, cc=100: cc >= 100)(_matmul)
     kernel("flashinfer.cutlass_fused_moe")(_cutlass_experts)
     for weights in ("fp4_block_scale", "fp8_block_scale", "bf16"):
-        kernel(f"flashinfer.trtllm_{weights}_routed_moe flashinfer.trtllm_{weights}_moe")(_trtllm_experts)
+        experts = _trtllm_experts if weights.startswith("fp4") else _unlisted(_trtllm_experts)
+        kernel(f"flashinfer.trtllm_{weights}_routed_moe flashinfer.trtllm_{weights}_moe")(experts)
+    in_place("flashinfer.fused_topk_deepseek flashinfer.mla_rope_quantize_fp8")
     kernel("flashinfer.gemm_fp8_nt_groupwise")(lambda a, b, *args, **options: _matmul(a, b.T, **options))
     provide(
         "flashinfer.convert_to_block_layout",
@@ -74,6 +77,11 @@ def _matmul(a: Any, b: Any, *_: Any, out: Any = None, out_dtype: Any = torch.bfl
 
 def _cutlass_experts(input: Any, output_dtype: Any, output: Any = None, **_: Any) -> list[torch.Tensor]:
     return [memory.made_up(input, dtype=output_dtype) if output is None else output]
+
+
+def _unlisted(adapter: Callable[..., list[torch.Tensor]]) -> Callable[..., Any]:
+    """For a kernel that returns a lone result as it is."""
+    return lambda **options: results[0] if len(results := adapter(**options)) == 1 else results
 
 
 def _trtllm_experts(
