@@ -26,6 +26,9 @@ STATES = {
     "idle-warmup": (A, A, A, A, A),
     "sdpa-policy": (A, A, A, A, A),
     "decode-graph": (A, A, A, A, A),
+    "moe-padded-idle": (A, A, A, A, A),
+    "moe-mxfp4-empty": (A, F, F, F, F),
+    "nemotron-padded-idle": (N, A, A, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

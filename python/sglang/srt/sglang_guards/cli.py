@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from . import gpus, releases
 from .check.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
+from .check.presets import PRESETS
 from .errors import BadInput, CommandError, CouldNotTell
 from .patching.support import NEWEST
 
@@ -78,12 +79,15 @@ def _parser() -> argparse.ArgumentParser:
         f" (default: {TOLERANCE:g}, or {TOLERANCE_OF_RANDOM_WEIGHTS:g} with random weights)",
     )
     check.add_argument("--gpu", metavar="|".join(gpus.GPUS), help="the GPU to simulate (default: h200)")
-    check.add_argument("--preset", metavar="v4.1-flash|v4-flash", help="a built-in model, if none is given")
+    check.add_argument(
+        "--preset", metavar="NAME", help=f"a built-in model, if none is given: {', '.join(PRESETS)}"
+    )
     check.add_argument("--all-layers", action="store_true", help="run every layer, not one of each kind")
     check.add_argument("--all-graphs", action="store_true", help="simulate every CUDA graph size, not two")
     check.add_argument("--stock", action="store_true", help="leave the patches out")
     check.add_argument("--regress", metavar="sinkhorn", help="take upstream's own early-out out, in memory")
     check.add_argument("--report", type=Path, metavar="FILE", help="write the report as JSON")
+    check.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
     check.add_argument("--logs", type=Path, metavar="DIR", help="keep the server's log and trace there")
     check.add_argument(
         "--timeout",
@@ -153,5 +157,5 @@ def _branch(parsed: Any) -> int:
 def _check(parsed: Any) -> int:
     from .check import command
 
-    given = {name: value for name, value in vars(parsed).items() if name not in ("run", "report")}
-    return command.run(Options(**given), parsed.report)
+    given = {name: value for name, value in vars(parsed).items() if name not in ("run", "report", "junit")}
+    return command.run(Options(**given), parsed.report, parsed.junit)

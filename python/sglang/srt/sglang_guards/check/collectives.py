@@ -77,6 +77,7 @@ def _describe(calls: Calls, position: int) -> Finding:
     message = "; ".join(f"{name_ranks(ranks)}: {what}" for what, ranks in sides.items())
     mixed = len({call.replayed for call in due.values() if call.batch == first.batch}) > 1
     headline = "some ranks replay a graph while others run eagerly" if mixed else "the ranks part ways"
+    headline = "in a draft model: " * first.event.in_draft + headline
     return Finding("collective", sorted(calls), first.scenario, first.event.where, f"{headline}. {message}")
 
 

@@ -9,6 +9,15 @@ from ..errors import BadInput
 Config = dict[str, Any]
 _NEEDED = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
 _MOST_BYTES = 16 << 20
+# Far above any published model. Past these, loading alone would exhaust the machine.
+_LIMITS = {
+    "num_hidden_layers": 1024,
+    "hidden_size": 1 << 17,
+    "num_attention_heads": 4096,
+    "vocab_size": 1 << 21,
+    "max_position_embeddings": 1 << 25,
+    **dict.fromkeys(("n_routed_experts", "num_experts", "num_local_experts"), 1 << 14),
+}
 
 
 def read(path: Path) -> Config:
@@ -46,6 +55,9 @@ def _problem(config: Any) -> str | None:
             return f'lacks "{key}"'
         if type(text[key]) is not int or text[key] < 1:
             return f'has "{key}": {json.dumps(text[key])}, which must be a positive whole number'
+    for key, most in _LIMITS.items():
+        if isinstance(text.get(key), int) and text[key] > most:
+            return f'has "{key}": {text[key]}, and the check takes at most {most}'
     layers = text["num_hidden_layers"]
     ratios = text.get("compress_ratios")
     if ratios is not None and not (isinstance(ratios, list) and len(ratios) >= layers):

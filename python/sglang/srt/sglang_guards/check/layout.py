@@ -6,6 +6,8 @@ from typing import Any
 from ..errors import BadInput
 from .config import Config, text_part
 
+MOST_RANKS = 64
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -55,6 +57,8 @@ class Layout:
         return cls(info["tp_size"], attention_dp, replicas, *others)
 
     def validate(self, config: Config) -> None:
+        if self.ranks > MOST_RANKS:
+            raise BadInput(f"{self} has {self.ranks} ranks, and the check starts at most {MOST_RANKS}")
         for name, size in (("attention DP", self.attention_dp), ("expert-parallel", self.ep)):
             if self.tp % size:
                 raise BadInput(

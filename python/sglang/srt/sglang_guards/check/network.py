@@ -15,6 +15,7 @@ _OUTSIDE = (
     r"|kv-events|grpc|use-ray|crash-dump|export-metrics|log-requests-target|debug-tensor-dump|remote-instance"
     r"|hicache-storage|checkpoint-engine|sidecar)"
 )
+_DECODE_SERVER = ("--disaggregation-mode", "--disaggregation-transfer-backend")
 LOOPBACK_ONLY = {
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -29,7 +30,11 @@ OTHER_NODES_OFFSET = 16
 
 def confine(args: ServeArgs, one_of_several_nodes: bool) -> bool:
     """Returns whether the ranks, too, talk over loopback only."""
-    args.drop(*args.matching(_OUTSIDE), why="the check stays on this machine and writes only its own files")
+    decodes_only = args.get("--disaggregation-mode") == "decode"
+    outside = [flag for flag in args.matching(_OUTSIDE) if not (decodes_only and flag in _DECODE_SERVER)]
+    args.drop(*outside, why="the check stays on this machine and writes only its own files")
+    if decodes_only:
+        args.set(_DECODE_SERVER[1], "fake", why="there is no prefill server to fetch a prompt's cache from")
     args.drop("--node-rank", why="the check starts every node, or the one that --node names")
     for key in args.matching("api-key$"):  # SGLang logs its arguments, and people share logs.
         args.options[key] = [secrets.token_hex(16)]

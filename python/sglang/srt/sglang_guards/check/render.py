@@ -11,9 +11,10 @@ def render(report: Report) -> str:
     sections = [
         [f"Note: {note}" for note in report.notes],
         _table(report),
-        [line for finding in report.warnings for line in _finding("Warning", finding)],
-        *(_finding("FAULT", finding) for finding in report.faults),
-        *(_finding("UNKNOWN", finding) for finding in report.unknowns),
+        [line for finding in report.warnings for line in describe("Warning", finding)],
+        [line for finding in report.unproven for line in describe("Unproven", finding)],
+        *(describe("FAULT", finding) for finding in report.faults),
+        *(describe("UNKNOWN", finding) for finding in report.unknowns),
         _summary(report),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -49,7 +50,7 @@ def _cell(shapes: list[str] | None) -> str:
     return "+".join(["busy"] * (len(idle) < len(shapes)) + idle) or "ok"
 
 
-def _finding(label: str, finding: Finding) -> list[str]:
+def describe(label: str, finding: Finding) -> list[str]:
     lines = [
         f"{label} ({finding.kind}) on {name_ranks(finding.ranks)} in {finding.scenario}: {finding.message}"
     ]
@@ -57,6 +58,8 @@ def _finding(label: str, finding: Finding) -> list[str]:
     lines += [f"    {'from' if depth else 'at'} {place}" for depth, place in enumerate(places)]
     if finding.patch:
         lines.append(f"    The patch {finding.patch} mends this.")
+    elif finding.fixed_in:
+        lines.append(f"    There is no patch for this. SGLang {finding.fixed_in} mends it.")
     return lines
 
 

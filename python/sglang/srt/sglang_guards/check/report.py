@@ -18,6 +18,7 @@ class Finding:
     kernel: str | None = None
     patch: str | None = None
     stack: list[str] = field(default_factory=list)
+    fixed_in: str | None = None
 
 
 @dataclass
@@ -42,6 +43,7 @@ class Report:
     seconds: float = 0
     # The CUDA graph mode that the server resolved, by phase.
     graphs: dict[str, str] = field(default_factory=dict)
+    unproven: list[Finding] = field(default_factory=list)
 
     @property
     def verdict(self) -> str:

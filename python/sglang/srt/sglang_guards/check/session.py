@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import BadInput
-from . import findings, frozen
+from . import findings, frozen, unproven, upstream
 from .client import Client, RequestFailed, graph_modes
 from .drive import Driver
 from .layout import Layout
@@ -55,9 +55,14 @@ class Session:
         report.faults += faults
         report.warnings += warnings
         if report.verdict == "pass":
-            report.unknowns += findings.never_idle(self.timeline, layout)
+            report.unknowns += findings.never_idle(
+                self.timeline, layout, "--disaggregation-mode" in self.plan.args.options
+            )
         report.unknowns += findings.swallowed_gaps(self.timeline)
         report.warnings += findings.empty_grids(self.timeline)
+        report.unproven += unproven.findings(self.timeline) if self.plan.setup.simulated_gpu else []
+        for fault in report.faults:
+            fault.fixed_in = upstream.mending_release(fault, self.plan.root)
         if self.plan.setup.fewer_graphs and any(process.graphs for process in self.timeline.ranks.values()):
             report.notes.append("Captured a small and the largest graph of each phase (see --all-graphs).")
         if probes := ", ".join(sorted(self.timeline.probes)):

@@ -80,6 +80,8 @@ class Process:
     capturing: int = 0
     # By (scenario, kernel, place).
     empty_grids: Counter[tuple[str, str, str]] = field(default_factory=Counter)
+    # The first call of a compiled kernel with no rows, by (kernel, place), with its scenario.
+    zero_rows: dict[tuple[str, str], tuple[str, events.Launch]] = field(default_factory=dict)
     last_launch: events.Launch | None = None
     failure: tuple[str, events.Failure] | None = None
     gaps: list[events.Gap] = field(default_factory=list)
@@ -163,6 +165,8 @@ class Timeline:
                 process.batches += 1
             case events.Launch():
                 process.last_launch = event
+                if event.grid is None and _has_zero_rows(event):
+                    process.zero_rows.setdefault((event.name, event.where), (scenario, event))
                 if event.grid and 0 in event.grid and process.in_pass and process.passes[-1].is_idle:
                     process.empty_grids[scenario, event.name, event.where] += 1
             case events.Step():
@@ -181,6 +185,12 @@ class Timeline:
                 process.gaps.append(event)
             case events.Probe():
                 self.probes.add(event.name)
+
+
+def _has_zero_rows(launch: events.Launch) -> bool:
+    """An empty vector among full tensors only stands for an optional argument."""
+    empty = [shape for shape in launch.shapes if shape[:1] == [0]]
+    return any(len(shape) > 1 for shape in empty) or 0 < len(empty) == len(launch.shapes)
 
 
 def _run(

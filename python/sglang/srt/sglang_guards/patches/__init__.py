@@ -4,9 +4,12 @@ from .entrypoints import http_server
 from .kernels import boundary, combine, gated_residual, pre_post, sinkhorn, stats
 from .layers import engram
 from .layers.attention import deepseek_v4_backend
+from .layers.moe import flashinfer_cutlass
 from .model_executor.runner import eager_runner
-from .model_executor.runner_backend import utils
+from .model_executor.runner_backend import utils as graph_backends
 from .model_loader import loader
+from .models import nemotron_h
+from .models import utils as model_utils
 
 PATCHES = (
     sinkhorn.PATCH,
@@ -20,5 +23,8 @@ PATCHES = (
     eager_runner.PATCH,
     http_server.PATCH,
     loader.PATCH,
-    utils.PATCH,
+    graph_backends.PATCH,
+    model_utils.PATCH,
+    flashinfer_cutlass.PATCH,
+    nemotron_h.PATCH,
 )

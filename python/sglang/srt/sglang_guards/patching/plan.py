@@ -100,7 +100,8 @@ def _misfit(target: source.Function, edit: Edit) -> str | None:
         return "has no body to edit"
     body, code = ours(edit.code), edit.code.__code__
     for name in code.co_names:
-        is_global = f".{name}" not in body.text and name not in code.co_varnames
+        # A dotted name is that of a module which the statements import themselves.
+        is_global = "." not in name and f".{name}" not in body.text and name not in code.co_varnames
         if is_global and not hasattr(builtins, name) and not _binds(target.module_text, name):
             return f"is in a module that no longer has {name}"
     for attribute in re.findall(r"\bself\.\w+", body.text):

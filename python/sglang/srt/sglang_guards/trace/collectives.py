@@ -107,5 +107,5 @@ def _report(
 
 def _emit(operation: str, library: str, group: Any, elements: list[int], dtype: str) -> None:
     members = dist.get_process_group_ranks(group)
-    origin = frames.where(), library, frames.layer(), frames.callers()
+    origin = frames.where(), library, frames.layer(), frames.callers(), frames.in_draft_model()
     events.emit(events.Collective(group.group_name, members, operation, elements, dtype, *origin))

@@ -34,6 +34,7 @@ class Collective(Event):
     library: str = "torch"  # Each has communicators of its own, which never meet the other's.
     layer: int | None = None
     callers: int = 0
+    in_draft: bool = False
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Turns stack frames into places in SGLang's source."""
 
 import functools
+import re
 import sys
 import zlib
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from types import CodeType, FrameType
 
 Place = tuple[str, int, str]  # The path under `sglang/`, the line and the function.
 _OURS = str(Path(__file__).parents[1])
+_DRAFT_FILE = re.compile(r"_(nextn|mtp|eagle\d?|dspark)\.py$")
 # Forwarding layers: a place in them says nothing about who asked.
 _PLUMBING = ("custom_op", "kernel_api_logging", "fused_op", "srt/distributed/")
 
@@ -86,6 +88,10 @@ def layer() -> int | None:
         if type(number) is int:
             return number
     return None
+
+
+def in_draft_model() -> bool:
+    return any(_DRAFT_FILE.search(frame.f_code.co_filename) for frame in _model_frames())
 
 
 def callers() -> int:

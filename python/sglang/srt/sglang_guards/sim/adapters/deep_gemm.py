@@ -12,6 +12,7 @@ _PRODUCTS = (
     *("fp8_gemm_nt", "fp8_fp4_gemm_nt", "bf16_gemm_nt", "fp8_einsum", "tf32_hc_prenorm_gemm", "mega_mhc"),
     *("m_grouped_fp8_gemm_nt_contiguous", "m_grouped_fp8_fp4_gemm_nt_contiguous"),
     *("fp8_m_grouped_gemm_nt_masked", "m_grouped_fp8_fp4_gemm_nt_masked"),
+    "tf32_hc_prenorm_gemm_dual",
     *("m_grouped_bf16_gemm_nt_contiguous", "m_grouped_bf16_gemm_nt_masked"),
 )
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ...gpus import Gpu
-from .. import memory
+from .. import gaps, memory
 from ..standins import in_place, kernel, provide
 from .sgl_kernel import like_input
 
@@ -76,6 +76,8 @@ def _matmul(a: Any, b: Any, *_: Any, out: Any = None, out_dtype: Any = torch.bfl
 
 
 def _cutlass_experts(input: Any, output_dtype: Any, output: Any = None, **_: Any) -> list[torch.Tensor]:
+    if not input.numel():
+        raise gaps.DeviceError("FlashInfer's CUTLASS experts require input_activations, and were given none")
     return [memory.made_up(input, dtype=output_dtype) if output is None else output]
 
 

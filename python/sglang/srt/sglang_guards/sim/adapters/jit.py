@@ -14,6 +14,7 @@ from .. import gaps, memory
 def install(gpu: Gpu) -> None:
     results: dict[str, Callable[..., Any]] = {
         "get_max_active_clusters": lambda size, *_: gpu.multiprocessors // size,
+        "max_active_ctas": lambda *_: gpu.multiprocessors,
         "plan_decode": _decode_plan,
         "plan_prefill": _prefill_plan,
     }

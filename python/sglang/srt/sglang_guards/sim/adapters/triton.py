@@ -17,6 +17,8 @@ from ..operators import is_bulk
 # The interpreter takes milliseconds for each program. What the scheduler reads is always worth that,
 # but a forward pass's large index tables go only to other kernels.
 _MOST_PROGRAMS_IN_A_PASS = 16
+# The scheduler needs a possible result from these, and no input of theirs is an index, so any will do.
+_ALWAYS_RUN = ("_finalize_accept_lens_kernel",)
 
 
 def install(gpu: Gpu) -> None:
@@ -61,7 +63,7 @@ def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any
 def _launch(kernel: Any, args: Any, kwargs: Any, grid: Any, tensors: list[torch.Tensor]) -> None:
     # Inline assembly fails, say. If a made-up value then misleads SGLang, that is reported as a gap.
     with contextlib.suppress(Exception):
-        if _is_bookkeeping(tensors):
+        if _is_bookkeeping(tensors) or kernel.fn.__name__ in _ALWAYS_RUN:
             _interpreted(kernel.fn).run(
                 *memory.to_host(args), grid=grid, warmup=False, **memory.to_host(kwargs)
             )
