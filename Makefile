@@ -4,7 +4,7 @@ READY := .venv/ready
 # Without cached bytecode, every SGLang process compiles thousands of files.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-branch test-gpu lint bench
+.PHONY: demo test test-long matrix test-branch test-gpu lint bench
 
 demo: $(READY)
 	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
@@ -14,6 +14,13 @@ demo: $(READY)
 
 test: lint
 	$(BIN)/pytest -n 2 --dist worksteal
+
+test-long: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal -m long
+
+# Goes on where it was stopped. For another release: make matrix MATRIX='--release 1.0.2'
+matrix: $(READY)
+	$(BIN)/python scripts/matrix.py $(MATRIX)
 
 # Every commit of the branch on every release, and a server from it.
 test-branch: $(READY)

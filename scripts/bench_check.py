@@ -1,4 +1,4 @@
-"""Times a simulated check and takes its peak memory, for each number of ranks given (default: 2 and 8).
+"""Times a simulated check and takes its peak memory, for each number of ranks given (default: 2, 8 and 16).
 
 Memory is the proportional set size of all its processes, which counts a shared page once.
 """
@@ -11,7 +11,7 @@ import time
 
 import psutil
 
-TARGETS = {2: "60 s", 8: "150 s, 8 GiB"}
+TARGETS = {2: "60 s", 8: "150 s, 8 GiB", 16: "16 GiB"}
 
 
 def memory_of(pid: int) -> int:
@@ -39,11 +39,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ranks", nargs="*", type=int, default=list(TARGETS))
     parser.add_argument("--sglang", default="0.5.23")
+    parser.add_argument("--preset", default="v4.1-flash")
     parser.add_argument("--all-layers", action="store_true")
     args = parser.parse_args()
-    options = ["--sglang", args.sglang, *["--all-layers"] * args.all_layers]
+    options = ["--sglang", args.sglang, "--preset", args.preset, *["--all-layers"] * args.all_layers]
     measure(options, 2)  # Fills the caches.
-    print(f"SGLang {args.sglang}, V4.1-Flash preset, simulated H200, {psutil.cpu_count()} cores")
+    print(f"SGLang {args.sglang}, {args.preset} preset, simulated H200, {psutil.cpu_count()} cores")
     print("ranks  exit  seconds  peak GiB  target")
     for ranks in args.ranks:
         status, seconds, gib = measure(options, ranks)

@@ -42,6 +42,14 @@ class Outcome:
         return f"exit {self.status}\n{self.out}\n{self.err}"
 
     @property
+    def passed(self):
+        """The report of a pass."""
+        assert self.status == 0, self
+        assert (self.report["format"], self.report["verdict"], self.report["faults"]) == (1, "pass", [])
+        assert self.report["requests"].items() >= {"mixed": 1, "edges": 2, "burst": 16}.items()
+        return self.report
+
+    @property
     def fault(self):
         assert self.status == 1, self
         (fault,) = self.report["faults"]
@@ -83,6 +91,13 @@ def serve(tmp_path_factory):
         yield start
 
 
+def link_or_copy(source, target):
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
 @pytest.fixture
 def plant(tmp_path):
     """Copies a release and puts `lines` above the only line of `path` that holds `anchor`."""
@@ -91,12 +106,13 @@ def plant(tmp_path):
         root = tmp_path / "planted"
         if not root.exists():
             for part in releases.locate(version).glob("sglang*"):
-                shutil.copytree(part, root / part.name)
+                shutil.copytree(part, root / part.name, copy_function=link_or_copy)
         file = root / "sglang" / path
         text = file.read_text().splitlines()
         (number,) = [number for number, line in enumerate(text) if anchor in line]
         indent = text[number].removesuffix(text[number].lstrip())
         text[number:number] = [indent + line for line in lines]
+        file.unlink()  # It may be a link to the release's own.
         file.write_text("\n".join(text) + "\n")
         return root, f"{path}:{number + len(lines)}"
 

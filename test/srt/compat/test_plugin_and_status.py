@@ -117,6 +117,8 @@ def test_patches_are_switched_off_by_name_or_group(root):
         "eager-idle-step",
         "sdpa-policy",
         "decode-graph",
+        "moe-padded-idle",
+        "nemotron-padded-idle",
     ]
     assert "switched off idle-warmup, mhc-boundary" in done.stderr
 

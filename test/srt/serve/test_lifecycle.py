@@ -9,7 +9,19 @@ import time
 import psutil
 import pytest
 
-ARGS = ["--sglang", "0.5.20", "--", "--tp", "2", "--attn-dp-size", "2", "--host", "0.0.0.0"]
+ARGS = [
+    "--sglang",
+    "0.5.20",
+    "--preset",
+    "qwen3-30b-a3b",
+    "--",
+    "--tp",
+    "2",
+    "--attn-dp-size",
+    "2",
+    "--host",
+    "0.0.0.0",
+]
 
 
 def marked(mark):

@@ -10,24 +10,33 @@ DP2 = ["--tp", "2", "--attn-dp-size", "2"]
 
 
 def test_a_running_server_with_a_key(serve, check):
-    server, url = serve(sglang="0.5.20", serve_args=[*DP2, "--api-key", "secret"])
+    server, url = serve(sglang="0.5.20", preset="qwen3-30b-a3b", serve_args=[*DP2, "--api-key", "secret"])
     refused = check("--on", url)
     assert refused.status == 2 and "wants its API key" in refused.err
 
     before = len(server.log.read_text())
     outcome = check("--on", f"{url}/v1/", SGLANG_GUARDS_API_KEY=server._plan.args.get("--api-key"))
     report = outcome.report
-    assert report["requests"] == {"lone-odd": 2, "lone-even": 2, "burst": 16}, outcome
+    assert report["requests"] == {
+        "lone-odd": 2,
+        "lone-even": 2,
+        "edges": 2,
+        "mixed": 1,
+        "chunked": 1,
+        "burst": 16,
+    }, outcome
     assert (report["on"], report["layout"], report["faults"]) == ("url", "TP2/DP2", [])
     assert "mhc-sinkhorn" in report["patches"] and "The server carries mhc-sinkhorn" in outcome.out
     # Simulated values are all alike, and that must not pass for agreement.
     assert (outcome.status, [unknown["kind"] for unknown in report["unknowns"]]) == (3, ["values"])
     calls = {line.split('"')[1] for line in server.log.read_text()[before:].splitlines() if " HTTP/" in line}
-    assert calls == {"GET /server_info HTTP/1.1", "POST /generate HTTP/1.1"}
+    paths = ("GET /server_info", "GET /model_info", "POST /generate", "POST /abort_request")
+    assert calls == {f"{path} HTTP/1.1" for path in paths}
 
 
 def test_an_unguarded_server_goes_down(serve, check):
-    _, url = serve(sglang="0.5.21", stock=True, serve_args=[*DP2, "--skip-server-warmup"])
+    eager = [*DP2, "--skip-server-warmup", "--disable-cuda-graph"]
+    _, url = serve(sglang="0.5.21", preset="nemotron-3-nano", stock=True, serve_args=eager)
     outcome = check("--on", url)
     assert (outcome.fault["kind"], outcome.fault["scenario"]) == ("exit", "lone-odd")
     assert outcome.report["patches"] == []

@@ -1,26 +1,116 @@
 """Faults that the check has never been told of, planted in a copy of SGLang."""
 
-DP2 = "-- --tp 2 --attn-dp-size 2"
-RUNNER = "srt/model_executor/runner/eager_runner.py"
-IDLE_STEP = "if forward_batch.batch_size > 0:"
+from xml.etree import ElementTree
+
+import pytest
+
+QWEN = "--preset qwen3-30b-a3b -- --tp 2 --attn-dp-size 2"
+EAGER = f"{QWEN} --disable-cuda-graph"
+IDLE_STEP = ("srt/model_executor/runner/eager_runner.py", "if forward_batch.batch_size > 0:")
+LAYER = ("srt/models/qwen3_moe.py", "hidden_states = self.ffn_boundary.prepare(hidden_states, forward_batch)")
 
 
-def test_a_missing_adapter_is_unknown_and_named_even_if_sglang_swallows_it(check, plant):
-    call = ("import sgl_kernel", "try: sgl_kernel.brand_new_kernel(1).shape", "except Exception: pass")
-    root, _ = plant("0.5.20", RUNNER, IDLE_STEP, *call)
-    outcome = check("--sglang", root, DP2)
-    assert outcome.status == 3, outcome
-    assert (outcome.report["verdict"], outcome.report["faults"]) == ("unknown", [])
-    assert "sgl_kernel.brand_new_kernel" in outcome.report["unknowns"][0]["message"]
+@pytest.fixture
+def planted(check, plant):
+    def run(place, *lines, command=EAGER):
+        root, where = plant("0.5.21", *place, *lines)
+        return check("--sglang", root, command), where
+
+    return run
 
 
-def test_an_operation_on_an_empty_tensor_is_placed(check, plant):
-    root, where = plant("0.5.20", RUNNER, IDLE_STEP, "forward_batch.input_ids.max()")
-    outcome = check("--sglang", root, DP2)
+def test_the_copy_passes_with_nothing_planted(planted):
+    report = planted(IDLE_STEP, "pass", command=QWEN)[0].passed
+    reached = {shape for shapes in report["ranks"]["1"].values() for shape in shapes}
+    assert reached >= {"idle", "padded-idle", "idle-as-extend", "idle-in-graph"}
+    assert report["warnings"] == report["unproven"] == []
+
+
+def test_a_zero_grid(planted):
+    lines = (
+        "from sglang.kernels.ops.layernorm.mhc import hc_split_sinkhorn_kernel as build",
+        "n = forward_batch.batch_size",
+        "shapes = (n, 24), (3,), (24,), (n, 4), (n, 4), (n, 4, 4)",
+        "build(4, 20, 1e-6)(*[torch.zeros(shape, device='cuda') for shape in shapes])",
+    )
+    outcome, where = planted(IDLE_STEP, *lines, command=f"--stock {EAGER}")
+    assert (outcome.fault["kind"], outcome.fault["where"]) == ("zero-grid", where)
+
+
+def test_an_operation_on_an_empty_tensor(planted, tmp_path):
+    junit = tmp_path / "junit.xml"
+    outcome, where = planted(IDLE_STEP, "forward_batch.input_ids.max()", command=f"--junit {junit} {EAGER}")
     fault = outcome.fault
     assert (fault["kind"], fault["ranks"], fault["where"], fault["patch"]) == ("exception", [1], where, None)
     with open(outcome.report["logs"]) as log:
-        assert (
-            "rank 1 (DP rank 1) failed in an idle step (zero-row IDLE batch; tokens by DP rank [9, 0]"
-            in log.read()
-        )
+        assert "rank 1 (DP rank 1) failed in an idle step (zero-row IDLE batch" in log.read()
+    (failure,) = ElementTree.parse(junit).findall("testsuite/testcase[@name='warmup']/failure")
+    assert where in failure.text
+
+
+def test_an_unhandled_mode(planted):
+    outcome, where = planted(LAYER, "{'EXTEND': 0, 'DECODE': 1}[forward_batch.forward_mode.name]")
+    assert (outcome.fault["where"], outcome.fault["message"]) == (where, "KeyError: 'IDLE'")
+
+
+def test_a_padded_count(planted):
+    outcome, where = planted(IDLE_STEP, "forward_batch.positions.view(forward_batch._original_batch_size)")
+    assert (outcome.fault["ranks"], outcome.fault["where"]) == ([1], where)
+    assert "padded-idle" in outcome.report["ranks"]["1"]["warmup"]
+
+
+def test_stale_metadata(planted):
+    lines = (
+        "stale = model_runner.attn_backend.forward_metadata",
+        "stale and forward_batch.seq_lens[stale.cu_seqlens_q[:-1]]",
+    )
+    outcome, where = planted(IDLE_STEP, *lines)
+    assert (outcome.fault["kind"], outcome.fault["where"]) == ("exception", where)
+
+
+def test_a_skipped_collective(planted):
+    lines = (
+        "if not forward_batch.forward_mode.is_idle():",
+        "    from sglang.srt.distributed import tensor_model_parallel_all_reduce as add_up",
+        "    add_up(torch.zeros(8, 2048, dtype=torch.bfloat16, device='cuda'))",
+    )
+    outcome, where = planted(LAYER, *lines)
+    fault = outcome.fault
+    assert (fault["kind"], fault["ranks"]) == ("collective", [0, 1])
+    assert f"rank 0: all_reduce of [16384] bfloat16 at {where} in layer 0; rank 1: " in fault["message"]
+
+
+def test_ranks_that_meet_in_different_layers(planted):
+    lines = (
+        "if self.layer_id == forward_batch.forward_mode.is_idle():",
+        "    from sglang.srt.distributed import tensor_model_parallel_all_reduce as add_up",
+        "    add_up(torch.zeros(9, 2048, dtype=torch.bfloat16, device='cuda'))",
+    )
+    outcome, where = planted(LAYER, *lines)
+    assert outcome.fault["kind"] == "collective" and f"{where} in layer 0" in outcome.fault["message"]
+
+
+def test_a_graph_against_an_eager_step(planted):
+    place = (
+        "srt/model_executor/runner/decode_cuda_graph_runner.py",
+        "if forward_batch.replace_embeds is not",
+    )
+    fault = planted(place, "if forward_batch.forward_mode.is_idle(): return False", command=QWEN)[0].fault
+    assert fault["kind"] == "collective" and fault["where"].startswith("srt/layers/")
+    assert "some ranks replay a graph while others run eagerly" in fault["message"]
+
+
+def test_what_the_simulation_cannot_vouch_for_is_named(planted):
+    lines = (
+        "import sgl_kernel",
+        "sgl_kernel.rmsnorm(torch.empty(forward_batch.batch_size, 8, device='cuda'), None)",
+        "try: sgl_kernel.brand_new_kernel(1).shape",
+        "except Exception: pass",
+    )
+    outcome, _ = planted(IDLE_STEP, *lines)
+    report = outcome.report
+    assert (outcome.status, report["verdict"], report["faults"]) == (3, "unknown", []), outcome
+    assert "sgl_kernel.brand_new_kernel" in report["unknowns"][0]["message"]
+    assert [(each["kernel"], each["ranks"]) for each in report["unproven"]] == [
+        ("sgl_kernel.rmsnorm", [0, 1])
+    ]

@@ -13,7 +13,16 @@ def test_two_simulated_nodes_serve_and_are_told_that_their_patches_differ(tmp_pa
     address = f"127.0.0.1:{network.free_block(32)}"
 
     def start(node, disabled):
-        options = ["--on", "sim", "--sglang", "0.5.20", "--logs", tmp_path / node]
+        options = [
+            "--on",
+            "sim",
+            "--sglang",
+            "0.5.20",
+            "--preset",
+            "qwen3-30b-a3b",
+            "--logs",
+            tmp_path / node,
+        ]
         command = [
             SCRIPTS / "multi_node.sh",
             node,
@@ -29,9 +38,9 @@ def test_two_simulated_nodes_serve_and_are_told_that_their_patches_differ(tmp_pa
     nodes = [start("0", ""), start("1", "mhc-combine")]
     assert [node.wait() for node in nodes] == [0, 0]
     first, second = (json.loads((tmp_path / f"{node}.json").read_text()) for node in "01")
-    assert (first["layout"], sum(first["requests"].values())) == ("TP2/DP2 on 2 nodes", 20)
+    assert (first["layout"], sum(first["requests"].values())) == ("TP2/DP2 on 2 nodes", 24)
     assert (list(first["ranks"]), list(second["ranks"])) == (["0"], ["1"])
-    assert {"idle", "padded-idle", "prefill"} <= set(second["ranks"]["1"]["serving"])
+    assert {"idle-as-extend", "idle-in-graph", "prefill"} <= set(second["ranks"]["1"]["serving"])
     for node in "01":
         assert "DIFFERENT PATCHES" in (tmp_path / node / "checked-server.log").read_text()
 
@@ -44,3 +53,26 @@ def test_the_node_matrix_passes_on_why_it_could_not_tell(tmp_path):
     assert done.returncode == 3
     assert "--on gpu needs a GPU" in done.stderr
     assert done.stdout.splitlines()[2].count("unknown (real GPU)") == 2
+
+
+def test_the_matrix_keeps_finished_checks_and_retries_the_others(tmp_path):
+    def run(*releases):
+        command = [
+            sys.executable,
+            SCRIPTS / "matrix.py",
+            "--out",
+            tmp_path,
+            "--model",
+            "v4.1-flash",
+            "--gpu",
+            "h200",
+        ]
+        return subprocess.run([*command, "--release", *releases], capture_output=True, text=True)
+
+    assert "| 0.5.20 | v4.1-flash | refused | refused |" in run("0.5.20").stdout
+    (patched,) = tmp_path.glob("*patched.json")
+    patched.write_text(json.dumps({"verdict": "fault", "faults": [{"patch": None, "where": "srt/a.py:1"}]}))
+    next(tmp_path.glob("*stock.json")).unlink()
+    again = run("0.5.20")
+    assert (again.returncode, again.stderr.count("refused")) == (1, 1)
+    assert "| refused | fault: a.py:1 |" in again.stdout

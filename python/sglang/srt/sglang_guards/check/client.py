@@ -88,7 +88,8 @@ class Client:
         ]
         body = {"messages": [{"role": "user", "content": content}], "max_tokens": prompt.new_tokens}
         return self._json(
-            "/v1/chat/completions", body | {"model": "default", "routed_dp_rank": prompt.dp_rank}
+            "/v1/chat/completions",
+            body | {"model": "default", "temperature": 0, "routed_dp_rank": prompt.dp_rank},
         )
 
     def stream(self, prompt: Prompt, name: str, on_token: Callable[[], None]) -> None:

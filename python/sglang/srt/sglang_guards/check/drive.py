@@ -46,7 +46,7 @@ class Driver:
     def run(self, layout: Layout, info: dict[str, Any]) -> None:
         """`info` is the server's own."""
         takes_images = self._all([self._client.takes_images])[0]
-        server = scenarios.Traits(self._tolerance is not None, takes_images, _chunk(info))
+        server = scenarios.Traits(self._tolerance is not None, takes_images, _chunk(info), _room(info))
         for scenario in scenarios.for_layout(layout, server):
             self._watcher.until_at_rest()
             if self._watcher.steer(scenario.steering):
@@ -105,10 +105,15 @@ class Driver:
         return [future.result() for future in futures]
 
 
+def _room(info: dict[str, Any]) -> int:
+    """How many tokens a request can have beside a short prompt."""
+    return max(1, int(info.get("max_req_input_len") or 0) - 64)
+
+
 def _chunk(info: dict[str, Any]) -> int | None:
     """The most tokens that a rank prefills at once, if a prompt may be longer."""
     size = info.get("chunked_prefill_size") or 0
-    return size if 0 < size < (info.get("max_req_input_len") or 0) - 64 else None
+    return size if 0 < size < _room(info) else None
 
 
 def _in_background(call: Callable[[], _Result]) -> Future[_Result]:

@@ -33,6 +33,7 @@ class Traits:
     has_values: bool
     takes_images: bool = False
     chunk: int | None = None
+    room: int = _ENDLESS
 
 
 def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
@@ -56,7 +57,7 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
     # The shortest prompt, and one short of what attention TP pads to.
     edges = [[replace(prompt(length, turn), new_tokens=1)] for turn, length in enumerate((1, _EVEN - 1))]
     long = replace(prompt((server.chunk or 0) + _ODD, 0), new_tokens=1)
-    endless = replace(prompt(_EVEN, 0), new_tokens=_ENDLESS, logprobs=False)
+    endless = replace(prompt(_EVEN, 0), new_tokens=min(_ENDLESS, server.room), logprobs=False)
     return [
         Scenario("lone-odd", [[prompt(_ODD, turn)] for turn in turns]),
         Scenario("lone-even", [[prompt(_EVEN, turn)] for turn in turns]),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 class Steering(enum.Flag):
     NONE = 0
-    # No decode graph is replayed, as when a batch is larger than the largest graph.
+    # No graph is replayed, as when a batch is larger than the largest graph.
     EAGER = enum.auto()
     # A request's decode steps pose as ever longer ones, and their kernels are listed.
     STRETCH = enum.auto()

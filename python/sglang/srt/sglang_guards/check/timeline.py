@@ -115,12 +115,6 @@ class Timeline:
         return any(process.in_pass for process in self.ranks.values())
 
     @property
-    def replays_decode(self) -> bool:
-        return any(
-            step.graphs and not step.start.anyone_prefills and step.shape != "prefill" for step in self.passes
-        )
-
-    @property
     def scenario(self) -> str:
         return self._scenarios[-1]
 

@@ -44,7 +44,12 @@ class Watch:
 
     def steer(self, steering: Steering) -> bool:
         # Ranks on other machines would not hear of it.
-        if steering and not (self._has_all_nodes and self._timeline.replays_decode):
+        if steering and not self._has_all_nodes:
+            return False
+        graphed = [step for step in self._timeline.passes if step.graphs]
+        if Steering.STRETCH in steering:
+            graphed = [step for step in graphed if step.shape == "decode"]
+        if steering and not graphed:
             return False
         steering.write(self._trace_dir)
         return True

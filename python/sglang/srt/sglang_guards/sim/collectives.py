@@ -15,6 +15,9 @@ from ..trace.collectives import PYNCCL, TORCH_COLLECTIVES
 from . import gaps, graphs, memory
 from .operators import is_bulk
 
+# NCCL looks only at the sizes of these buffers, where gloo minds their shapes too.
+_FLAT = ("all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single")
+
 
 def install() -> None:
     for name in ("init_process_group", "new_group"):
@@ -57,7 +60,10 @@ def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
         # Rows may differ between ranks, so only the dtype can decide alike on all of them.
         if tensors[0].dtype in (torch.int32, torch.int64) or not _may_be_bulk(collective, tensors):
             state = memory.Contents.MADE_UP if memory.any_made_up(tensors) else memory.Contents.REAL
-            work = collective(*memory.to_host(args), **memory.to_host(kwargs))
+            given = memory.to_host(args)
+            if collective.__name__ in _FLAT:
+                given = [each.view(-1) if torch.is_tensor(each) else each for each in given]
+            work = collective(*given, **memory.to_host(kwargs))
             graphs.on_replay(lambda: (again := run(*args, **kwargs)) and again.wait())
         else:
             state = memory.Contents.MADE_UP

@@ -32,13 +32,28 @@ class _Inside(threading.local):
 
 
 _inside = _Inside()
+# SGLang's NCCL binding goes by a group's CPU twin. Its calls stand in for torch's, so they are one series.
+_same_group: dict[str, str] = {}
 
 
 def install() -> None:
     for name in set(TORCH_COLLECTIVES) - set(_PAIRWISE):
         setattr(dist, name, _watched(getattr(dist, name), "group"))
     after_import(PYNCCL, _watch_pynccl)
+    after_import("sglang.srt.distributed.parallel_state", _watch_groups)
     after_import("deep_ep.buffer", lambda module: watch_deep_ep(module.Buffer))
+
+
+def _watch_groups(module: Any) -> None:
+    start = module.GroupCoordinator.__init__
+
+    @functools.wraps(start)
+    def watched(group: Any, *args: Any, **kwargs: Any) -> None:
+        start(group, *args, **kwargs)
+        if group.cpu_group is not None and group.device_group is not None:
+            _same_group[group.cpu_group.group_name] = group.device_group.group_name
+
+    module.GroupCoordinator.__init__ = watched
 
 
 def watch_deep_ep(buffer: Any) -> None:
@@ -108,4 +123,5 @@ def _report(
 def _emit(operation: str, library: str, group: Any, elements: list[int], dtype: str) -> None:
     members = dist.get_process_group_ranks(group)
     origin = frames.where(), library, frames.layer(), frames.callers(), frames.in_draft_model()
-    events.emit(events.Collective(group.group_name, members, operation, elements, dtype, *origin))
+    name = _same_group.get(group.group_name, group.group_name)
+    events.emit(events.Collective(name, members, operation, elements, dtype, *origin))

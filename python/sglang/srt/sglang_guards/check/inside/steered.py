@@ -7,26 +7,38 @@ from ...patching.imports import after_import
 from ...trace import events, kernels, ranks
 from ..steering import Steering
 
-_DECODE_RUNNER = "sglang.srt.model_executor.runner.decode_cuda_graph_runner"
+_RUNNERS = "sglang.srt.model_executor.runner"
 _MIDDLE_LENGTH = 4097
 _SPARE_TOKENS = 8  # SGLang lets no request fill the context to its end.
 
 
 def install(trace_dir: str) -> None:
     steering = functools.partial(Steering.read, trace_dir)
-    after_import(_DECODE_RUNNER, lambda module: _steer_graphs(module.DecodeCudaGraphRunner, steering))
+
+    def hold_back(runner: Any, method: str = "can_run_graph") -> None:
+        if can_run := vars(runner).get(method):
+            setattr(
+                runner,
+                method,
+                lambda *args, **kwargs: Steering.EAGER not in steering() and can_run(*args, **kwargs),
+            )
+
+    def steer_decode(module: Any) -> None:
+        runner = module.DecodeCudaGraphRunner
+        hold_back(runner)
+        runner.__init_subclass__ = classmethod(hold_back)  # A draft model's runners.
+        _list_captured_kernels(runner)
+
+    after_import(f"{_RUNNERS}.decode_cuda_graph_runner", steer_decode)
+    # The ranks vote on this answer before they pad their batches.
+    after_import(
+        f"{_RUNNERS}.prefill_cuda_graph_runner",
+        lambda module: hold_back(module.PrefillCudaGraphRunner, "can_replay_locally"),
+    )
     after_import(ranks.MODEL_RUNNER, lambda module: _steer_steps(module.ModelRunner, steering))
 
 
-def _steer_graphs(runner: Any, steering: Any) -> None:
-    def hold_back(kind: Any) -> None:
-        if can_run := vars(kind).get("can_run_graph"):
-            kind.can_run_graph = lambda *args, **kwargs: (
-                Steering.EAGER not in steering() and can_run(*args, **kwargs)
-            )
-
-    hold_back(runner)
-    runner.__init_subclass__ = classmethod(hold_back)  # A draft model's runners.
+def _list_captured_kernels(runner: Any) -> None:
     capture = runner.capture
 
     @functools.wraps(capture)

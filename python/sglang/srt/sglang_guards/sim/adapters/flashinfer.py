@@ -26,7 +26,7 @@ def install(gpu: Gpu) -> None:
     provide("flashinfer.is_mnnvl_fabric_supported", lambda device: False)
     provide("flashinfer.logger", logging.getLogger("flashinfer"))
     provide("flashinfer.cutlass_supports_sm107", lambda: False)  # The simulated CUDA 13.0 does not.
-    kernel("flashinfer.rmsnorm flashinfer.gemma_rmsnorm flashinfer.layernorm")(like_input)
+    kernel("flashinfer.rmsnorm flashinfer.gemma_rmsnorm flashinfer.layernorm flashinfer.softmax")(like_input)
     in_place("flashinfer.fused_add_rmsnorm flashinfer.gemma_fused_add_rmsnorm")
     provide("flashinfer.autotune", lambda *args, **kwargs: contextlib.nullcontext())
     _install_weight_layouts()

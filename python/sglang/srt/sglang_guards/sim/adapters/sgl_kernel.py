@@ -33,5 +33,5 @@ def _best(score: torch.Tensor, topk: int, **_: Any) -> torch.Tensor:
     return memory.made_up(score, len(score), topk, dtype=torch.int32)
 
 
-def like_input(input: torch.Tensor, *_: Any, out: torch.Tensor | None = None, **__: Any) -> torch.Tensor:
-    return memory.made_up(input) if out is None else out
+def like_input(*args: Any, out: torch.Tensor | None = None, **options: Any) -> torch.Tensor:
+    return memory.made_up(next(iter((*args, *options.values())))) if out is None else out

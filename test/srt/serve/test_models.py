@@ -1,0 +1,54 @@
+"""Faults in other models and features: each command is the smallest that shows its fault."""
+
+import pytest
+
+DP2 = "-- --tp 2 --attn-dp-size 2"
+EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
+EAGLE += " --speculative-num-draft-tokens 3"
+SEEDLESS = f"{EAGLE} --disaggregation-mode decode"
+SEEDLESS += ' --json-model-override-args {"index_share_for_mtp_iteration":true}'
+HYBRID = "--preset nemotron-3-nano -- --tp 4 --attn-dp-size 4 --cuda-graph-backend-prefill disabled"
+MENDED = {
+    "nemotron-padded-idle": f"--sglang 1.0.1 --preset nemotron-3-nano {DP2} --disable-cuda-graph",
+    "moe-padded-idle": f"--sglang 1.0.1 --preset qwen3-30b-a3b {DP2} --disable-cuda-graph"
+    " --moe-a2a-backend deepep --enable-two-batch-overlap",
+    "moe-mxfp4-empty": f"--sglang 0.5.20 --preset v4-flash {DP2} --disable-cuda-graph"
+    " --moe-runner-backend flashinfer_mxfp4 --enable-two-batch-overlap",
+}
+long = pytest.mark.long
+
+
+@long
+@pytest.mark.parametrize("patch", MENDED)
+def test_the_fault_shows_without_its_patch(check, patch):
+    assert check("--stock", MENDED[patch]).fault["patch"] == patch
+
+
+@pytest.mark.parametrize("patch", [*list(MENDED)[:2], pytest.param("moe-mxfp4-empty", marks=long)])
+def test_the_patch_mends_it(check, patch):
+    report = check(MENDED[patch]).passed
+    assert patch in report["patches"]
+    assert ("empty-half" in report["ranks"]["0"]["lone-odd"]) == patch.startswith("moe")
+
+
+@long
+def test_a_hybrid_rank_that_decodes_beside_a_prefill(check):
+    fault = check("--sglang 0.5.20", HYBRID).fault
+    assert (fault["scenario"], fault["ranks"], fault["fixed_in"]) == ("mixed", [0], "0.5.21")
+    assert check("--sglang 0.5.21", HYBRID).passed
+
+
+@long
+def test_a_draft_step_that_only_busy_ranks_run_eagerly(check):
+    fault = check("--sglang 0.5.20 --preset v3.2", DP2, SEEDLESS).fault
+    assert (fault["kind"], fault["fixed_in"]) == ("collective", "1.0.1")
+    assert check("--sglang 1.0.1 --preset v3.2", DP2, SEEDLESS).passed
+
+
+@pytest.mark.parametrize(
+    ("preset", "options"),
+    [("v3.2", EAGLE), pytest.param("v4.1-flash", "--speculative-algorithm DSPARK", marks=long)],
+)
+def test_speculation_with_the_dp_lm_head(check, preset, options):
+    report = check("--sglang 1.0.1 --preset", preset, DP2, options, "--enable-dp-lm-head").passed
+    assert {"target-verify", "idle-in-graph"} <= set(report["ranks"]["0"]["lone-odd"])
