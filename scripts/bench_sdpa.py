@@ -81,6 +81,29 @@ def run_contender(name):
     return results
 
 
+def decode_overhead():
+    """Microseconds that the policy adds to a decode call. Two processes differ by more than that."""
+    from sglang_guards.sdpa import entry
+
+    def with_policy():
+        library = entry._register.__wrapped__()
+        try:
+            return statistics.median(decode())
+        finally:
+            library._destroy()
+
+    def flash_only():
+        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+            return statistics.median(decode())
+
+    with torch.inference_mode():
+        pairs = [(with_policy() * 1e3, flash_only() * 1e3) for _ in range(21)]
+    ours, flash = (statistics.median(each) for each in zip(*pairs, strict=True))
+    low, middle, high = statistics.quantiles(a - b for a, b in pairs)
+    added = f"added {middle:.1f} (quartiles {low:.1f}, {high:.1f})"
+    print(f"decode in turns: policy {ours:.1f} us, flash {flash:.1f}, {added}")
+
+
 def spawn(name):
     with tempfile.TemporaryDirectory() as cache:
         # The driver keeps compiled kernels on disk.
@@ -95,7 +118,7 @@ def spawn(name):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", type=Path, help="keep every timing, for bench_sdpa_plot.py")
-    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--only", nargs="*", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if not torch.cuda.is_available():
@@ -114,6 +137,7 @@ def main():
         print(f"{name:20}" + "".join(f"{figure:12.4f}" for figure in figures), flush=True)
         if options.json:
             options.json.write_text(json.dumps({"machine": machine, "results": results}))
+    decode_overhead()
 
 
 if __name__ == "__main__":

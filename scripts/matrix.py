@@ -19,6 +19,8 @@ from sglang_guards.check.presets import PRESETS
 RELEASES = ("1.0.1", "0.5.23", "0.5.22", "0.5.21", "0.5.20")
 SIDES = ("stock", "patched")
 BAD_INPUT = 2
+# A failed download or a port that was taken says nothing about SGLang, so the next run tries again.
+PASSING_TROUBLE = re.compile('"kind": "setup"|this machine is in the way')
 
 
 class Cell(NamedTuple):
@@ -45,8 +47,7 @@ def run(cell, folder):
     done = subprocess.run(check, capture_output=True, text=True)
     if done.returncode == BAD_INPUT:
         draft.write_text(json.dumps({"verdict": "refused", "why": done.stderr.strip().rpartition("\n")[2]}))
-    # An interrupted check, or one that could not download its release, is to be tried again.
-    if done.returncode in range(4) and draft.exists() and '"kind": "setup"' not in draft.read_text():
+    if done.returncode in range(4) and draft.exists() and not PASSING_TROUBLE.search(draft.read_text()):
         draft.replace(kept)
     print(f"{' '.join(cell)}: {outcome(cell, folder)}", file=sys.stderr, flush=True)
 

@@ -53,6 +53,16 @@ def test_padding_and_engram_patched(run):
     assert_served(run(ON_GPU, PADDED))
 
 
+@pytest.mark.parametrize("stock", [True, False], ids=["stock", "patched"])
+def test_nemotrons_padded_idle_rank(run, stock):
+    light = "--moe-runner-backend triton --attention-backend triton --sampling-backend pytorch"
+    outcome = run(f"{ON_GPU} --preset nemotron-3-nano {'--stock' * stock}", light, "--tp 2 --attn-dp-size 2")
+    if stock:
+        assert (outcome.fault["ranks"], outcome.fault["patch"]) == ([1], "nemotron-padded-idle")
+    else:
+        assert_served(outcome)
+
+
 def test_leaking_pad_rows_change_the_values(run, plant):
     root, _ = plant(
         "0.5.21",

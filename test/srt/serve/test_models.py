@@ -3,16 +3,17 @@
 import pytest
 
 DP2 = "-- --tp 2 --attn-dp-size 2"
+EAGER = f"{DP2} --cuda-graph-backend-decode disabled"
 EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
 EAGLE += " --speculative-num-draft-tokens 3"
 SEEDLESS = f"{EAGLE} --disaggregation-mode decode"
 SEEDLESS += ' --json-model-override-args {"index_share_for_mtp_iteration":true}'
 HYBRID = "--preset nemotron-3-nano -- --tp 4 --attn-dp-size 4 --cuda-graph-backend-prefill disabled"
 MENDED = {
-    "nemotron-padded-idle": f"--sglang 1.0.1 --preset nemotron-3-nano {DP2} --disable-cuda-graph",
-    "moe-padded-idle": f"--sglang 1.0.1 --preset qwen3-30b-a3b {DP2} --disable-cuda-graph"
+    "nemotron-padded-idle": f"--sglang 1.0.1 --preset nemotron-3-nano {EAGER}",
+    "moe-padded-idle": f"--sglang 1.0.1 --preset qwen3-30b-a3b {EAGER}"
     " --moe-a2a-backend deepep --enable-two-batch-overlap",
-    "moe-mxfp4-empty": f"--sglang 0.5.20 --preset v4-flash {DP2} --disable-cuda-graph"
+    "moe-mxfp4-empty": f"--sglang 0.5.20 --preset v4-flash {EAGER}"
     " --moe-runner-backend flashinfer_mxfp4 --enable-two-batch-overlap",
 }
 long = pytest.mark.long

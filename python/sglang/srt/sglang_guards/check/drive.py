@@ -81,7 +81,8 @@ class Driver:
         yield
         if stream.done():
             self._report.notes.append(f"In {self.scenario}, the request to be aborted had already ended.")
-        self._all([partial(self._client.abort, name), stream.result])
+        self._all([partial(self._client.abort, name)])
+        self._all([stream.result])
 
     def _send(self, prompts: list[Prompt]) -> None:
         answers = self._all([partial(self._client.generate, prompt) for prompt in prompts])

@@ -4,6 +4,7 @@ from .serve_args import ServeArgs
 
 _KV_TOKENS = 1 << 16
 _MOST_RUNNING = 64
+_RECURRENT_STATES = 8 * _MOST_RUNNING
 # What needs one card to map another's memory, and has a plain counterpart that SGLang falls back to.
 _PEER_MEMORY = r"^--enable-(symm-mem|torch-symm-mem|mscclpp|nccl-nvls|flashinfer-allreduce-fusion)$"
 
@@ -25,7 +26,7 @@ def to_simulation(args: ServeArgs) -> dict[str, str]:
     }
 
 
-def to_shared_cards(args: ServeArgs, ranks: int, cards: int) -> dict[str, str]:
+def to_shared_cards(args: ServeArgs, ranks: int, cards: int, recurrent: bool) -> dict[str, str]:
     args.notes.append(
         f"{ranks} ranks shared {cards} card{'s' * (cards > 1)}, with NCCL over loopback sockets."
     )
@@ -37,6 +38,8 @@ def to_shared_cards(args: ServeArgs, ranks: int, cards: int) -> dict[str, str]:
     _without_own_cards(args, "ranks share a card")
     # SGLang takes what is free on a card for one rank's own. --max-total-tokens bounds the pool instead.
     args.set("--mem-fraction-static", 0.95, why="ranks share a card")
+    if recurrent and "--max-mamba-cache-size" not in args.options:
+        args.set("--max-mamba-cache-size", _RECURRENT_STATES, why="ranks share a card")
     if "--max-running-requests" not in args.options:
         args.set("--max-running-requests", _MOST_RUNNING, why="ranks share a card")
     return {

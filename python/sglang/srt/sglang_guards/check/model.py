@@ -48,6 +48,10 @@ class Model:
         return self.source is not None and any((self.source / name).exists() for name in tokenizer.FILES)
 
     @property
+    def is_recurrent(self) -> bool:
+        return any(key.startswith(("mamba_", "linear_")) for key in configs.text_part(self.config))
+
+    @property
     def has_weights(self) -> bool:
         return self.source is not None and any(any(self.source.glob(pattern)) for pattern in _WEIGHTS)
 

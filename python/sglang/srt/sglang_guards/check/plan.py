@@ -74,7 +74,7 @@ def make(options: Options, folder: Path) -> Plan:
         # Each node numbers its cards from 0.
         if len(names) < ranks_here or len(nodes) > 1:
             shared_cards = min(len(names), layout.ranks // layout.nodes)
-            environment |= fitting.to_shared_cards(args, ranks_here, shared_cards)
+            environment |= fitting.to_shared_cards(args, ranks_here, shared_cards, model.is_recurrent)
         elif fitting.runs_eagerly(args):
             # Otherwise a kernel's error comes up at some later line. On a shared card it is far too slow.
             environment.setdefault("CUDA_LAUNCH_BLOCKING", "1")

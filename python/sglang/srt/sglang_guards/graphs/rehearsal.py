@@ -32,7 +32,8 @@ class Rehearsal:
 
     def run(self, attention: Any, step: Callable[[], Any], rows: int) -> None:
         self.outputs = []
-        kind, forward = type(attention), self._as_attention(attention.forward)
+        kind: Any = type(attention)
+        forward = self._as_attention(attention.forward)
         prepare = self._as_attention(attention.init_forward_metadata_in_graph)
 
         def attend(*args: Any, **kwargs: Any) -> Any:
@@ -49,7 +50,7 @@ class Rehearsal:
             return value
 
         with replaced(attention, forward=attend, init_forward_metadata_in_graph=prepare):
-            attention.__class__ = type(kind)(kind.__name__, (kind,), {"__getattribute__": look_up})
+            attention.__class__ = type(kind.__name__, (kind,), {"__getattribute__": look_up})
             try:
                 step()
             finally:

@@ -58,6 +58,17 @@ def rewrite_on_read(path: str, rewrite: Callable[[str], str]) -> None:
     _rewrites[path] = rewrite
 
 
+def _is_quoted(module_text: str, position: int) -> bool:
+    """Whether a line starts inside a string. The file is parsed only if its quotes suggest so."""
+    if not any(module_text.count(quotes, 0, position) % 2 for quotes in ('"""', "'''")):
+        return False
+    line = module_text.count("\n", 0, position) + 1
+    strings = (
+        node for node in ast.walk(ast.parse(module_text)) if isinstance(node, ast.Constant | ast.JoinedStr)
+    )
+    return any(node.lineno < line <= (node.end_lineno or 0) for node in strings)
+
+
 def find(module_text: str, name: str) -> Function | None:
     """Raises SyntaxError if the function does not parse.
 
@@ -71,7 +82,10 @@ def find(module_text: str, name: str) -> Function | None:
         following = re.compile(r"\n(?:class|def) ").search(text, found.end())
         start, end, indent = found.end(), following.start() if following else end, "    "
     # The last definition is the one that stays bound.
-    if (start := text.rfind(f"\n{indent}def {bare}(", start, end)) < 0:
+    first = start
+    while (start := text.rfind(f"\n{indent}def {bare}(", first, end)) >= 0 and _is_quoted(module_text, start):
+        end = start
+    if start < 0:
         return None
     line = text.count("\n", 0, start) + 1
     # Blank lines keep the line numbers, and a method needs a block to stand in.

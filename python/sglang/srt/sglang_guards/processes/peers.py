@@ -58,7 +58,7 @@ def _publish() -> Any:
     if dist.get_world_size() == 1:
         return None
     store = dist.distributed_c10d._get_default_store()
-    record = manifest() | {"node": _node(), "strict": settings.read().strict}
+    record: dict[str, Any] = manifest() | {"node": _node(), "strict": settings.read().strict}
     # Ranks whose graph modes differ would not call the same collectives.
     if (wish := setting.wish().value) != "auto":
         record["patches"] += [f"{setting.NAME}={wish}"]

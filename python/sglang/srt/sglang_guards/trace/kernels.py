@@ -28,7 +28,7 @@ def _report_launch(event: events.Event) -> None:
         _report(event.name, event.where)
 
 
-class _Operators(TorchDispatchMode):
+class _Operators(TorchDispatchMode):  # type: ignore[no-untyped-call]
     supports_higher_order_operators = True
 
     @classmethod

@@ -55,6 +55,8 @@ def _values(name: str, like: torch.Tensor, parameters: dict[str, Any], generator
     if "correction_bias" in last:
         # Far enough apart to fix the choice of experts, which a rounding error would otherwise flip.
         return 8 * torch.randperm(like.numel(), generator=generator, device=like.device).view_as(like)
+    if last == "A":  # A recurrent state has to decay.
+        return torch.tensor(-1.0)
     if like.dim() < 2:
         return normal(0.1) + ("norm" in name and "bias" not in last)
     if "embed" in name:
