@@ -13,6 +13,9 @@ import requests
 
 from .values import CANDIDATES
 
+# SGLang's mark, as in its own warmup, for a prompt whose cache is fetched from nowhere.
+_NO_PREFILL_SERVER = "2.2.2.2"
+
 
 class RequestFailed(Exception):
     """`status` is the HTTP status, or None if no answer came."""
@@ -57,6 +60,7 @@ class Client:
         self.url = re.sub(r"//[^/]*@", "//", self._address)  # For messages: without a password.
         self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._timeout = timeout
+        self.decodes_only = False
 
     def is_ready(self) -> bool:
         try:
@@ -106,6 +110,8 @@ class Client:
             "cache_salt": uuid.uuid4().hex,
             "sampling_params": {"max_new_tokens": prompt.new_tokens, "temperature": 0, "ignore_eos": True},
         }
+        if self.decodes_only:
+            body |= {"bootstrap_host": _NO_PREFILL_SERVER, "bootstrap_room": uuid.uuid4().int >> 66}
         if prompt.logprobs:
             body |= {"return_logprob": True, "top_logprobs_num": CANDIDATES}
         return body

@@ -45,7 +45,9 @@ class Driver:
 
     def run(self, layout: Layout, info: dict[str, Any]) -> None:
         """`info` is the server's own."""
-        takes_images = self._all([self._client.takes_images])[0]
+        disaggregation = info.get("disaggregation_mode"), info.get("disaggregation_transfer_backend")
+        self._client.decodes_only = disaggregation == ("decode", "fake")
+        takes_images = not self._client.decodes_only and self._all([self._client.takes_images])[0]
         server = scenarios.Traits(self._tolerance is not None, takes_images, _chunk(info), _room(info))
         for scenario in scenarios.for_layout(layout, server):
             self._watcher.until_at_rest()

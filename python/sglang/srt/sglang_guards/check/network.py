@@ -3,12 +3,14 @@
 import random
 import secrets
 import socket
-
+from collections import deque
 from ..errors import BadInput, CouldNotTell
 from .serve_args import ServeArgs
 
 # Below the range from which the system hands out ports for outgoing connections.
 _RANGE = (15000, 32000)
+_BLOCK = 100
+_claims: deque[socket.socket] = deque(maxlen=8)
 # What would reach beyond this run: other machines, other ports, or the user's files.
 _OUTSIDE = (
     r"^--(ssl-|enable-ssl|delete-ckpt|disaggregation-|encoder-(only|urls)|language-only|enable-trace|otlp-"
@@ -28,9 +30,10 @@ LOOPBACK_ONLY = {
 OTHER_NODES_OFFSET = 16
 
 
-def confine(args: ServeArgs, one_of_several_nodes: bool) -> bool:
+def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool) -> bool:
     """Returns whether the ranks, too, talk over loopback only."""
-    decodes_only = args.get("--disaggregation-mode") == "decode"
+    # With no prompt in its cache a real decode server would give values that mean nothing.
+    decodes_only = simulated and args.get("--disaggregation-mode") == "decode"
     outside = [flag for flag in args.matching(_OUTSIDE) if not (decodes_only and flag in _DECODE_SERVER)]
     args.drop(*outside, why="the check stays on this machine and writes only its own files")
     if decodes_only:
@@ -56,10 +59,22 @@ def confine(args: ServeArgs, one_of_several_nodes: bool) -> bool:
 def free_block(count: int) -> int:
     """The first of `count` free ports in a row, as SGLang derives several from each that it is given."""
     for _ in range(100):
-        first = random.SystemRandom().randrange(*_RANGE)
-        if all(map(_is_free, range(first, first + count))):
+        first = random.SystemRandom().randrange(*_RANGE, _BLOCK)
+        if all(map(_is_free, range(first, first + count))) and _claim(first + _BLOCK - 1):
             return first
     raise CouldNotTell(f"found no {count} free ports in a row on the loopback interface")
+
+
+def _claim(port: int) -> bool:
+    """A server binds its ports only after many seconds. Until then this one keeps other checks off."""
+    claim = socket.socket()
+    try:
+        claim.bind(("127.0.0.1", port))
+    except OSError:
+        claim.close()
+        return False
+    _claims.append(claim)
+    return True
 
 
 def _is_free(port: int) -> bool:

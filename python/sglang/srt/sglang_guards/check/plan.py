@@ -82,7 +82,7 @@ def make(options: Options, folder: Path) -> Plan:
     if simulated or random_weights:
         _cut(model, args, layout, options.all_layers, random_weights)
     plain_chat = _place_model(model, args, root, folder)
-    on_loopback = network.confine(args, one_of_several_nodes=options.node is not None)
+    on_loopback = network.confine(args, one_of_several_nodes=options.node is not None, simulated=simulated)
     environment |= network.LOOPBACK_ONLY if on_loopback else {}
 
     (folder / "trace").mkdir()
