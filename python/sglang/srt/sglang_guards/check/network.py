@@ -4,6 +4,7 @@ import random
 import secrets
 import socket
 from collections import deque
+
 from ..errors import BadInput, CouldNotTell
 from .serve_args import ServeArgs
 
