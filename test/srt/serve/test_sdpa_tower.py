@@ -1,6 +1,6 @@
 """V4.1's vision tower on SDPA. Its warmup sends an image."""
 
-TOWER = "--gpu sm107 -- --tp 1 --mm-attention-backend sdpa"
+TOWER = "--gpu sm107 -- --tp 1 --mm-attention-backend sdpa --cuda-graph-backend-decode disabled"
 
 
 def test_cudnn_9_24_kills_a_stock_server_on_sm107(check):

@@ -61,6 +61,7 @@ def test_0_5_21_dies_on_a_padded_prompt_without_that_patch(check):
     assert (fault["ranks"], fault["patch"]) == ([0, 1], "dsv4-low-ratio-padding")
 
 
+@long
 def test_patched_0_5_21_serves_padded_prompts(check):
     report = check("--sglang 0.5.21", PADDED).passed
     assert list(report["ranks"]) == ["0", "1", "2", "3"]

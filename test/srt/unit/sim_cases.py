@@ -87,11 +87,17 @@ def test_stand_ins_do_not_claim_features_or_results():
         bool(library.brand_new_kernel())
 
 
+def test_a_huge_table_from_small_inputs_is_not_computed():
+    lengths, positions = torch.tensor([[3], [5]] * 64, device="cuda"), torch.arange(1 << 20, device="cuda")
+    assert memory.contents(positions < lengths) is memory.Contents.MADE_UP
+    assert positions[lengths[:2, 0]].tolist() == [3, 5]
+
+
 def test_an_error_over_a_stand_ins_constant_is_the_simulations_own():
     def choose(activation):
         assert activation in ("silu", "gelu")
 
-    for activation, own in ((standins._Module("flashinfer").ActivationType.Relu2, True), ("relu", False)):
+    for activation, own in ((standins._Module("flashinfer").GatedActType.GeGlu, True), ("relu", False)):
         with pytest.raises(AssertionError) as caught:
             choose(activation)
         assert gaps.is_own_error(caught.value, caught.traceback[-1].frame.raw) == own

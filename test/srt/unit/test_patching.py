@@ -163,7 +163,7 @@ def test_a_patch_can_leave_this_package(patch):
     probe = ast.parse((package / "patches/probes" / f"{patch.probe}.py").read_text())
     assert not any(isinstance(node, ast.ImportFrom) and node.level for node in ast.walk(probe))
     for each in patch.edits:
-        needs_us = each.decorates or "import" in inserted_text(each)
+        needs_us = each.decorates or "from sglang_guards" in inserted_text(each)
         assert needs_us == bool(patch.support)
     for path in patch.support:
         for node in ast.walk(ast.parse((package / path).read_text())):

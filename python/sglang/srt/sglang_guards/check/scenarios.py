@@ -7,7 +7,7 @@ from .client import Prompt
 from .layout import Layout
 from .steering import Steering
 
-_LEAST_LONE = 2
+_LEAST_LONE, _MOST_LONE = 2, 8
 _BURST = 16
 _ENDLESS = 1000
 # Enough tokens for requests to decode together, though they arrive a step or two apart.
@@ -58,9 +58,11 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
     edges = [[replace(prompt(length, turn), new_tokens=1)] for turn, length in enumerate((1, _EVEN - 1))]
     long = replace(prompt((server.chunk or 0) + _ODD, 0), new_tokens=1)
     endless = replace(prompt(_EVEN, 0), new_tokens=min(_ENDLESS, server.room), logprobs=False)
+    # Every rank runs every step, so a turn for each would make a simulation's time grow with their square.
+    lone = turns if server.has_values else turns[:: -(-len(turns) // _MOST_LONE)]
     return [
-        Scenario("lone-odd", [[prompt(_ODD, turn)] for turn in turns]),
-        Scenario("lone-even", [[prompt(_EVEN, turn)] for turn in turns]),
+        Scenario("lone-odd", [[prompt(_ODD, turn)] for turn in lone]),
+        Scenario("lone-even", [[prompt(_EVEN, turn)] for turn in lone]),
         *([Scenario("half-idle", half_idle)] if layout.attention_dp > 2 else []),
         Scenario("edges", edges),
         Scenario("mixed", [[prompt(_ODD, 1)]], meanwhile=endless),

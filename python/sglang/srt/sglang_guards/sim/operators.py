@@ -4,6 +4,7 @@ Integer tensors and small float ones steer SGLang, so they are computed, by torc
 For activations, weights and caches only the shape of the result is worked out.
 """
 
+import contextlib
 import functools
 import math
 import warnings
@@ -18,6 +19,7 @@ from .memory import Contents
 _MOST_FLOATS = 1 << 12
 _MOST_BYTES = 1 << 15  # Quantised weights and KV pools are held as bytes.
 _MOST_INTEGERS = 1 << 24
+_MOST_MULTIPLIED = 1 << 21
 # These touch a few entries of a table, so its size does not matter.
 _INDEXING = {"index", "_index_put_impl_", "index_select", "gather", "scatter_", "index_copy_", "index_fill_"}
 # These change only sizes and strides, so the CPU's kernels serve any device.
@@ -133,6 +135,11 @@ def _run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         except NotImplementedError:
             if any(tensor.numel() > _MOST_INTEGERS for tensor in tensors):
                 gaps.gap(f"aten::{name}, whose result depends on the values of a large tensor")
+    if _may_multiply_out(op, tensors):
+        with contextlib.suppress(RuntimeError, IndexError):  # Computing it then has the last word.
+            result = shapes.infer(op, args, kwargs, index)
+            if any(tensor.numel() > _MOST_MULTIPLIED for tensor in memory.on_device([result])):
+                return result
     made_up = memory.any_made_up(tensors)
     try:
         return _compute(op, args, kwargs, index, made_up)
@@ -145,6 +152,11 @@ def _run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return shapes.infer(op, args, kwargs, index)
     except NotImplementedError:
         gaps.gap(f"aten::{name}")
+
+
+def _may_multiply_out(op: Any, tensors: list[torch.Tensor]) -> bool:
+    """Broadcasting or indexing can make a huge table, such as requests by context length, of small inputs."""
+    return math.prod(tensor.numel() for tensor in tensors) > _MOST_MULTIPLIED and not op._schema.is_mutable
 
 
 def _compute(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int, made_up: bool) -> Any:

@@ -38,5 +38,9 @@ PATCH = Patch(
     probe="decode_graph",
     raised_in=(),
     symptom="Unsupported BCG output type",
-    support=("graphs", "messages.py", "policy/graph_mode.py"),
+    support=(
+        *(f"graphs/{name}.py" for name in ("choice", "hook", "piecewise", "rehearsal", "setting")),
+        "messages.py",
+        "policy/graph_mode.py",
+    ),
 )
