@@ -31,6 +31,7 @@ def test_piecewise_decode_with_idle_ranks(check, release):
     assert report["graphs"]["decode"] == "piecewise" and "idle-in-graph" in report["ranks"]["1"]["lone-odd"]
 
 
+@pytest.mark.long
 def test_a_model_that_reads_attention_metadata_gets_no_decode_graph(check, plant, small_llama, tmp_path):
     lines = (
         "from sglang.srt.model_executor import forward_context",

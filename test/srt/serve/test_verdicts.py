@@ -86,6 +86,7 @@ def test_1_0_1_passes_and_keeps_its_full_graphs(check, preset, gpu):
     assert "lengths-eager" in report["requests"]
 
 
+@long
 def test_a_server_without_dp_attention_passes(check):
     # Without overlap, a scheduler that has nothing to do keeps calling a collective.
     outcome = check("--sglang 1.0.1 --preset v3.2 -- --tp 2 --api-key secret --disable-overlap-schedule")

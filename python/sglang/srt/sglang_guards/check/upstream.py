@@ -25,7 +25,7 @@ _FIXES = (
         "srt/model_executor/forward_batch_info.py",
         r"if hybrid_ssm or self\.seq_lens",
     ),
-    # https://github.com/sgl-project/sglang/pull/32209
+    # https://github.com/sgl-project/sglang/issues/32527
     Fix(
         "1.0.1",
         "in a draft model: some ranks replay a graph",

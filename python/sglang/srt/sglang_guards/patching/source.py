@@ -82,11 +82,11 @@ def find(module_text: str, name: str) -> Function | None:
         following = re.compile(r"\n(?:class|def) ").search(text, found.end())
         start, end, indent = found.end(), following.start() if following else end, "    "
     # The last definition is the one that stays bound.
-    first = start
-    while (start := text.rfind(f"\n{indent}def {bare}(", first, end)) >= 0 and _is_quoted(module_text, start):
-        end = start
-    if start < 0:
+    first, header = start, f"\n{indent}def {bare}("
+    if (start := text.rfind(header, first, end)) < 0:
         return None
+    while (earlier := text.rfind(header, first, start)) >= 0 and _is_quoted(module_text, start):
+        start = earlier
     line = text.count("\n", 0, start) + 1
     # Blank lines keep the line numbers, and a method needs a block to stand in.
     lead = "if 1:" + "\n" * (line - 1) if owner else "\n" * (line - 1)
