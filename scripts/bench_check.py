@@ -1,4 +1,4 @@
-"""Times a simulated check and takes its peak memory, for each number of ranks given (default: 2, 8 and 16).
+"""Times a simulated check and takes its peak memory, for each number of ranks given (default: 2 and 8).
 
 Memory is the proportional set size of all its processes, which counts a shared page once.
 """
@@ -37,7 +37,7 @@ def measure(options: list[str], ranks: int) -> tuple[int, float, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ranks", nargs="*", type=int, default=list(TARGETS))
+    parser.add_argument("ranks", nargs="*", type=int, default=[2, 8])
     parser.add_argument("--sglang", default="0.5.23")
     parser.add_argument("--preset", default="v4.1-flash")
     parser.add_argument("--all-layers", action="store_true")
