@@ -50,6 +50,7 @@ def refusal(capsys):
         ("--report /tmp/same --junit /tmp/../tmp/same", "name the same file"),
         ("--junit /no/such/folder/junit.xml", "cannot write the report"),
         ("-- SGLANG_GUARDS_DECODE_GRAPH=half --tp 2", "use auto, long-context, piecewise"),
+        ("-- SGLANG_GUARDS_SDPA=flash --tp 2", "use auto, cudnn, no-cudnn"),
         ("-- --tp 0", "--tp-size must be a positive whole number, not '0'"),
         ("-- --tp two", "not 'two'"),
         ("-- --tp", "--tp-size takes one value"),

@@ -5,7 +5,6 @@ from collections import Counter
 
 import pytest
 from sglang_guards import sdpa_status
-from sglang_guards.errors import BadInput
 from sglang_guards.policy import cudnn_faults, sdpa_choice, sdpa_costs, sdpa_setting
 from sglang_guards.policy.cudnn_faults import Device
 from sglang_guards.policy.sdpa_choice import BrokenCudnnError, Call, Chooser, Mode, Route, Wish
@@ -206,15 +205,6 @@ def test_capture_does_not_start_cudnn():
 def test_the_setting(monkeypatch, value, wish):
     monkeypatch.setenv("SGLANG_GUARDS_SDPA", value)
     assert sdpa_setting.wish() is wish
-
-
-@pytest.mark.parametrize(
-    ("name", "values"), [("SDPA", "auto, cudnn, no-cudnn"), ("SDPA_SHARE_PLANS", "1 or 0")]
-)
-def test_status_refuses_a_mistyped_setting(monkeypatch, name, values):
-    monkeypatch.setenv(f"SGLANG_GUARDS_{name}", "flsh")
-    with pytest.raises(BadInput, match=f"'flsh'; use {values}"):
-        sdpa_status.survey()
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 
-from .errors import BadInput
 from .policy import cudnn_faults, sdpa_choice, sdpa_setting
 from .policy.cudnn_faults import Device
 from .policy.sdpa_choice import Wish
@@ -13,10 +12,6 @@ from .policy.sdpa_choice import Wish
 
 def survey() -> dict[str, list[str]]:
     """The rules for each kind of GPU here."""
-    try:
-        sdpa_setting.validate()
-    except ValueError as error:
-        raise BadInput(str(error)) from None
     return _survey_with_torch(sdpa_setting.wish()) if _may_have_gpu() else {}
 
 

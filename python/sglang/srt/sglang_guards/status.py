@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from . import sdpa_status, settings
+from . import mistakes, sdpa_status, settings
 from .check import regress
-from .errors import BadInput
 from .patches import PATCHES
 from .patching import support
 from .patching.patch import State
@@ -46,8 +46,7 @@ def survey(root: Path) -> list[PatchStatus]:
 
 def run(root: Path, as_json: bool) -> int:
     """Prints the survey. Returns 1 if a patch that is switched on has drifted, else 0."""
-    if mistakes := settings.read().mistakes:
-        raise BadInput(mistakes[0])
+    mistakes.refuse(os.environ)
     patches = survey(root)
     refusal = support.unsupported(root)
     sdpa = sdpa_status.survey()

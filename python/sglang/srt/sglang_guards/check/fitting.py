@@ -1,5 +1,6 @@
-"""Fits a serve command to where it is going to run. Each function returns the environment that it needs."""
+"""Fits a serve command to where it is going to run, and adds to its environment what that needs."""
 
+from .layout import Layout
 from .serve_args import ServeArgs
 
 _KV_TOKENS = 1 << 16
@@ -9,13 +10,13 @@ _RECURRENT_STATES = 8 * _MOST_RUNNING
 _PEER_MEMORY = r"^--enable-(symm-mem|torch-symm-mem|mscclpp|nccl-nvls|flashinfer-allreduce-fusion)$"
 
 
-def to_simulation(args: ServeArgs) -> dict[str, str]:
+def to_simulation(args: ServeArgs, environment: dict[str, str]) -> None:
     _without_own_cards(args, "simulated cards have no NVLink")
     args.drop("--enable-torch-compile", "--enable-memory-saver", why="the simulation has no counterpart")
     args.set("--load-format", "dummy", why="no weights are loaded")
     if "--mem-fraction-static" in args.options:
         args.notes.append("--mem-fraction-static was not exercised: whether the model fits is not simulated.")
-    return {
+    environment |= {
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
         "TOKENIZERS_PARALLELISM": "false",
@@ -26,7 +27,22 @@ def to_simulation(args: ServeArgs) -> dict[str, str]:
     }
 
 
-def to_shared_cards(args: ServeArgs, ranks: int, cards: int, recurrent: bool) -> dict[str, str]:
+def cards_to_share(layout: Layout, nodes: int, cards: int) -> int:
+    """0 if each rank of these nodes can have its own. Two nodes cannot, as each numbers its cards from 0."""
+    per_node = layout.ranks // layout.nodes
+    return min(cards, per_node) if cards < per_node or nodes > 1 else 0
+
+
+def to_own_cards(args: ServeArgs, environment: dict[str, str]) -> None:
+    phases = [args.get(f"--cuda-graph-backend-{phase}") for phase in ("decode", "prefill")]
+    if "--disable-cuda-graph" in args.options or phases == ["disabled"] * 2:
+        # Otherwise a kernel's error comes up at some later line. On a shared card it is far too slow.
+        environment.setdefault("CUDA_LAUNCH_BLOCKING", "1")
+
+
+def to_shared_cards(
+    args: ServeArgs, environment: dict[str, str], ranks: int, cards: int, recurrent: bool
+) -> None:
     args.notes.append(
         f"{ranks} ranks shared {cards} card{'s' * (cards > 1)}, with NCCL over loopback sockets."
     )
@@ -42,7 +58,7 @@ def to_shared_cards(args: ServeArgs, ranks: int, cards: int, recurrent: bool) ->
         args.set("--max-mamba-cache-size", _RECURRENT_STATES, why="ranks share a card")
     if "--max-running-requests" not in args.options:
         args.set("--max-running-requests", _MOST_RUNNING, why="ranks share a card")
-    return {
+    environment |= {
         "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK": "0",
         "SGLANG_AUTO_NUMA_BIND": "0",
         "SGLANG_ONE_VISIBLE_DEVICE_PER_PROCESS": "0",
@@ -58,8 +74,3 @@ def _without_own_cards(args: ServeArgs, why_nccl: str) -> None:
     args.set("--grammar-backend", "none")
     if "--max-total-tokens" not in args.options:
         args.set("--max-total-tokens", _KV_TOKENS, why="the requests need only a small KV pool")
-
-
-def runs_eagerly(args: ServeArgs) -> bool:
-    phases = [args.get(f"--cuda-graph-backend-{phase}") for phase in ("decode", "prefill")]
-    return "--disable-cuda-graph" in args.options or phases == ["disabled"] * 2

@@ -61,27 +61,24 @@ def free_block(count: int) -> int:
     """The first of `count` free ports in a row, as SGLang derives several from each that it is given."""
     for _ in range(100):
         first = random.SystemRandom().randrange(*_RANGE, _BLOCK)
-        if all(map(_is_free, range(first, first + count))) and _claim(first + _BLOCK - 1):
+        if all(map(_is_free, range(first, first + count))) and (claim := _bind(first + _BLOCK - 1)):
+            # A server binds its ports only after many seconds. Until then this one keeps other checks off.
+            _claims.append(claim)
             return first
     raise CouldNotTell(f"found no {count} free ports in a row on the loopback interface")
 
 
-def _claim(port: int) -> bool:
-    """A server binds its ports only after many seconds. Until then this one keeps other checks off."""
-    claim = socket.socket()
+def _bind(port: int) -> socket.socket | None:
+    bound = socket.socket()
     try:
-        claim.bind(("127.0.0.1", port))
+        bound.bind(("127.0.0.1", port))
     except OSError:
-        claim.close()
-        return False
-    _claims.append(claim)
-    return True
+        bound.close()
+        return None
+    return bound
 
 
 def _is_free(port: int) -> bool:
-    with socket.socket() as probe:
-        try:
-            probe.bind(("127.0.0.1", port))
-        except OSError:
-            return False
-    return True
+    if probe := _bind(port):
+        probe.close()
+    return probe is not None

@@ -6,9 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from .. import gpus, releases, settings
+from .. import gpus, mistakes, releases, settings
 from ..errors import BadInput, CouldNotTell
-from ..graphs import setting as graph_setting
 from ..patching import support
 from . import cards, depth, fitting, network, regress, tables, tokenizer
 from .inside.setup import Setup
@@ -33,51 +32,33 @@ class Plan:
     environment: dict[str, str]
 
     @property
+    def decodes_only(self) -> bool:
+        return self.args.get("--disaggregation-mode") == "decode"
+
+    @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.args.get('--port')}"
 
 
 def make(options: Options, folder: Path) -> Plan:
     simulated = options.on == "sim"
-    gpu = gpus.find(options.gpu or "h200").name
+    gpu_key = options.gpu or "h200"
+    gpu = gpus.find(gpu_key).name
     root = releases.locate_or_newest(options.sglang)
-    args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root)
-    if mistakes := settings.read(os.environ | args.environment).mistakes:
-        raise BadInput(mistakes[0])
-    try:
-        graph_setting.wish(os.environ | args.environment)
-    except ValueError as error:
-        raise BadInput(str(error)) from None
-    model = _choose_model(options, args, root)
-    layout = args.layout()
-    layout.validate(model.config)
-    if options.node is not None and options.node not in range(layout.nodes):
-        raise BadInput(f"--node {options.node} is not below the command's --nnodes {layout.nodes}")
-    if options.regress:
-        regress.validate(options.regress, root)
-    _require("torch", "triton", "tilelang", "transformers", "fastapi")
-    args.respell_dp_attention()
-    if not options.serve_args:
-        args.notes.clear()
-
-    if options.regress:
-        args.notes.append(f"SGLang's own {options.regress} early-out was taken out, in memory (--regress).")
-
+    args, model, layout = _read_command(options, root)
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]
     environment = _environment(options, args)
-    shared_cards = 0
     if simulated:
-        environment |= fitting.to_simulation(args)
+        shared_cards = 0
+        fitting.to_simulation(args, environment)
     else:
         names = cards.names(environment)
-        gpu, ranks_here = names[0], layout.ranks * len(nodes) // layout.nodes
-        # Each node numbers its cards from 0.
-        if len(names) < ranks_here or len(nodes) > 1:
-            shared_cards = min(len(names), layout.ranks // layout.nodes)
-            environment |= fitting.to_shared_cards(args, ranks_here, shared_cards, model.is_recurrent)
-        elif fitting.runs_eagerly(args):
-            # Otherwise a kernel's error comes up at some later line. On a shared card it is far too slow.
-            environment.setdefault("CUDA_LAUNCH_BLOCKING", "1")
+        gpu, shared_cards = names[0], fitting.cards_to_share(layout, len(nodes), len(names))
+        ranks_here = layout.ranks * len(nodes) // layout.nodes
+        if shared_cards:
+            fitting.to_shared_cards(args, environment, ranks_here, shared_cards, model.is_recurrent)
+        else:
+            fitting.to_own_cards(args, environment)
     random_weights = not simulated and not model.has_weights
     if simulated or random_weights:
         _cut(model, args, layout, options.all_layers, random_weights)
@@ -89,7 +70,7 @@ def make(options: Options, folder: Path) -> Plan:
     setup = Setup(
         sglang_root=str(root),
         trace_dir=str(folder / "trace"),
-        simulated_gpu=options.gpu or "h200" if simulated else None,
+        simulated_gpu=gpu_key if simulated else None,
         simulated_cards=max(8, layout.ranks),
         shared_cards=shared_cards,
         random_weights=random_weights,
@@ -102,6 +83,24 @@ def make(options: Options, folder: Path) -> Plan:
         architectures=[name.replace("DeepseekV41", "DeepseekV4") for name in model.config["architectures"]],
     )
     return Plan(root, gpu, model, layout, nodes, args, setup, environment | setup.to_environment())
+
+
+def _read_command(options: Options, root: Path) -> tuple[ServeArgs, Model, Layout]:
+    args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root)
+    mistakes.refuse(os.environ | args.environment)
+    model = _choose_model(options, args, root)
+    layout = args.layout()
+    layout.validate(model.config)
+    if options.node is not None and options.node not in range(layout.nodes):
+        raise BadInput(f"--node {options.node} is not below the command's --nnodes {layout.nodes}")
+    args.respell_dp_attention()
+    if not options.serve_args:
+        args.notes.clear()
+    if options.regress:
+        regress.validate(options.regress, root)
+        args.notes.append(f"SGLang's own {options.regress} early-out was taken out, in memory (--regress).")
+    _require("torch", "triton", "tilelang", "transformers", "fastapi")
+    return args, model, layout
 
 
 def _require(*modules: str) -> None:
