@@ -7,7 +7,7 @@ import importlib.metadata
 from typing import Any
 
 from ..messages import warn_once
-from ..policy.graph_mode import SHOWN_TO_SWITCH, Facts, Mode, Wish, decide, obstacle
+from ..policy.graph_mode import SHOWN_TO_SWITCH, Facts, Mode, decide, in_force, obstacle
 from . import setting
 
 _SGLANGS_NAMES = {Mode.FULL: "full", Mode.PIECEWISE: "breakable", Mode.DISABLED: "disabled"}
@@ -72,14 +72,13 @@ def _facts(server_args: Any) -> Facts | None:
     from sglang.srt.arg_groups.overrides import attention_backends_of, model_config_of, resolved_view
     from sglang.srt.utils import get_device_capability, is_cuda
 
-    args, wish, versions = resolved_view(server_args), setting.wish(), _versions()
+    args, versions = resolved_view(server_args), _versions()
     modes = {name: mode for mode, name in _SGLANGS_NAMES.items()}
     requested = modes.get(args.cuda_graph_config.decode.backend)
     # SGLang's own breakable decode serves its debugging mode and other platforms.
     if requested is None or args.debug_cuda_graph or (requested is Mode.PIECEWISE and not is_cuda()):
         return None
-    in_force = wish is not Wish.AUTO or not SHOWN_TO_SWITCH.isdisjoint(versions.items())
-    if requested is Mode.DISABLED or (requested is Mode.FULL and not in_force):
+    if requested is Mode.DISABLED or (requested is Mode.FULL and not in_force(setting.wish(), versions)):
         return None
     from sglang.srt.configs.hybrid_arch import mambaish_config
 
@@ -104,8 +103,9 @@ def _facts(server_args: Any) -> Facts | None:
 
 
 def _versions() -> dict[str, str]:
+    """Of the libraries that the policy asks about."""
     found = {}
-    for library in ("sglang", "flashinfer-python"):
+    for library, _ in SHOWN_TO_SWITCH:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[library] = importlib.metadata.version(library)
     return found

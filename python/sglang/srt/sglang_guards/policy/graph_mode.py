@@ -53,6 +53,13 @@ def obstacle(facts: Facts) -> str | None:
     return f"the {name} attention backend" if name in _NOT_SEPARABLE else facts.obstacle
 
 
+def in_force(
+    wish: Wish, versions: Mapping[str, str], switching: Collection[tuple[str, str]] = SHOWN_TO_SWITCH
+) -> bool:
+    """Whether any server may be denied full graphs."""
+    return wish is not Wish.AUTO or any(pair in switching for pair in versions.items())
+
+
 def decide(
     facts: Facts, wish: Wish = Wish.AUTO, switching: Collection[tuple[str, str]] = SHOWN_TO_SWITCH
 ) -> Decision:
@@ -85,9 +92,9 @@ def _reason(facts: Facts, wish: Wish, switching: Collection[tuple[str, str]]) ->
     """Why a full graph might not replay what an eager step would run."""
     if wish is Wish.PIECEWISE:
         return "SGLANG_GUARDS_DECODE_GRAPH is piecewise"
-    in_force = wish is Wish.LONG_CONTEXT or any(pair in switching for pair in facts.versions.items())
     on_blackwell = facts.capability is not None and facts.capability[0] in _BLACKWELL
-    if in_force and on_blackwell and "trtllm" in facts.backend and facts.context_length > LONG_CONTEXT:
+    at_risk = on_blackwell and "trtllm" in facts.backend and facts.context_length > LONG_CONTEXT
+    if at_risk and in_force(wish, facts.versions, switching):
         return (
             f"on Blackwell, {facts.backend} may choose its kernel by length, and the context of"
             f" {facts.context_length} tokens is over {LONG_CONTEXT}"
