@@ -122,6 +122,6 @@ def _report(
 
 def _emit(operation: str, library: str, group: Any, elements: list[int], dtype: str) -> None:
     members = dist.get_process_group_ranks(group)
-    origin = frames.where(), library, frames.layer(), frames.callers(), frames.in_draft_model()
     name = _same_group.get(group.group_name, group.group_name)
-    events.emit(events.Collective(name, members, operation, elements, dtype, *origin))
+    origin = frames.origin()._asdict()
+    events.emit(events.Collective(name, members, operation, elements, dtype, library=library, **origin))

@@ -3,10 +3,12 @@
 import functools
 import re
 import sys
+import traceback
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType
+from typing import NamedTuple
 
 Place = tuple[str, int, str]  # The path under `sglang/`, the line and the function.
 _OURS = str(Path(__file__).parents[1])
@@ -81,25 +83,32 @@ def in_model() -> bool:
     return any(_model_frames())
 
 
-def layer() -> int | None:
-    """The number of the layer that is running."""
-    for frame in _model_frames():
-        number = getattr(frame.f_locals.get("self"), "__dict__", {}).get("layer_id")
-        if type(number) is int:
-            return number
-    return None
-
-
-def in_draft_model() -> bool:
-    return any(_DRAFT_FILE.search(frame.f_code.co_filename) for frame in _model_frames())
-
-
-def callers() -> int:
-    """A number for the model's lines that led here."""
-    lines = [(frame.f_code.co_name, frame.f_lineno) for frame in _model_frames()]
-    return zlib.crc32(repr((where(), lines)).encode())
+def passes_through(folder: str) -> bool:
+    """Whether any caller is in this folder under `sglang/`."""
+    paths = (in_sglang(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(path and path.startswith(folder) for path in paths)
 
 
 def where() -> str:
-    frame = calling_frame()
-    return f"{in_sglang(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+    found = place()
+    return f"{found[0]}:{found[1]}" if found else ""
+
+
+class Origin(NamedTuple):
+    where: str
+    layer: int | None
+    callers: int
+    """A number for the model's lines that led here."""
+    in_draft: bool
+
+
+def origin() -> Origin:
+    here, stack = where(), list(_model_frames())
+    numbers = (getattr(frame.f_locals.get("self"), "__dict__", {}).get("layer_id") for frame in stack)
+    lines = [(frame.f_code.co_name, frame.f_lineno) for frame in stack]
+    return Origin(
+        here,
+        layer=next((number for number in numbers if type(number) is int), None),
+        callers=zlib.crc32(repr((here, lines)).encode()),
+        in_draft=any(_DRAFT_FILE.search(frame.f_code.co_filename) for frame in stack),
+    )

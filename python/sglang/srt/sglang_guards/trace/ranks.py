@@ -10,6 +10,7 @@ from . import events
 
 SCHEDULER = "sglang.srt.managers.scheduler"
 MODEL_RUNNER = "sglang.srt.model_executor.model_runner"
+GRAPH_RUNNERS = "sglang.srt.model_executor.runner"
 # Which of "start", "batch" and "pass" this scheduler is in.
 under_way: list[str] = []
 

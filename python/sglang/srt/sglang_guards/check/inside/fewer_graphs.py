@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...patching.imports import after_import
+from ...trace.ranks import GRAPH_RUNNERS
 
-_RUNNERS = "sglang.srt.model_executor.runner"
 _LONE_PROMPT = 16
 
 
 def install() -> None:
-    after_import(f"{_RUNNERS}.base_cuda_graph_runner", _thin_decode)
-    after_import(f"{_RUNNERS}.prefill_cuda_graph_runner", _thin_prefill)
+    after_import(f"{GRAPH_RUNNERS}.base_cuda_graph_runner", _thin_decode)
+    after_import(f"{GRAPH_RUNNERS}.prefill_cuda_graph_runner", _thin_prefill)
 
 
 def _thin(sizes: Sequence[int], least: int) -> list[int]:

@@ -7,7 +7,6 @@ from ...patching.imports import after_import
 from ...trace import events, kernels, ranks
 from ..steering import Steering
 
-_RUNNERS = "sglang.srt.model_executor.runner"
 _MIDDLE_LENGTH = 4097
 _SPARE_TOKENS = 8  # SGLang lets no request fill the context to its end.
 
@@ -29,10 +28,10 @@ def install(trace_dir: str) -> None:
         runner.__init_subclass__ = classmethod(hold_back)  # A draft model's runners.
         _list_captured_kernels(runner)
 
-    after_import(f"{_RUNNERS}.decode_cuda_graph_runner", steer_decode)
+    after_import(f"{ranks.GRAPH_RUNNERS}.decode_cuda_graph_runner", steer_decode)
     # The ranks vote on this answer before they pad their batches.
     after_import(
-        f"{_RUNNERS}.prefill_cuda_graph_runner",
+        f"{ranks.GRAPH_RUNNERS}.prefill_cuda_graph_runner",
         lambda module: hold_back(module.PrefillCudaGraphRunner, "can_replay_locally"),
     )
     after_import(ranks.MODEL_RUNNER, lambda module: _steer_steps(module.ModelRunner, steering))
