@@ -1,5 +1,7 @@
 """Run by test_sim.py in a process of its own, since the simulated GPU cannot be uninstalled."""
 
+import sys
+
 import psutil
 import pytest
 import torch
@@ -91,6 +93,14 @@ def test_a_huge_table_from_small_inputs_is_not_computed():
     lengths, positions = torch.tensor([[3], [5]] * 64, device="cuda"), torch.arange(1 << 20, device="cuda")
     assert memory.contents(positions < lengths) is memory.Contents.MADE_UP
     assert positions[lengths[:2, 0]].tolist() == [3, 5]
+
+
+def test_printing_a_made_up_value_is_no_read_of_it(monkeypatch):
+    monkeypatch.setattr(gaps.frames, "calling_frame", sys._getframe)
+    monkeypatch.setattr(gaps, "misled", {})
+    value = memory.made_up(torch.zeros(1, device="cuda"))
+    assert "cuda" in repr(value) and not gaps.misled
+    assert value.item() == 0 and gaps.misled
 
 
 def test_an_error_over_a_stand_ins_constant_is_the_simulations_own():

@@ -24,6 +24,10 @@ def install() -> None:
         setattr(dist, name, _on_gloo(getattr(dist, name)))
     for name in TORCH_COLLECTIVES:
         setattr(dist, name, _on_host(getattr(dist, name)))
+    dist.distributed_c10d._check_op = lambda op: None  # It knows only torch's own isend and irecv.
+    dist.batch_isend_irecv = lambda p2p_op_list: [
+        each.op(each.tensor, each.peer, each.group, each.tag) for each in p2p_op_list
+    ]
     barrier = dist.barrier
     dist.barrier = lambda *args, device_ids=None, **kwargs: barrier(*args, **kwargs)
     after_import(PYNCCL, _replace_pynccl)

@@ -1,6 +1,8 @@
 """Keeps the simulation's own shortcomings apart from SGLang's faults."""
 
 import re
+import sys
+import traceback
 from types import CodeType, FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
@@ -54,11 +56,29 @@ class Facts(SimpleNamespace):
 
 # SGLang functions that have read a value which no kernel computed, and where they did.
 misled: dict[CodeType, str] = {}
+# Attention plans a step in one function and runs it in others, so there such a read misleads them all.
+_ATTENTION = "srt/layers/attention/"
+_misplanned: list[str] = []
 
 
 def note_made_up_read() -> None:
-    if frame := frames.calling_frame():
-        misled[frame.f_code] = frames.where()
+    # Printing a tensor, as into an error's message, decides nothing.
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
+    if "torch._tensor_str" not in callers and (frame := frames.calling_frame()):
+        misled[frame.f_code] = where = frames.where()
+        if where.startswith(_ATTENTION):
+            _misplanned[:] = [where]
+
+
+def forget_plan(event: events.Event) -> None:
+    if isinstance(event, events.BatchEnd):
+        _misplanned.clear()
+
+
+def misleading_read(code: CodeType) -> str | None:
+    """Where a value that no kernel computed was read, if that may have led this function astray."""
+    in_attention = (frames.in_sglang(code.co_filename) or "").startswith(_ATTENTION)
+    return misled.get(code) or (_misplanned[0] if in_attention and _misplanned else None)
 
 
 class Unknown:

@@ -10,6 +10,7 @@ from . import (
     flash_mla,
     flashinfer,
     flashinfer_attention,
+    flashinfer_delta,
     jit,
     sdpa,
     sgl_kernel,
@@ -19,7 +20,7 @@ from . import (
 
 
 def install(gpu: Gpu) -> None:
-    for adapter in (triton, tilelang, jit, sgl_kernel, flash_attention, flash_mla, deep_gemm, flashinfer):
-        adapter.install(gpu)
-    for adapter in (flashinfer_attention, deep_ep, cute, cuda_runtime, sdpa):
+    compilers = (triton, tilelang, jit, cute)
+    attention = (flash_attention, flash_mla, flashinfer_attention, flashinfer_delta, sdpa)
+    for adapter in (*compilers, *attention, sgl_kernel, deep_gemm, flashinfer, deep_ep, cuda_runtime):
         adapter.install(gpu)

@@ -1,4 +1,7 @@
-"""DeepEP. Routing is not computed, so every token is taken to visit every rank."""
+"""DeepEP. Routing is not computed, so it takes the two extremes.
+
+Every token visits every rank, but with fewer tokens than ranks each stays at home and idle ranks get none.
+"""
 
 from typing import Any
 
@@ -56,14 +59,15 @@ class Buffer:
         expert_alignment: int = 1,
         **_: Any,
     ) -> Any:
-        tokens = torch.tensor(len(topk_idx), device="cpu")
-        dist.all_reduce(tokens, group=self.group)
+        total = torch.tensor(len(topk_idx), device="cpu")
+        dist.all_reduce(total, group=self.group)
+        tokens = int(total) if total >= self.group_size else len(topk_idx)
 
         def received(sent: torch.Tensor) -> torch.Tensor:
-            return memory.made_up(sent, int(tokens), *sent.shape[1:])
+            return memory.made_up(sent, tokens, *sent.shape[1:])
 
         counts = [0] * (len(num_tokens_per_expert) // self.group_size)
-        counts[0] = int(tokens + -tokens % expert_alignment)
+        counts[0] = tokens + -tokens % expert_alignment
         values = tuple(map(received, x)) if isinstance(x, tuple) else received(x)
         return values, received(topk_idx), received(topk_weights), counts, (len(topk_idx),), _DONE
 

@@ -8,6 +8,7 @@ from ...gpus import Gpu
 from .. import memory
 from ..standins import in_place, kernel, provide
 
+_KEY_BLOCK = 256
 _PRODUCTS = (
     *("fp8_gemm_nt", "fp8_fp4_gemm_nt", "bf16_gemm_nt", "fp8_einsum", "tf32_hc_prenorm_gemm", "mega_mhc"),
     *("m_grouped_fp8_gemm_nt_contiguous", "m_grouped_fp8_fp4_gemm_nt_contiguous"),
@@ -69,7 +70,7 @@ def _paged_logits(
     *_: Any,
     **kw: Any,
 ) -> torch.Tensor:
-    return memory.made_up(weights, len(weights), longest, dtype=kw.get("logits_dtype", torch.float32))
+    return _logits(weights, longest, kw.get("logits_dtype", torch.float32))
 
 
 def _sparse_logits(q: Any, kv: Any, weights: Any, schedule: Any, blocks: int, size: int, **_: Any) -> Any:
@@ -78,4 +79,9 @@ def _sparse_logits(q: Any, kv: Any, weights: Any, schedule: Any, blocks: int, si
 
 def _ragged_logits(q: Any, kv: Any, weights: Any, *args: Any, **kw: Any) -> torch.Tensor:
     longest = kw.get("max_seqlen_k") or next((value for value in args[2:] if type(value) is int), 0)
-    return memory.made_up(weights, len(weights), longest or len(kv[0]), dtype=torch.float32)
+    return _logits(weights, longest or len(kv[0]), torch.float32)
+
+
+def _logits(weights: torch.Tensor, columns: int, dtype: torch.dtype) -> torch.Tensor:
+    """Rows start on whole blocks of keys, and SGLang's top-k insists on that."""
+    return memory.made_up(weights, len(weights), columns + -columns % _KEY_BLOCK, dtype=dtype)[:, :columns]

@@ -24,6 +24,8 @@ def install(gpu: Gpu) -> None:
     for name, members in _ENUMS.items():
         provide(f"flashinfer.{name}", enum.IntEnum(name, members, start=0))
     provide("flashinfer.is_mnnvl_fabric_supported", lambda device: False)
+    provide("flashinfer.get_compute_capability", lambda device: gpu.capability)
+    provide("flashinfer.get_device_name", lambda device: gpu.name)
     provide("flashinfer.logger", logging.getLogger("flashinfer"))
     provide("flashinfer.cutlass_supports_sm107", lambda: False)  # The simulated CUDA 13.0 does not.
     kernel("flashinfer.rmsnorm flashinfer.gemma_rmsnorm flashinfer.layernorm flashinfer.softmax")(like_input)
@@ -36,7 +38,7 @@ def install(gpu: Gpu) -> None:
     for weights in ("fp4_block_scale", "fp8_block_scale", "bf16"):
         experts = _trtllm_experts if weights.startswith("fp4") else _unlisted(_trtllm_experts)
         kernel(f"flashinfer.trtllm_{weights}_routed_moe flashinfer.trtllm_{weights}_moe")(experts)
-    in_place("flashinfer.fused_topk_deepseek flashinfer.mla_rope_quantize_fp8")
+    in_place("flashinfer.fused_topk_deepseek flashinfer.mla_rope_quantize_fp8 flashinfer.tinygemm_bf16")
     kernel("flashinfer.gemm_fp8_nt_groupwise")(lambda a, b, *args, **options: _matmul(a, b.T, **options))
     provide(
         "flashinfer.convert_to_block_layout",

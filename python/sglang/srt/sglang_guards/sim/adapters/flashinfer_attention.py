@@ -6,7 +6,7 @@ import torch
 
 from ...gpus import Gpu
 from ...trace import launches
-from .. import memory
+from .. import gaps, memory
 from ..standins import kernel, provide
 
 
@@ -19,6 +19,10 @@ class _Wrapper:
             "paged_kv_indices_buffer", options.get("paged_kv_indices_buf")
         )
         self._custom_mask_buf = options.get("custom_mask_buf")
+        # SGLang's shortcut for planning MLA reaches for these.
+        self._cached_module = gaps.Facts(plan=self.plan)
+        self._float_workspace_buffer = self._int_workspace_buffer = None
+        self._pin_memory_int_workspace_buffer = None
 
     def plan(self, *args: Any, **options: Any) -> None:
         launches.report("library", f"flashinfer.{type(self).__name__}.plan", args)

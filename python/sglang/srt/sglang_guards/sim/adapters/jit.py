@@ -9,12 +9,15 @@ from ...gpus import Gpu
 from ...patching.imports import after_import
 from ...trace.launches import JIT_LOADER
 from .. import gaps, memory
+from .sgl_kernel import accept_no_draft
 
 
 def install(gpu: Gpu) -> None:
     results: dict[str, Callable[..., Any]] = {
         "get_max_active_clusters": lambda size, *_: gpu.multiprocessors // size,
         "max_active_ctas": lambda *_: gpu.multiprocessors,
+        "occupancy": lambda: 2,
+        "verify_tree_greedy": accept_no_draft,
         "plan_decode": _decode_plan,
         "plan_prefill": _prefill_plan,
     }

@@ -10,13 +10,14 @@ import torch
 
 from ...gpus import Gpu
 from ...patching.imports import after_import
-from ...trace import launches, ranks
+from ...trace import frames, launches, ranks
 from .. import gaps, graphs, memory
 from ..operators import is_bulk
 
-# The interpreter takes milliseconds for each program. What the scheduler reads is always worth that,
-# but a forward pass's large index tables go only to other kernels.
+# The interpreter takes milliseconds for each program and each block of a row. What the scheduler reads is
+# always worth that, but a forward pass's large index tables go only to other kernels.
 _MOST_PROGRAMS_IN_A_PASS = 16
+_WIDEST_TABLE_IN_A_PASS = 2048
 # The scheduler needs a possible result from these, and no input of theirs is an index, so any will do.
 _ALWAYS_RUN = ("_finalize_accept_lens_kernel",)
 
@@ -50,14 +51,26 @@ def _interpreted(function: Any) -> Any:
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
     if not warmup:
         tensors = memory.on_device((*args, *kwargs.values()))
-        in_model = "pass" in ranks.under_way or "start" in ranks.under_way
-        if in_model and math.prod(launches.grid_of(kernel, grid, args, kwargs)) > _MOST_PROGRAMS_IN_A_PASS:
+        programs = math.prod(launches.grid_of(kernel, grid, args, kwargs))
+        if (
+            programs > _MOST_PROGRAMS_IN_A_PASS or any(map(_is_wide_output, tensors))
+        ) and _is_for_the_model():
             memory.left_uncomputed(tensors)
         else:
             launch = functools.partial(_launch, kernel, args, kwargs, grid, tensors)
             launch()
             graphs.on_replay(launch)
     return gaps.Unknown(f"the Triton kernel {kernel.fn.__name__}")
+
+
+def _is_wide_output(tensor: torch.Tensor) -> bool:
+    wide = tensor.dim() == 2 and tensor.shape[1] > _WIDEST_TABLE_IN_A_PASS
+    return wide and memory.contents(tensor) is memory.Contents.BLANK
+
+
+def _is_for_the_model() -> bool:
+    # A draft model's graph gets its attention metadata outside any pass.
+    return bool({"pass", "start"} & {*ranks.under_way}) or frames.passes_through("srt/layers/attention/")
 
 
 def _launch(kernel: Any, args: Any, kwargs: Any, grid: Any, tensors: list[torch.Tensor]) -> None:
