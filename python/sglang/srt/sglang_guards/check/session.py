@@ -55,9 +55,7 @@ class Session:
         report.faults += faults
         report.warnings += warnings
         if report.verdict == "pass":
-            report.unknowns += findings.never_idle(
-                self.timeline, layout, "--disaggregation-mode" in self.plan.args.options
-            )
+            report.unknowns += findings.never_idle(self.timeline, layout, self.plan.decodes_only)
         report.unknowns += findings.swallowed_gaps(self.timeline)
         report.warnings += findings.empty_grids(self.timeline)
         report.unproven += unproven.findings(self.timeline) if self.plan.setup.simulated_gpu else []
@@ -100,6 +98,7 @@ class Session:
     def _explain(self, timed_out: bool) -> None:
         report, scenario = self.report, self.timeline.scenario
         if not timed_out:
+            self.watch.hear_out_the_launcher()
             self.watch.let_stragglers_finish()
         failures = findings.failures(self.timeline, self.plan.root)
         report.unknowns += [finding for finding in failures if finding.kind == "gap"]

@@ -115,6 +115,10 @@ class Timeline:
         return any(process.in_pass for process in self.ranks.values())
 
     @property
+    def has_failure(self) -> bool:
+        return any(process.failure for process in self.processes.values())
+
+    @property
     def scenario(self) -> str:
         return self._scenarios[-1]
 

@@ -16,6 +16,7 @@ _POLL_SECONDS = 0.05
 _REST_SECONDS = 0.15
 _STALL_SECONDS = 1
 _LONGEST_STRAGGLE = 30
+_LAUNCHERS_LAST_SECONDS = 10
 
 
 class Stopped(Exception):
@@ -61,8 +62,7 @@ class Watch:
             gone = [rank for rank, process in timeline.ranks.items() if not is_alive(process.pid)]
             exited = self._server.exit_status() is not None
             timeline.refresh()
-            failed = any(process.failure for process in timeline.processes.values())
-            if failed or gone or exited or self.disagreements():
+            if timeline.has_failure or gone or exited or self.disagreements():
                 self.lost = gone
                 raise Stopped
             if done():
@@ -74,6 +74,16 @@ class Watch:
 
     def until_at_rest(self) -> None:
         self.until(lambda: self._quiet_for(_REST_SECONDS) and not self._timeline.in_pass)
+
+    def hear_out_the_launcher(self) -> None:
+        """When it fails, it kills its ranks first and says why afterwards."""
+        deadline = time.monotonic() + _LAUNCHERS_LAST_SECONDS
+        while self.lost and not self._timeline.has_failure and time.monotonic() < deadline:
+            exited = self._server.exit_status() is not None
+            self._timeline.refresh()
+            if exited:
+                return
+            time.sleep(_POLL_SECONDS)
 
     def let_stragglers_finish(self) -> None:
         """After a first failure, gives the other ranks time to fail too, or to get stuck."""

@@ -15,6 +15,7 @@ from ...sim import gaps
 from ...trace import events, frames, ranks
 
 _Report = Callable[[BaseException], None]
+_LONGEST_MESSAGE = 1000
 _LOADING = ("srt/managers/scheduler.py", "__init__")
 _LOST_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|Broken pipe")
 _MACHINE = re.compile(
@@ -32,6 +33,7 @@ def install(simulated: bool, hold_ranks: bool) -> None:
     def report(error: BaseException) -> None:
         events.emit(describe(error, simulated))
 
+    events.listeners.append(gaps.forget_plan)
     if hold_ranks:
         after_import(ranks.SCHEDULER, lambda module: _watch_scheduler(module, report))
     logging.setLogRecordFactory(_watch_logging(logging.getLogRecordFactory(), report))
@@ -76,8 +78,8 @@ def _watch_logging(make_record: Callable[..., logging.LogRecord], report: _Repor
 
 def describe(error: BaseException, simulated: bool) -> events.Failure:
     chain = [error]
-    while chain[-1].__cause__:
-        chain.append(chain[-1].__cause__)
+    while wrapped := _wrapped_by(chain[-1]):
+        chain.append(wrapped)
     cause = chain[-1]
     stack = [entry for link in reversed(chain) for entry in list(traceback.walk_tb(link.__traceback__))[::-1]]
     places = [*filter(None, [frames.blamed(cause)])] + [
@@ -85,7 +87,7 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
         for frame, line in stack
         if (path := frames.in_sglang(frame.f_code.co_filename))
     ]
-    message = f"{type(cause).__name__}: {cause}".removesuffix(": ")
+    message = _headline(cause).removesuffix(": ")
     if _LOST_PEER.search(message):
         return events.Failure(message, places, "peer")
     if type(cause) is ValueError and _while_loading(places) and _raised_by_sglang(stack[0][0]):
@@ -99,6 +101,18 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
     return events.Failure(message, places, "exception")
 
 
+def _wrapped_by(error: BaseException) -> BaseException | None:
+    """Around a graph's capture, SGLang quotes an error in a plain one, and does not name it as the cause."""
+    quotes = type(error) in (Exception, RuntimeError) and str(error.__context__) in str(error)
+    return error.__cause__ or (error.__context__ if quotes else None)
+
+
+def _headline(error: BaseException) -> str:
+    """Some of SGLang's errors print a whole batch, which the log still has."""
+    text = f"{type(error).__name__}: {error}"
+    return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]}..."
+
+
 def _while_loading(places: list[tuple[str, int, str]]) -> bool:
     callers = {(path, function) for path, _, function in places}
     return _LOADING in callers and not any(function == "forward" for _, function in callers)
@@ -110,7 +124,7 @@ def _raised_by_sglang(innermost: FrameType) -> bool:
 
 def _gap_behind(error: BaseException, stack: list[FrameType], simulated: bool) -> str | None:
     """Why the error is not SGLang's, if it is not."""
-    text = f"{type(error).__name__}: {error}"
+    text = _headline(error)
     if isinstance(error, gaps.SimulationGap):
         return str(error)
     if gaps.skipped:
@@ -131,8 +145,6 @@ def _gap_behind(error: BaseException, stack: list[FrameType], simulated: bool) -
     innermost = next(sglang_frames, None)
     if innermost and innermost.f_code.co_name == "<module>":
         return f"a module of SGLang's cannot be imported in the simulation: {text}"
-    if innermost and innermost.f_code in gaps.misled:
-        return (
-            f"{text}, after {gaps.misled[innermost.f_code]} read a value that the simulation does not compute"
-        )
+    if innermost and (read := gaps.misleading_read(innermost.f_code)):
+        return f"{text}, after {read} read a value that the simulation does not compute"
     return None
