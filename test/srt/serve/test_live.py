@@ -21,6 +21,7 @@ def test_a_running_server_with_a_key(serve, check):
         "lone-odd": 2,
         "lone-even": 2,
         "edges": 2,
+        "scored": 1,
         "mixed": 1,
         "chunked": 1,
         "burst": 16,

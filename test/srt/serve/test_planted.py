@@ -23,7 +23,7 @@ def test_the_copy_passes_with_nothing_planted(planted):
     report = planted(IDLE_STEP, "pass", command=QWEN)[0].passed
     reached = {shape for shapes in report["ranks"]["1"].values() for shape in shapes}
     assert reached >= {"idle", "padded-idle", "idle-as-extend", "idle-in-graph"}
-    assert report["warnings"] == report["unproven"] == []
+    assert report["warnings"] == report["unproven"] == [] and report["requests"]["scored"] == 1
 
 
 def test_a_zero_grid(planted):
@@ -98,6 +98,28 @@ def test_a_graph_against_an_eager_step(planted):
     fault = planted(place, "if forward_batch.forward_mode.is_idle(): return False", command=QWEN)[0].fault
     assert fault["kind"] == "collective" and fault["where"].startswith("srt/layers/")
     assert "some ranks replay a graph while others run eagerly" in fault["message"]
+
+
+def test_a_fault_that_a_capture_wraps_in_its_own_error(planted):
+    command = f"{QWEN} --cuda-graph-backend-prefill disabled"
+    outcome, where = planted(LAYER, "assert not forward_batch.forward_mode.is_decode()", command=command)
+    assert (outcome.fault["scenario"], outcome.fault["where"]) == ("startup", where)
+
+
+@pytest.mark.long
+def test_a_launcher_that_fails_after_its_ranks_have_started(planted):
+    place = "srt/managers/tokenizer_manager.py", "self.init_tokenizer_and_processor()"
+    outcome, _ = planted(place, "import time; time.sleep(20); raise OSError('no processor')")
+    assert outcome.status == 2 and "OSError: no processor" in outcome.err, outcome
+
+
+@pytest.mark.long
+def test_attention_that_was_planned_on_a_made_up_value_is_unknown(planted, plant):
+    backend = "srt/layers/attention/flashattention_backend.py"
+    read = "self.longest = int(torch.empty(1 << 24, device='cuda').argmax())"
+    plant("0.5.21", backend, "seqlens_in_batch = forward_batch.seq_lens", read)
+    outcome, _ = planted((backend, "extend_lse = None"), "assert self.longest")
+    assert outcome.status == 3 and "does not compute" in outcome.report["unknowns"][0]["message"], outcome
 
 
 def test_what_the_simulation_cannot_vouch_for_is_named(planted):

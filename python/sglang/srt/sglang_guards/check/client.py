@@ -32,6 +32,7 @@ class Prompt:
     new_tokens: int
     logprobs: bool
     image: bool = False  # An image takes the place of the tokens.
+    scored: bool = False  # It asks for the logprobs of its own tokens.
 
 
 def _blank_image(side: int = 64) -> str:
@@ -114,6 +115,8 @@ class Client:
             body |= {"bootstrap_host": _NO_PREFILL_SERVER, "bootstrap_room": uuid.uuid4().int >> 66}
         if prompt.logprobs:
             body |= {"return_logprob": True, "top_logprobs_num": CANDIDATES}
+        if prompt.scored:
+            body |= {"return_logprob": True, "logprob_start_len": 0}
         return body
 
     def _json(self, path: str, body: Any = None) -> dict[str, Any]:

@@ -6,10 +6,11 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import partial
+from http import HTTPStatus
 from typing import Any, Protocol, TypeVar
 
 from . import scenarios, values
-from .client import Client, Prompt
+from .client import Client, Prompt, RequestFailed
 from .layout import Layout
 from .progress import Progress
 from .report import Finding, Report
@@ -46,16 +47,19 @@ class Driver:
     def run(self, layout: Layout, info: dict[str, Any]) -> None:
         """`info` is the server's own."""
         disaggregation = info.get("disaggregation_mode"), info.get("disaggregation_transfer_backend")
-        self._client.decodes_only = disaggregation == ("decode", "fake")
-        takes_images = not self._client.decodes_only and self._all([self._client.takes_images])[0]
-        server = scenarios.Traits(self._tolerance is not None, takes_images, _chunk(info), _room(info))
+        prefills = disaggregation != ("decode", "fake")
+        self._client.decodes_only = not prefills
+        server = scenarios.Traits(
+            has_values=self._tolerance is not None,
+            takes_images=prefills and self._all([self._client.takes_images])[0],
+            prefills=prefills,
+            chunk=_chunk(info),
+            room=_room(info),
+        )
         for scenario in scenarios.for_layout(layout, server):
             self._watcher.until_at_rest()
             if self._watcher.steer(scenario.steering):
-                self._begin(scenario.name, sum(map(len, scenario.rounds)))
-                with self._decoding(scenario.meanwhile):
-                    for prompts in scenario.rounds:
-                        self._send(prompts)
+                self._play(scenario)
         self._watcher.until_at_rest()
         # Every DP rank has to answer this, so it shows that they are all still up.
         self.server_info()
@@ -65,11 +69,20 @@ class Driver:
             self._report.unknowns += judgement.unknowns
             self._report.logprob_difference = judgement.largest_difference
 
-    def _begin(self, scenario: str, requests: int) -> None:
-        self._watcher.begin(scenario)
-        self._progress.stage(f"{scenario}: {requests} requests")
-        self.scenario = scenario
-        self._report.requests[scenario] = 0
+    def _play(self, scenario: scenarios.Scenario) -> None:
+        self._watcher.begin(scenario.name)
+        requests = sum(map(len, scenario.rounds))
+        self._progress.stage(f"{scenario.name}: {requests} request{'s' * (requests > 1)}")
+        self.scenario = scenario.name
+        self._report.requests[scenario.name] = 0
+        try:
+            with self._decoding(scenario.meanwhile):
+                for prompts in scenario.rounds:
+                    self._send(prompts)
+        except RequestFailed as error:
+            if not (scenario.optional and error.status == HTTPStatus.BAD_REQUEST):
+                raise
+            self._report.notes.append(f"The {scenario.name} scenario was not exercised: {error}")
 
     @contextlib.contextmanager
     def _decoding(self, prompt: Prompt | None) -> Iterator[None]:

@@ -24,6 +24,7 @@ class Scenario:
     rounds: list[list[Prompt]]
     steering: Steering = Steering.NONE
     meanwhile: Prompt | None = None  # It decodes through all the rounds, and is then aborted.
+    optional: bool = False  # Some servers refuse such requests.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Traits:
 
     has_values: bool
     takes_images: bool = False
+    prefills: bool = True
     chunk: int | None = None
     room: int = _ENDLESS
 
@@ -54,10 +56,14 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
     # One token comes from the prefill, and one from the step at each length. Their values mean nothing.
     stretched = [[replace(prompt(_ODD, 0), new_tokens=4, logprobs=False)]]
     in_turn = [[prompt(_ODD, turn)] for turn in turns[:_LEAST_LONE]]
+    # A busy rank is padded too, up to a busier peer.
+    uneven = [replace(prompt(_ODD, turn), new_tokens=_OVERLAPPING) for turn in (0, *turns)]
     # The shortest prompt, and one short of what attention TP pads to.
     edges = [[replace(prompt(length, turn), new_tokens=1)] for turn, length in enumerate((1, _EVEN - 1))]
     long = replace(prompt((server.chunk or 0) + _ODD, 0), new_tokens=1)
     endless = replace(prompt(_EVEN, 0), new_tokens=min(_ENDLESS, server.room), logprobs=False)
+    # The LM head then gets a row for each token, not for each request.
+    scored = [[replace(prompt(_ODD, 1), logprobs=False, scored=True)]]
     # Every rank runs every step, so a turn for each would make a simulation's time grow with their square.
     lone = turns if server.has_values else turns[:: -(-len(turns) // _MOST_LONE)]
     return [
@@ -65,11 +71,12 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
         Scenario("lone-even", [[prompt(_EVEN, turn)] for turn in lone]),
         *([Scenario("half-idle", half_idle)] if layout.attention_dp > 2 else []),
         Scenario("edges", edges),
+        *([Scenario("scored", scored, optional=True)] if server.prefills else []),
         Scenario("mixed", [[prompt(_ODD, 1)]], meanwhile=endless),
         *([Scenario("chunked", [[long]])] if server.chunk else []),
         *([Scenario("image", [[replace(prompt(0, 1), image=True)]])] if server.takes_images else []),
         Scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
-        Scenario("no-graph", half_idle if layout.attention_dp > 2 else in_turn, Steering.EAGER),
+        Scenario("no-graph", [*(half_idle if layout.attention_dp > 2 else in_turn), uneven], Steering.EAGER),
         Scenario("lengths", stretched, Steering.STRETCH),
         Scenario("lengths-eager", stretched, Steering.STRETCH | Steering.EAGER),
     ]
