@@ -28,7 +28,11 @@ STATES = {
     "decode-graph": (A, A, A, A, A),
     "moe-padded-idle": (A, A, A, A, A),
     "moe-mxfp4-empty": (A, F, F, F, F),
+    "moe-fine-blocks": (N, N, N, N, A),
     "nemotron-padded-idle": (N, A, A, A, A),
+    "verify-padding": (A, A, A, A, A),
+    "dsa-draft-padding": (N, N, N, N, A),
+    "overlap-verify": (N, N, N, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

@@ -119,6 +119,7 @@ def test_patches_are_switched_off_by_name_or_group(root):
         "decode-graph",
         "moe-padded-idle",
         "nemotron-padded-idle",
+        "verify-padding",
     ]
     assert "switched off idle-warmup, mhc-boundary" in done.stderr
 
@@ -176,6 +177,20 @@ def test_status_lists_every_patch(root, capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert all(patch.name in printed and patch.reason in printed for patch in PATCHES)
     assert "fixed upstream: hc_split_sinkhorn has its own fix" in printed and "switched off" in printed
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("SDPA", "auto, cudnn, no-cudnn"),
+        ("SDPA_SHARE_PLANS", "1 or 0"),
+        ("DECODE_GRAPH", "auto, long-context"),
+    ],
+)
+def test_status_refuses_a_mistyped_setting(root, monkeypatch, name, values):
+    monkeypatch.setenv(f"SGLANG_GUARDS_{name}", "flsh")
+    with pytest.raises(BadInput, match=f"'flsh'; use {values}"):
+        status.run(root, as_json=False)
 
 
 def test_status_as_json_reports_drift(root, capsys):

@@ -1,4 +1,4 @@
-"""Real servers of a cut-down V4.1 on SGLang 0.5.21. One card is enough."""
+"""Real servers of cut-down models, on SGLang 0.5.21 where it has the fault. One card is enough."""
 
 import copy
 import json
@@ -14,6 +14,24 @@ ON_GPU = "--sglang 0.5.21 --on gpu"
 LIGHT = "SGLANG_DSV4_FP4_EXPERTS=0 --moe-runner-backend triton --mm-attention-backend sdpa"
 DP2 = f"{LIGHT} --tp 2 --ep 2 --attn-dp-size 2"
 PADDED = f"{LIGHT} --tp 4 --ep 4 --attn-dp-size 2"
+TRITON = "--moe-runner-backend triton --attention-backend triton --sampling-backend pytorch"
+EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
+EAGLE += " --speculative-num-draft-tokens 3"
+# By patch: the check's options, the serve arguments and the ranks that fail without it.
+FAULTS = {
+    "nemotron-padded-idle": (f"{ON_GPU} --preset nemotron-3-nano", f"{TRITON} --tp 2 --attn-dp-size 2", {1}),
+    "verify-padding": (f"{ON_GPU} --preset v4-flash", f"{PADDED} {EAGLE}", {0, 1}),
+    "moe-fine-blocks": (
+        "--sglang 1.0.1 --on gpu --preset qwen3-30b-a3b",
+        f"{TRITON} --fp8-gemm-backend triton --tp 4 --attn-dp-size 2",
+        {0, 1, 2, 3},
+    ),
+    "overlap-verify": (
+        "--sglang 1.0.1 --on gpu --preset v4-flash",
+        f"{DP2} {EAGLE} --enable-two-batch-overlap",
+        {0},
+    ),
+}
 
 
 @pytest.fixture
@@ -53,14 +71,16 @@ def test_padding_and_engram_patched(run):
     assert_served(run(ON_GPU, PADDED))
 
 
-@pytest.mark.parametrize("stock", [True, False], ids=["stock", "patched"])
-def test_nemotrons_padded_idle_rank(run, stock):
-    light = "--moe-runner-backend triton --attention-backend triton --sampling-backend pytorch"
-    outcome = run(f"{ON_GPU} --preset nemotron-3-nano {'--stock' * stock}", light, "--tp 2 --attn-dp-size 2")
-    if stock:
-        assert (outcome.fault["ranks"], outcome.fault["patch"]) == ([1], "nemotron-padded-idle")
-    else:
-        assert_served(outcome)
+@pytest.mark.parametrize("patch", FAULTS)
+def test_the_fault_shows_without_its_patch(run, patch):
+    options, serve_args, ranks = FAULTS[patch]
+    fault = run(f"{options} --stock", serve_args).fault
+    assert fault["patch"] == patch and set(fault["ranks"]) >= ranks
+
+
+@pytest.mark.parametrize("patch", FAULTS)
+def test_the_patch_mends_it(run, patch):
+    assert_served(run(*FAULTS[patch][:2]))
 
 
 def test_leaking_pad_rows_change_the_values(run, plant):

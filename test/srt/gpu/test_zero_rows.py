@@ -7,11 +7,13 @@ import pytest
 from sglang_guards import releases
 from sglang_guards.check.unproven import PROVEN
 
-SCRIPT = """
+START = """
 import sys, torch
 sys.path.insert(0, sys.argv[1])
 from sglang_guards.trace import events, launches
 launches.install()
+"""
+COMPRESS = """
 from sglang.kernels.ops.attention.dsv4 import compress
 
 def zeros(*shape, dtype=torch.float32):
@@ -38,14 +40,23 @@ with events.recording() as launched:
                 kvcache=cache,
             )
             assert not cache.any()
-torch.cuda.synchronize()
-assert {launch.name for launch in launched} == {sys.argv[2]}
+"""
+SOFTMAX = """
+from sglang.kernels.ops.sampling import softmax_jit
+
+with events.recording() as launched:
+    assert softmax_jit.softmax(torch.empty(0, 129280, device="cuda")).shape == (0, 129280)
+"""
+END = """
+torch.ones(1, device="cuda").item()  # A refused launch's error goes to whoever asks next.
+assert {launch.name for launch in launched if launch.shapes} == {sys.argv[2]}
 """
 
 
 @pytest.mark.parametrize("kernel", sorted(PROVEN))
 def test_it_accepts_zero_rows(hopper, kernel):
+    release, script = ("1.0.1", SOFTMAX) if "softmax" in kernel else ("0.5.21", COMPRESS)
     # In a process of its own, as a failed launch would spoil the GPU for every later test.
-    command = [sys.executable, "-c", SCRIPT, releases.locate("0.5.21"), kernel]
+    command = [sys.executable, "-c", START + script + END, releases.locate(release), kernel]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

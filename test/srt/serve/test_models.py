@@ -1,9 +1,13 @@
 """Faults in other models and features: each command is the smallest that shows its fault."""
 
+import json
+
 import pytest
+from sglang_guards.check.presets import PRESETS
 
 DP2 = "-- --tp 2 --attn-dp-size 2"
 EAGER = f"{DP2} --cuda-graph-backend-decode disabled"
+PADDED = "-- --tp 4 --attn-dp-size 2 --cuda-graph-backend-decode disabled"
 EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
 EAGLE += " --speculative-num-draft-tokens 3"
 SEEDLESS = f"{EAGLE} --disaggregation-mode decode"
@@ -15,6 +19,11 @@ MENDED = {
     " --moe-a2a-backend deepep --enable-two-batch-overlap",
     "moe-mxfp4-empty": f"--sglang 0.5.20 --preset v4-flash {EAGER}"
     " --moe-runner-backend flashinfer_mxfp4 --enable-two-batch-overlap",
+    "moe-fine-blocks": "--sglang 1.0.1 --preset qwen3-30b-a3b -- --tp 4",
+    "verify-padding": f"--sglang 1.0.1 --preset v4-flash {PADDED} {EAGLE}",
+    "dsa-draft-padding": f"--sglang 1.0.1 --gpu b200 --preset v3.2 {PADDED} {EAGLE}",
+    "overlap-verify": f"--sglang 1.0.1 --preset v3.2 {EAGER} {EAGLE}"
+    " --moe-a2a-backend deepep --enable-two-batch-overlap",
 }
 long = pytest.mark.long
 
@@ -25,11 +34,34 @@ def test_the_fault_shows_without_its_patch(check, patch):
     assert check("--stock", MENDED[patch]).fault["patch"] == patch
 
 
-@pytest.mark.parametrize("patch", [*list(MENDED)[:2], pytest.param("moe-mxfp4-empty", marks=long)])
+@pytest.mark.parametrize(
+    "patch", [*list(MENDED)[:2], *(pytest.param(patch, marks=long) for patch in list(MENDED)[2:])]
+)
 def test_the_patch_mends_it(check, patch):
     report = check(MENDED[patch]).passed
     assert patch in report["patches"]
-    assert ("empty-half" in report["ranks"]["0"]["lone-odd"]) == patch.startswith("moe")
+    assert ("empty-half" in report["ranks"]["0"]["lone-odd"]) == ("two-batch-overlap" in MENDED[patch])
+
+
+@long
+def test_a_hybrid_model_verifies_on_its_idle_ranks(check, tmp_path):
+    config = PRESETS["nemotron-3-nano"] | {"num_nextn_predict_layers": 1, "mtp_hybrid_override_pattern": "*E"}
+    (model := tmp_path / "with-draft.json").write_text(json.dumps(config))
+    report = check("--sglang 1.0.1", DP2, EAGLE, "--model-path", model).passed
+    assert all("idle-as-verify" in shapes["no-graph"] for shapes in report["ranks"].values())
+
+
+@long
+def test_a_release_that_has_no_patches_and_other_pins(check):
+    assert check("--sglang 0.5.19 --preset qwen3-30b-a3b", DP2).passed["patches"] == []
+
+
+@long
+def test_expert_rebalancing_with_every_graph(check):
+    options = "--moe-a2a-backend deepep --deepep-mode low_latency --enable-eplb --cuda-graph-max-bs-decode 4"
+    report = check("--sglang 1.0.1 --preset qwen3-30b-a3b --all-graphs", DP2, options).passed
+    assert "idle-in-graph" in report["ranks"]["1"]["lone-odd"]
+    assert not any("--all-graphs" in note for note in report["notes"])
 
 
 @long

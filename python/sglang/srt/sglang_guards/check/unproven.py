@@ -6,7 +6,12 @@ from .timeline import Timeline
 
 # `test/srt/gpu/test_zero_rows.py` runs each of these at zero rows on a real GPU.
 PROVEN = frozenset(
-    ("dpsk_v4_compress_4_v2.prefill", "dpsk_v4_compress_128_v2.prefill", "dpsk_v4_fused_norm_rope_v2.forward")
+    (
+        "dpsk_v4_compress_4_v2.prefill",
+        "dpsk_v4_compress_128_v2.prefill",
+        "dpsk_v4_fused_norm_rope_v2.forward",
+        "sampling_softmax.softmax",
+    )
 )
 
 

@@ -1,10 +1,12 @@
 """Every patch. Each file sits at the path of the SGLang code that it edits, and imports no torch."""
 
+from .batch_overlap import two_batch_overlap
 from .entrypoints import http_server
 from .kernels import boundary, combine, gated_residual, pre_post, sinkhorn, stats
 from .layers import engram
-from .layers.attention import deepseek_v4_backend
-from .layers.moe import flashinfer_cutlass
+from .layers.attention import deepseek_v4_backend, dsa_backend
+from .layers.moe import flashinfer_cutlass, fused_moe_triton
+from .model_executor import forward_batch_info
 from .model_executor.runner import eager_runner
 from .model_executor.runner_backend import utils as graph_backends
 from .model_loader import loader
@@ -26,5 +28,9 @@ PATCHES = (
     graph_backends.PATCH,
     model_utils.PATCH,
     flashinfer_cutlass.PATCH,
+    fused_moe_triton.PATCH,
     nemotron_h.PATCH,
+    forward_batch_info.PATCH,
+    dsa_backend.PATCH,
+    two_batch_overlap.PATCH,
 )

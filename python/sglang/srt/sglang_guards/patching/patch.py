@@ -37,6 +37,8 @@ class Edit(NamedTuple):
     """For a target that not every release has: text in the module that shows it should be there."""
     decorates: bool = False
     """Use `code` as a decorator on the target instead."""
+    only_with: tuple[str, str] | None = None
+    """For a fault that is newer than its target: a file under `sglang/`, and text that came with it."""
 
     @property
     def module(self) -> str:

@@ -46,11 +46,17 @@ class Plan(NamedTuple):
 
 def plan(root: source.Root, patches: Iterable[Patch]) -> list[Plan]:
     read = functools.cache(functools.partial(source.read, root))
+
+    def step(edit: Edit) -> Step:
+        if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
+            return Step(edit, State.NOT_APPLICABLE, f"this SGLang has no {edit.only_with[1]}")
+        return judge(edit, read(edit.path))
+
     # Parsing makes many objects and no cycles, so the collector's passes over them are wasted time.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return [Plan(each, tuple(judge(edit, read(edit.path)) for edit in each.edits)) for each in patches]
+        return [Plan(each, tuple(map(step, each.edits))) for each in patches]
     finally:
         if collecting:
             gc.enable()

@@ -1,0 +1,38 @@
+"""The step that pads a batch for DP attention."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ...patching.patch import Edit, Patch
+
+if TYPE_CHECKING:
+    from sglang.srt.runtime_context import get_parallel
+
+
+def prepare_mlp_sync_batch(self: Any) -> Any:
+    draft_kind = self.spec_info and self.spec_info.spec_input_type.name
+    if draft_kind == "EAGLE_VERIFY" and not self.is_extend_in_batch:
+        # Attention may read a verify batch as whole requests, so pad by requests, as a graph does.
+        import math
+
+        step = math.lcm(get_parallel().attn_tp_size, self.spec_info.num_tokens_per_req)
+        self.global_num_tokens_cpu = [count + -count % step for count in self.global_num_tokens_cpu]
+
+
+PATCH = Patch(
+    name="verify-padding",
+    group="speculation",
+    title="Pad an eager verify batch by whole requests",
+    reason="Attention TP pads an eager verify step by part of a request, and DeepSeek-V4 dies on it.",
+    edits=(
+        Edit(
+            "srt/model_executor/forward_batch_info.py",
+            ("ForwardBatch.prepare_mlp_sync_batch",),
+            "self model_runner",
+            prepare_mlp_sync_batch,
+        ),
+    ),
+    probe="verify_padding",
+    raised_in=(("srt/layers/attention/deepseek_v4_backend.py", "init_compression_metadata"),),
+)
