@@ -32,7 +32,7 @@ STATES = {
     "nemotron-padded-idle": (N, A, A, A, A),
     "verify-padding": (A, A, A, A, A),
     "dsa-draft-padding": (N, N, N, N, A),
-    "overlap-verify": (N, N, N, A, A),
+    "overlap-verify": (N, N, N, N, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

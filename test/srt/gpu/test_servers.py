@@ -19,17 +19,17 @@ EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-e
 EAGLE += " --speculative-num-draft-tokens 3"
 # By patch: the check's options, the serve arguments and the ranks that fail without it.
 FAULTS = {
-    "nemotron-padded-idle": (f"{ON_GPU} --preset nemotron-3-nano", f"{TRITON} --tp 2 --attn-dp-size 2", {1}),
-    "verify-padding": (f"{ON_GPU} --preset v4-flash", f"{PADDED} {EAGLE}", {0, 1}),
+    "nemotron-padded-idle": (f"{ON_GPU} --preset nemotron-3-nano", f"{TRITON} --tp 2 --attn-dp-size 2", [1]),
+    "verify-padding": (f"{ON_GPU} --preset v4-flash", f"{PADDED} {EAGLE}", [0, 1, 2, 3]),
     "moe-fine-blocks": (
         "--sglang 1.0.1 --on gpu --preset qwen3-30b-a3b",
         f"{TRITON} --fp8-gemm-backend triton --tp 4 --attn-dp-size 2",
-        {0, 1, 2, 3},
+        [0, 1, 2, 3],
     ),
     "overlap-verify": (
         "--sglang 1.0.1 --on gpu --preset v4-flash",
         f"{DP2} {EAGLE} --enable-two-batch-overlap",
-        {0},
+        [0, 1],
     ),
 }
 
@@ -75,7 +75,7 @@ def test_padding_and_engram_patched(run):
 def test_the_fault_shows_without_its_patch(run, patch):
     options, serve_args, ranks = FAULTS[patch]
     fault = run(f"{options} --stock", serve_args).fault
-    assert fault["patch"] == patch and set(fault["ranks"]) >= ranks
+    assert (fault["patch"], fault["ranks"]) == (patch, ranks)
 
 
 @pytest.mark.parametrize("patch", FAULTS)

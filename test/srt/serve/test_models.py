@@ -52,6 +52,18 @@ def test_a_hybrid_model_verifies_on_its_idle_ranks(check, tmp_path):
 
 
 @long
+def test_the_gated_delta_rule_needs_whole_requests_too(check, tmp_path):
+    # The rest are SGLang's defaults for this model.
+    config = {"architectures": ["Qwen3NextForCausalLM"], "model_type": "qwen3_next", "dtype": "bfloat16"}
+    config |= {"vocab_size": 151936, "hidden_size": 2048, "num_attention_heads": 16, "num_hidden_layers": 4}
+    config |= {"full_attention_interval": 4, "num_nextn_predict_layers": 1}
+    (model := tmp_path / "qwen3-next.json").write_text(json.dumps(config))
+    command = "--sglang 1.0.1", PADDED, EAGLE, "--model-path", model
+    assert check("--stock", *command).fault["patch"] == "verify-padding"
+    assert check(*command).passed
+
+
+@long
 def test_a_release_that_has_no_patches_and_other_pins(check):
     assert check("--sglang 0.5.19 --preset qwen3-30b-a3b", DP2).passed["patches"] == []
 

@@ -49,7 +49,7 @@ def plan(root: source.Root, patches: Iterable[Patch]) -> list[Plan]:
 
     def step(edit: Edit) -> Step:
         if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
-            return Step(edit, State.NOT_APPLICABLE, f"this SGLang has no {edit.only_with[1]}")
+            return Step(edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause")
         return judge(edit, read(edit.path))
 
     # Parsing makes many objects and no cycles, so the collector's passes over them are wasted time.

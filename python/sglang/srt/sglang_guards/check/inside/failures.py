@@ -103,8 +103,12 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
 
 def _wrapped_by(error: BaseException) -> BaseException | None:
     """Around a graph's capture, SGLang quotes an error in a plain one, and does not name it as the cause."""
-    quotes = type(error) in (Exception, RuntimeError) and str(error.__context__) in str(error)
-    return error.__cause__ or (error.__context__ if quotes else None)
+    handled = error.__context__
+    if error.__suppress_context__ or type(error) not in (Exception, RuntimeError):
+        return error.__cause__
+    # A bare `assert` has no text to quote.
+    is_bare = isinstance(handled, (AssertionError, NotImplementedError))
+    return handled if (str(handled) or is_bare) and str(handled) in str(error) else None
 
 
 def _headline(error: BaseException) -> str:

@@ -26,7 +26,7 @@ PATCH = Patch(
             " out_num_token_non_padded out_num_token_non_padded_cpu",
             filter_batch,
             fixed=lambda function: "max_seq_len_host" in function.text,
-            only_with=("srt/model_executor/forward_batch_info.py", "max_seq_len_host"),
+            only_with=("srt/speculative/eagle_utils.py", "batch.max_seq_len_host = ("),
         ),
     ),
     probe="verify_halves",
