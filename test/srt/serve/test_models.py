@@ -1,6 +1,7 @@
 """Faults in other models and features: each command is the smallest that shows its fault."""
 
 import json
+import re
 
 import pytest
 from sglang_guards.check.presets import PRESETS
@@ -69,17 +70,27 @@ def test_a_release_that_has_no_patches_and_other_pins(check):
 
 
 @long
-def test_expert_rebalancing_with_every_graph(check):
-    options = "--moe-a2a-backend deepep --deepep-mode low_latency --enable-eplb --cuda-graph-max-bs-decode 4"
-    report = check("--sglang 1.0.1 --preset qwen3-30b-a3b --all-graphs", DP2, options).passed
-    assert "idle-in-graph" in report["ranks"]["1"]["lone-odd"]
-    assert not any("--all-graphs" in note for note in report["notes"])
+def test_expert_rebalancing_and_a_rank_that_deep_ep_sends_nothing(check):
+    options = "--moe-a2a-backend deepep --deepep-mode normal --enable-eplb --ep-num-redundant-experts 8"
+    report = check("--sglang 1.0.1 --preset qwen3-30b-a3b", DP2, options).passed
+    assert {(each["kind"], each["scenario"]) for each in report["warnings"]} == {("zero-grid", "edges")}
+
+
+@long
+def test_every_graph_on_request(check, tmp_path):
+    options = "--cuda-graph-bs-decode 1 2 4 --cuda-graph-backend-prefill disabled"
+    assert check("--sglang 1.0.1 --preset qwen3-30b-a3b --all-graphs --logs", tmp_path, DP2, options).passed
+    captures = re.findall(r"Capture .* bs=(\[.*?\])", (tmp_path / "checked-server.log").read_text())
+    assert set(captures) == {"[1, 2, 4]"}
 
 
 @long
 def test_a_hybrid_rank_that_decodes_beside_a_prefill(check):
-    fault = check("--sglang 0.5.20", HYBRID).fault
-    assert (fault["scenario"], fault["ranks"], fault["fixed_in"]) == ("mixed", [0], "0.5.21")
+    outcome = check("--sglang 0.5.20", HYBRID)
+    fault = outcome.fault
+    assert fault["fixed_in"] == "0.5.21"
+    # `mixed` makes sure of such a step, but an earlier scenario may happen on one.
+    assert "decode-beside-prefill" in outcome.report["ranks"][str(fault["ranks"][0])][fault["scenario"]]
     assert check("--sglang 0.5.21", HYBRID).passed
 
 
