@@ -15,7 +15,7 @@ from sglang_guards.patching.support import LANDMARKS
 READ = {
     *LANDMARKS,
     *("_version.py", "srt/server_args.py", "test/ci/ci_register.py"),
-    *(edit.path for patch in PATCHES for edit in patch.edits),
+    *(path for patch in PATCHES for edit in patch.edits for path in edit.files),
 }
 
 

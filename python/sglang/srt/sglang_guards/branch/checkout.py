@@ -49,7 +49,8 @@ class Checkout:
         return file
 
     def plan(self, patches: Sequence[Patch]) -> list[Plan]:
-        for path in {*support.LANDMARKS, *(edit.path for patch in patches for edit in patch.edits)}:
+        files = (path for patch in patches for edit in patch.edits for path in edit.files)
+        for path in {*support.LANDMARKS, *files}:
             self.copy(self.package / path)
         if support.unsupported(self._root):
             span = f"{support.OLDEST} to {support.NEWEST}"

@@ -41,6 +41,11 @@ class Edit(NamedTuple):
     """For a fault that is newer than its target: a file under `sglang/`, and text that came with it."""
 
     @property
+    def files(self) -> tuple[str, ...]:
+        """All that decide its state."""
+        return self.path, *(self.only_with or ())[:1]
+
+    @property
     def module(self) -> str:
         return "sglang." + self.path.removesuffix(".py").replace("/", ".")
 
