@@ -44,7 +44,7 @@ def root(tmp_path):
         "srt/environ.py",
         "srt/plugins/__init__.py",
     ]
-    for path in {*landmarks, *(edit.path for patch in PATCHES for edit in patch.edits)}:
+    for path in {*landmarks, *(path for patch in PATCHES for edit in patch.edits for path in edit.files)}:
         if (release / path).exists():
             (tmp_path / "sglang" / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(release / path, tmp_path / "sglang" / path)
