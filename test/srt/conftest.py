@@ -39,19 +39,20 @@ class Outcome:
     report: dict | None
 
     def __repr__(self):
+        # pytest shortens this in an assertion's message, but not `str(self)`.
         return f"exit {self.status}\n{self.out}\n{self.err}"
 
     @property
     def passed(self):
         """The report of a pass."""
-        assert self.status == 0, self
+        assert self.status == 0, str(self)
         assert (self.report["format"], self.report["verdict"], self.report["faults"]) == (1, "pass", [])
         assert self.report["requests"].items() >= {"mixed": 1, "edges": 2, "burst": 16}.items()
         return self.report
 
     @property
     def fault(self):
-        assert self.status == 1, self
+        assert self.status == 1, str(self)
         (fault,) = self.report["faults"]
         return fault
 

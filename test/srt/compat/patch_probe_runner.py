@@ -70,6 +70,18 @@ def line_of_failure():
         return [frame.filename, frame.lineno, frame.name]
 
 
+def copied_inputs():
+    """A step's lengths and sampled tokens, after SGLang has copied both into a runner's buffers."""
+    import torch
+    from sglang.srt.model_executor.cuda_graph_buffer_registry import _grouped_foreach_copy_
+    from sglang_guards.sim import memory
+
+    lengths = torch.tensor([10, 11], dtype=torch.int32, device="cuda")
+    buffers = [torch.full((2,), 99, device="cuda") for _ in range(2)]
+    _grouped_foreach_copy_(buffers, [lengths, memory.made_up(buffers[1])])
+    return [[memory.contents(buffer).name, buffer.tolist()] for buffer in buffers]
+
+
 def tls_settings(folder):
     cert, key = str(folder / "cert.pem"), str(folder / "key.pem")
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
@@ -104,6 +116,7 @@ def main(root, out):
     plans = plan(root, PATCHES)
     edited = [target for each in plans if each.patch.probe == "mhc" for target in each.targets]
     stock = {"probes": run_probes(plans), "launches": busy_launches(edited), "line": line_of_failure()}
+    stock["copied inputs"] = copied_inputs()
     plugin.load()
     patched = {"probes": run_probes(plans), "launches": busy_launches(edited), "line": line_of_failure()}
     patched["wrappers"] = {target: failure(mhc.probe, target) for target in wrappers(root)}

@@ -44,6 +44,10 @@ def test_the_plugin_carries_what_status_says(release, run):
     ]
 
 
+def test_the_simulation_copies_real_lengths_beside_made_up_tokens(run):
+    assert run["stock"]["copied inputs"] == [["REAL", [10, 11]], ["MADE_UP", [0, 0]]]
+
+
 def test_every_wrapper_takes_zero_tokens(run):
     assert len(run["patched"]["wrappers"]) >= 10
     assert {target: error for target, error in run["patched"]["wrappers"].items() if error} == {}

@@ -58,5 +58,5 @@ def test_the_check_finds_the_switch(check, switching):
 
 def test_the_check_passes_under_the_policy(check, switching):
     outcome = check("--sglang 0.5.21 --on gpu --", PIECEWISE, *switching, SMALL)
-    assert outcome.status == 0, outcome
+    assert outcome.status == 0, str(outcome)
     assert outcome.report["graphs"]["decode"] == "piecewise" and "lengths" in outcome.report["requests"]

@@ -94,7 +94,7 @@ def test_leaking_pad_rows_change_the_values(run, plant):
         "        forward_batch.input_ids[real - 1] = forward_batch.input_ids[real]",
     )
     outcome = run(f"--sglang {root} --on gpu", PADDED)
-    assert outcome.status == 1, outcome
+    assert outcome.status == 1, str(outcome)
     assert {fault["kind"] for fault in outcome.report["faults"]} == {"values"}
 
 
@@ -108,5 +108,5 @@ def test_a_live_server(serve, check, stock):
         time.sleep(2)
         assert server.exit_status() is not None
     else:
-        assert outcome.status == 0, outcome
+        assert outcome.status == 0, str(outcome)
         assert "dsv4-engram-idle" in outcome.report["patches"]

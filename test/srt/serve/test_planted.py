@@ -110,7 +110,7 @@ def test_a_fault_that_a_capture_wraps_in_its_own_error(planted):
 def test_a_launcher_that_fails_after_its_ranks_have_started(planted):
     place = "srt/managers/tokenizer_manager.py", "self.init_tokenizer_and_processor()"
     outcome, _ = planted(place, "import time; time.sleep(20); raise OSError('no processor')")
-    assert outcome.status == 2 and "OSError: no processor" in outcome.err, outcome
+    assert outcome.status == 2 and "OSError: no processor" in outcome.err, str(outcome)
 
 
 @pytest.mark.long
@@ -119,7 +119,7 @@ def test_attention_that_was_planned_on_a_made_up_value_is_unknown(planted, plant
     read = "self.longest = int(torch.empty(1 << 24, device='cuda').argmax())"
     plant("0.5.21", backend, "seqlens_in_batch = forward_batch.seq_lens", read)
     outcome, _ = planted((backend, "extend_lse = None"), "assert self.longest")
-    assert outcome.status == 3 and "does not compute" in outcome.report["unknowns"][0]["message"], outcome
+    assert outcome.status == 3 and "does not compute" in outcome.report["unknowns"][0]["message"], str(outcome)
 
 
 def test_what_the_simulation_cannot_vouch_for_is_named(planted):
@@ -131,7 +131,7 @@ def test_what_the_simulation_cannot_vouch_for_is_named(planted):
     )
     outcome, _ = planted(IDLE_STEP, *lines)
     report = outcome.report
-    assert (outcome.status, report["verdict"], report["faults"]) == (3, "unknown", []), outcome
+    assert (outcome.status, report["verdict"], report["faults"]) == (3, "unknown", []), str(outcome)
     assert "sgl_kernel.brand_new_kernel" in report["unknowns"][0]["message"]
     assert [(each["kernel"], each["ranks"]) for each in report["unproven"]] == [
         ("sgl_kernel.rmsnorm", [0, 1])

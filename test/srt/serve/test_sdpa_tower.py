@@ -12,6 +12,6 @@ def test_cudnn_9_24_kills_a_stock_server_on_sm107(check):
 
 def test_the_policy_keeps_that_server_alive(check, tmp_path):
     outcome = check("--sglang 0.5.23 --logs", tmp_path / "logs", TOWER)
-    assert (outcome.status, outcome.report["verdict"]) == (0, "pass"), outcome
+    assert (outcome.status, outcome.report["verdict"]) == (0, "pass"), str(outcome)
     logs = "".join(path.read_text() for path in (tmp_path / "logs").glob("*.log"))
     assert "SDPA runs on flash: SM 10.7 with cuDNN 9.24.0 cannot build" in logs

@@ -82,11 +82,43 @@ def test_triton_runs_on_integers_and_is_only_recorded_on_floats():
     ]
 
 
+@triton.jit
+def put(target, at, value, atomic: tl.constexpr):
+    if atomic:
+        tl.atomic_add(target + tl.load(at), value)
+    else:
+        tl.store(target + tl.load(at), value)
+
+
+@pytest.mark.parametrize("atomic", [False, True])
+def test_triton_is_stopped_at_the_edge_of_its_tensors(atomic, caplog):
+    target, other = (torch.empty(4, dtype=torch.int64, device="cuda") for _ in range(2))
+    distance = (other.data_ptr() - target.data_ptr()) // target.itemsize
+    put[(1,)](target, torch.tensor([distance], device="cuda"), 7, atomic)
+    assert memory.host_view(other).tolist() == [0] * 4 and "stopped put" in caplog.text
+    assert memory.contents(target) is memory.Contents.MADE_UP
+    put[(1,)](other, torch.tensor([3], device="cuda"), 7, atomic)
+    assert other.tolist() == [0, 0, 0, 7]
+
+
+@triton.jit
+def put_by_address(table):
+    tl.store(tl.load(table).to(tl.pointer_type(tl.int64)), 7)
+
+
+def test_triton_follows_a_table_of_addresses():
+    target = torch.zeros(2, dtype=torch.int64, device="cuda")
+    put_by_address[(1,)](torch.tensor([target.data_ptr()], device="cuda"))
+    assert target.tolist() == [7, 0]
+
+
 def test_stand_ins_do_not_claim_features_or_results():
     library = standins._Module("deep_gemm")
     assert hasattr(library, "set_pdl") and not hasattr(library, "brand_new_kernel")
     with pytest.raises(gaps.SimulationGap, match="brand_new_kernel"):
         bool(library.brand_new_kernel())
+    with pytest.raises(gaps.SimulationGap, match="brand_new_kernel"):
+        assert library.brand_new_kernel() == 0
 
 
 def test_a_huge_table_from_small_inputs_is_not_computed():
@@ -96,7 +128,8 @@ def test_a_huge_table_from_small_inputs_is_not_computed():
 
 
 def test_printing_a_made_up_value_is_no_read_of_it(monkeypatch):
-    monkeypatch.setattr(gaps.frames, "calling_frame", sys._getframe)
+    here = sys._getframe()
+    monkeypatch.setattr(gaps.frames, "calling_frame", lambda: here)
     monkeypatch.setattr(gaps, "misled", {})
     value = memory.made_up(torch.zeros(1, device="cuda"))
     assert "cuda" in repr(value) and not gaps.misled

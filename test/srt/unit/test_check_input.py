@@ -95,5 +95,5 @@ def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
 
 def test_an_option_that_sglang_does_not_know(check):
     outcome = check("--sglang 0.5.21 -- --no-such-option")
-    assert outcome.status == 2, outcome
+    assert outcome.status == 2, str(outcome)
     assert "unrecognized arguments: --no-such-option" in outcome.err.splitlines()[-1]

@@ -1,5 +1,6 @@
 """Keeps the simulation's own shortcomings apart from SGLang's faults."""
 
+import itertools
 import re
 import sys
 import traceback
@@ -57,17 +58,22 @@ class Facts(SimpleNamespace):
 # SGLang functions that have read a value which no kernel computed, and where they did.
 misled: dict[CodeType, str] = {}
 # Attention plans a step in one function and runs it in others, so there such a read misleads them all.
-_ATTENTION = "srt/layers/attention/"
 _misplanned: list[str] = []
 
 
 def note_made_up_read() -> None:
-    # Printing a tensor, as into an error's message, decides nothing.
-    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
-    if "torch._tensor_str" not in callers and (frame := frames.calling_frame()):
-        misled[frame.f_code] = where = frames.where()
-        if where.startswith(_ATTENTION):
+    reader = frames.calling_frame()
+    if reader and not _is_printing(reader):
+        path = frames.in_sglang(reader.f_code.co_filename) or ""
+        misled[reader.f_code] = where = f"{path}:{reader.f_lineno}"
+        if path.startswith(frames.ATTENTION):
             _misplanned[:] = [where]
+
+
+def _is_printing(reader: FrameType) -> bool:
+    """Printing a tensor, as into an error's message, decides nothing."""
+    called = itertools.takewhile(lambda entry: entry[0] is not reader, traceback.walk_stack(sys._getframe()))
+    return any(frame.f_globals.get("__name__") == "torch._tensor_str" for frame, _ in called)
 
 
 def forget_plan(event: events.Event) -> None:
@@ -77,7 +83,7 @@ def forget_plan(event: events.Event) -> None:
 
 def misleading_read(code: CodeType) -> str | None:
     """Where a value that no kernel computed was read, if that may have led this function astray."""
-    in_attention = (frames.in_sglang(code.co_filename) or "").startswith(_ATTENTION)
+    in_attention = (frames.in_sglang(code.co_filename) or "").startswith(frames.ATTENTION)
     return misled.get(code) or (_misplanned[0] if in_attention and _misplanned else None)
 
 
@@ -96,5 +102,7 @@ class Unknown:
         self._refuse()
 
     __bool__ = __call__ = __getitem__ = __iter__ = __len__ = __index__ = __int__ = __float__ = _refuse
+    __eq__ = __ne__ = _refuse
+    __hash__ = object.__hash__
     __lt__ = __le__ = __gt__ = __ge__ = __add__ = __radd__ = __sub__ = __rsub__ = _refuse
     __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = __truediv__ = __rtruediv__ = _refuse

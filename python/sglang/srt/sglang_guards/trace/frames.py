@@ -11,6 +11,7 @@ from types import CodeType, FrameType
 from typing import NamedTuple
 
 Place = tuple[str, int, str]  # The path under `sglang/`, the line and the function.
+ATTENTION = "srt/layers/attention/"
 _OURS = str(Path(__file__).parents[1])
 _DRAFT_FILE = re.compile(r"_(nextn|mtp|eagle\d?|dspark)\.py$")
 # Forwarding layers: a place in them says nothing about who asked.

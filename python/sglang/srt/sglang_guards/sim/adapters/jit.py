@@ -17,6 +17,9 @@ def install(gpu: Gpu) -> None:
         "get_max_active_clusters": lambda size, *_: gpu.multiprocessors // size,
         "max_active_ctas": lambda *_: gpu.multiprocessors,
         "occupancy": lambda: 2,
+        # These take raw addresses. Told that they declined, SGLang copies the tensors in another way.
+        "small_field_copy_host_desc": lambda *_: 1,
+        "small_field_copy_host_desc_vec": lambda *_: 1,
         "verify_tree_greedy": accept_no_draft,
         "plan_decode": _decode_plan,
         "plan_prefill": _prefill_plan,

@@ -13,6 +13,7 @@ from ...patching.imports import after_import
 from ...trace import frames, launches, ranks
 from .. import gaps, graphs, memory
 from ..operators import is_bulk
+from . import triton_bounds
 
 # The interpreter takes milliseconds for each program and each block of a row. What the scheduler reads is
 # always worth that, but a forward pass's large index tables go only to other kernels.
@@ -22,9 +23,19 @@ _WIDEST_TABLE_IN_A_PASS = 2048
 _ALWAYS_RUN = ("_finalize_accept_lens_kernel",)
 
 
+def _copy_each(sources: Any, destinations: Any, *layout: Any, **options: Any) -> None:
+    for source, destination in zip(sources, destinations, strict=True):
+        destination.copy_(source)
+
+
+# These move real values along with made-up ones, such as a step's lengths with its sampled tokens.
+_IN_TORCH = {"_small_copy_kernel": _copy_each}
+
+
 def install(gpu: Gpu) -> None:
     after_import("triton.runtime.jit", _replace_launch)
     after_import("triton.runtime.interpreter", _speed_up)
+    after_import("triton.runtime.interpreter", triton_bounds.install)
     after_import("triton.runtime.autotuner", _skip_tuning)
     after_import("triton.runtime.driver", lambda module: _replace_driver(module, gpu))
 
@@ -49,18 +60,28 @@ def _interpreted(function: Any) -> Any:
 
 
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
-    if not warmup:
-        tensors = memory.on_device((*args, *kwargs.values()))
-        programs = math.prod(launches.grid_of(kernel, grid, args, kwargs))
-        if (
-            programs > _MOST_PROGRAMS_IN_A_PASS or any(map(_is_wide_output, tensors))
-        ) and _is_for_the_model():
-            memory.left_uncomputed(tensors)
-        else:
-            launch = functools.partial(_launch, kernel, args, kwargs, grid, tensors)
-            launch()
-            graphs.on_replay(launch)
-    return gaps.Unknown(f"the Triton kernel {kernel.fn.__name__}")
+    name, tensors = kernel.fn.__name__, memory.on_device((*args, *kwargs.values()))
+    if warmup:
+        pass
+    elif name in _IN_TORCH:
+        _IN_TORCH[name](*args, **kwargs)
+    elif name in _ALWAYS_RUN or (_is_on_integers(tensors) and _is_worth_it(kernel, grid, args, kwargs)):
+        launch = functools.partial(_launch, kernel, args, kwargs, grid, tensors)
+        launch()
+        graphs.on_replay(launch)
+    else:
+        memory.left_uncomputed(tensors)
+    return gaps.Unknown(f"the Triton kernel {name}")
+
+
+def _is_on_integers(tensors: list[torch.Tensor]) -> bool:
+    return not any(tensor.is_floating_point() or is_bulk(tensor, indexed=True) for tensor in tensors)
+
+
+def _is_worth_it(kernel: Any, grid: Any, args: Any, kwargs: Any) -> bool:
+    programs = math.prod(launches.grid_of(kernel, grid, args, kwargs))
+    is_wide = any(map(_is_wide_output, memory.on_device((*args, *kwargs.values()))))
+    return not ((programs > _MOST_PROGRAMS_IN_A_PASS or is_wide) and _is_for_the_model())
 
 
 def _is_wide_output(tensor: torch.Tensor) -> bool:
@@ -70,25 +91,20 @@ def _is_wide_output(tensor: torch.Tensor) -> bool:
 
 def _is_for_the_model() -> bool:
     # A draft model's graph gets its attention metadata outside any pass.
-    return bool({"pass", "start"} & {*ranks.under_way}) or frames.passes_through("srt/layers/attention/")
+    return bool({"pass", "start"} & {*ranks.under_way}) or frames.passes_through(frames.ATTENTION)
 
 
 def _launch(kernel: Any, args: Any, kwargs: Any, grid: Any, tensors: list[torch.Tensor]) -> None:
     # Inline assembly fails, say. If a made-up value then misleads SGLang, that is reported as a gap.
     with contextlib.suppress(Exception):
-        if _is_bookkeeping(tensors) or kernel.fn.__name__ in _ALWAYS_RUN:
-            _interpreted(kernel.fn).run(
-                *memory.to_host(args), grid=grid, warmup=False, **memory.to_host(kwargs)
-            )
+        if kernel.fn.__name__ in _ALWAYS_RUN or not memory.any_made_up(tensors):
+            with triton_bounds.within(kernel.fn.__name__, (*args, *kwargs.values())):
+                _interpreted(kernel.fn).run(
+                    *memory.to_host(args), grid=grid, warmup=False, **memory.to_host(kwargs)
+                )
             for tensor in tensors:
                 memory.mark(tensor, memory.Contents.REAL)
     memory.left_uncomputed(tensors)
-
-
-def _is_bookkeeping(tensors: list[torch.Tensor]) -> bool:
-    return not memory.any_made_up(tensors) and not any(
-        tensor.is_floating_point() or is_bulk(tensor, indexed=True) for tensor in tensors
-    )
 
 
 def _skip_tuning(module: Any) -> None:
