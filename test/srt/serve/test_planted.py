@@ -95,9 +95,11 @@ def test_a_graph_against_an_eager_step(planted):
         "srt/model_executor/runner/decode_cuda_graph_runner.py",
         "if forward_batch.replace_embeds is not",
     )
-    fault = planted(place, "if forward_batch.forward_mode.is_idle(): return False", command=QWEN)[0].fault
-    assert fault["kind"] == "collective" and fault["where"].startswith("srt/layers/")
+    outcome, where = planted(place, "if forward_batch.forward_mode.is_idle(): return False", command=QWEN)
+    fault = outcome.fault
+    assert (fault["kind"], fault["where"]) == ("collective", where)
     assert "some ranks replay a graph while others run eagerly" in fault["message"]
+    assert fault["message"].count(" at srt/layers/") == 2
 
 
 def test_a_fault_that_a_capture_wraps_in_its_own_error(planted):
@@ -119,7 +121,9 @@ def test_attention_that_was_planned_on_a_made_up_value_is_unknown(planted, plant
     read = "self.longest = int(torch.empty(1 << 24, device='cuda').argmax())"
     plant("0.5.21", backend, "seqlens_in_batch = forward_batch.seq_lens", read)
     outcome, _ = planted((backend, "extend_lse = None"), "assert self.longest")
-    assert outcome.status == 3 and "does not compute" in outcome.report["unknowns"][0]["message"], str(outcome)
+    assert outcome.status == 3 and "does not compute" in outcome.report["unknowns"][0]["message"], str(
+        outcome
+    )
 
 
 def test_what_the_simulation_cannot_vouch_for_is_named(planted):

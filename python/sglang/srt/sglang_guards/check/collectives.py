@@ -75,10 +75,14 @@ def _describe(calls: Calls, position: int) -> Finding:
         call = due.get(rank)
         sides[_words(call) if call and call.batch == first.batch else "no call in this batch"].append(rank)
     message = "; ".join(f"{name_ranks(ranks)}: {what}" for what, ranks in sides.items())
-    mixed = len({call.replayed for call in due.values() if call.batch == first.batch}) > 1
+    together = [call for call in due.values() if call.batch == first.batch]
+    mixed = len({call.replayed for call in together}) > 1
     headline = "some ranks replay a graph while others run eagerly" if mixed else "the ranks part ways"
     headline = "in a draft model: " * first.event.in_draft + headline
-    return Finding("collective", sorted(calls), first.scenario, first.event.where, f"{headline}. {message}")
+    where = first.event.where
+    if mixed and (refused_at := next(filter(None, (call.refused_at for call in together)), None)):
+        where, headline = refused_at, f"{headline}, as {refused_at} decided"
+    return Finding("collective", sorted(calls), first.scenario, where, f"{headline}. {message}")
 
 
 def _words(call: Call) -> str:

@@ -66,6 +66,7 @@ class Call:
     batch: int
     event: events.Collective
     replayed: bool = False
+    refused_at: str = ""  # The line that kept its step out of a graph.
 
 
 @dataclass
@@ -78,6 +79,7 @@ class Process:
     collectives: dict[Group, list[Call]] = field(default_factory=lambda: defaultdict(list))
     graphs: dict[int, list[events.Kernel | events.Collective]] = field(default_factory=dict)
     capturing: int = 0
+    refused_at: str = ""
     # By (scenario, kernel, place).
     empty_grids: Counter[tuple[str, str, str]] = field(default_factory=Counter)
     # The first call of a compiled kernel with no rows, by (kernel, place), with its scenario.
@@ -152,7 +154,10 @@ class Timeline:
                 process.capturing, process.graphs[event.graph] = event.graph, []
             case events.CaptureEnd():
                 process.capturing = 0
+            case events.GraphRefused():
+                process.refused_at = event.where
             case events.Replay():
+                process.refused_at = ""
                 for captured in process.graphs.get(event.graph, ()):
                     _run(process, captured, scenario, replayed=True)
                 if process.in_pass:
@@ -161,6 +166,7 @@ class Timeline:
                 process.passes[-1].length = event.length
             case events.BatchEnd():
                 process.batches += 1
+                process.refused_at = ""
             case events.Launch():
                 process.last_launch = event
                 if event.grid is None and _has_zero_rows(event):
@@ -195,7 +201,7 @@ def _run(
     process: Process, event: events.Kernel | events.Collective, scenario: str, replayed: bool = False
 ) -> None:
     if isinstance(event, events.Collective):
-        call = Call(scenario, process.batches, event, replayed)
+        call = Call(scenario, process.batches, event, replayed, process.refused_at)
         process.collectives[event.group, tuple(event.members)].append(call)
     elif process.in_pass and process.passes[-1].length:
         process.passes[-1].kernels.append(event)

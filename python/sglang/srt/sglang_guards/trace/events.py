@@ -64,6 +64,13 @@ class Replay(Event):
 
 
 @dataclass
+class GraphRefused(Event):
+    """This line decided that a batch runs eagerly."""
+
+    where: str
+
+
+@dataclass
 class Stretched(Event):
     """The step's requests pose as this long."""
 

@@ -11,6 +11,7 @@ from . import events
 SCHEDULER = "sglang.srt.managers.scheduler"
 MODEL_RUNNER = "sglang.srt.model_executor.model_runner"
 GRAPH_RUNNERS = "sglang.srt.model_executor.runner"
+DECODE_GRAPH_RUNNER = f"{GRAPH_RUNNERS}.decode_cuda_graph_runner"
 # Which of "start", "batch" and "pass" this scheduler is in.
 under_way: list[str] = []
 
@@ -19,6 +20,24 @@ def install() -> None:
     after_import(SCHEDULER, _watch_arrival)
     after_import(MODEL_RUNNER, _watch_steps)
     after_import("sglang.srt.model_executor.forward_batch_info", _watch_padding)
+
+
+def for_decode_graph_runners(change: Callable[[Any], None]) -> None:
+    """Calls `change` on the class, and on each subclass as it is defined: a draft model has its own."""
+
+    def change_all(module: Any) -> None:
+        base = module.DecodeCudaGraphRunner
+        earlier = vars(base).get("__init_subclass__")
+
+        def on_subclass(subclass: Any) -> None:
+            if earlier:
+                earlier.__func__(subclass)
+            change(subclass)
+
+        change(base)
+        base.__init_subclass__ = classmethod(on_subclass)
+
+    after_import(DECODE_GRAPH_RUNNER, change_all)
 
 
 def _watch_arrival(module: Any) -> None:

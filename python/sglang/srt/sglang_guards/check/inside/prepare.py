@@ -17,7 +17,7 @@ def prepare() -> None:
     gc.set_threshold(100_000, 100, 100)
     if str(releases.installed()) != setup.sglang_root:
         sys.path.insert(0, setup.sglang_root)
-    from ...trace import collectives, graphs, launches, libraries, ranks
+    from ...trace import collectives, graphs, launches, libraries, ranks, refusals
     from .. import regress
     from . import configs, failures, fewer_graphs, lean, recorder, sharing, steered, weights
 
@@ -43,6 +43,7 @@ def prepare() -> None:
     launches.install()
     collectives.install()
     graphs.install()
+    refusals.install()
     steered.install(setup.trace_dir)
     ranks.install()
     if setup.fewer_graphs:

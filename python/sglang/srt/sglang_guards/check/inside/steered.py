@@ -22,13 +22,10 @@ def install(trace_dir: str) -> None:
                 lambda *args, **kwargs: Steering.EAGER not in steering() and can_run(*args, **kwargs),
             )
 
-    def steer_decode(module: Any) -> None:
-        runner = module.DecodeCudaGraphRunner
-        hold_back(runner)
-        runner.__init_subclass__ = classmethod(hold_back)  # A draft model's runners.
-        _list_captured_kernels(runner)
-
-    after_import(f"{ranks.GRAPH_RUNNERS}.decode_cuda_graph_runner", steer_decode)
+    ranks.for_decode_graph_runners(hold_back)
+    after_import(
+        ranks.DECODE_GRAPH_RUNNER, lambda module: _list_captured_kernels(module.DecodeCudaGraphRunner)
+    )
     # The ranks vote on this answer before they pad their batches.
     after_import(
         f"{ranks.GRAPH_RUNNERS}.prefill_cuda_graph_runner",
