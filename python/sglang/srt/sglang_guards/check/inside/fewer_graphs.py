@@ -16,6 +16,7 @@ _LONE_PROMPT = 16
 def install() -> None:
     after_import(f"{GRAPH_RUNNERS}.base_cuda_graph_runner", _thin_decode)
     after_import(f"{GRAPH_RUNNERS}.prefill_cuda_graph_runner", _thin_prefill)
+    after_import(f"{GRAPH_RUNNERS}.row_bucket_graph_runner", _thin_buckets)
 
 
 def _thin(sizes: Sequence[int], least: int) -> list[int]:
@@ -44,3 +45,16 @@ def _thin_prefill(module: Any) -> None:
         start(*args, **kwargs)
 
     module.PrefillCudaGraphRunner.__init__ = start_with_few
+
+
+def _thin_buckets(module: Any) -> None:
+    """These graphs are captured while serving, one for each multiple of a step."""
+    start = module.RowBucketGraphRunner.__init__
+
+    @functools.wraps(start)
+    def start_with_two(runner: Any, *args: Any, **kwargs: Any) -> None:
+        start(runner, *args, **kwargs)
+        if runner.max_rows and runner.max_rows % (2 * runner.row_step) == 0:
+            runner.row_step = runner.max_rows // 2
+
+    module.RowBucketGraphRunner.__init__ = start_with_two
