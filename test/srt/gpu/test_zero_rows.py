@@ -46,10 +46,11 @@ from sglang.kernels.ops.sampling import softmax_jit
 
 with events.recording() as launched:
     assert softmax_jit.softmax(torch.empty(0, 129280, device="cuda")).shape == (0, 129280)
+launched = [launch for launch in launched if launch.shapes]  # It also asks for the card's occupancy.
 """
 END = """
 torch.ones(1, device="cuda").item()  # A refused launch's error goes to whoever asks next.
-assert {launch.name for launch in launched if launch.shapes} == {sys.argv[2]}
+assert {launch.name for launch in launched} == {sys.argv[2]}
 """
 
 

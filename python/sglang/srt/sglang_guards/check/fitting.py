@@ -29,8 +29,7 @@ def to_simulation(args: ServeArgs, environment: dict[str, str]) -> None:
 
 def cards_to_share(layout: Layout, nodes: int, cards: int) -> int:
     """0 if each rank of these nodes can have its own. Two nodes cannot, as each numbers its cards from 0."""
-    per_node = layout.ranks // layout.nodes
-    return min(cards, per_node) if cards < per_node or nodes > 1 else 0
+    return min(cards, layout.ranks_per_node) if cards < layout.ranks_per_node or nodes > 1 else 0
 
 
 def to_own_cards(args: ServeArgs, environment: dict[str, str]) -> None:

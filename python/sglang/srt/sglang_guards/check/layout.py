@@ -23,6 +23,10 @@ class Layout:
         return self.tp * self.pp * self.replicas
 
     @property
+    def ranks_per_node(self) -> int:
+        return self.ranks // self.nodes
+
+    @property
     def dp_ranks(self) -> int:
         """How many places a request can be routed to."""
         return self.attention_dp * self.replicas

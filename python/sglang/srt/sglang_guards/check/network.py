@@ -34,7 +34,7 @@ OTHER_NODES_OFFSET = 16
 def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool) -> bool:
     """Returns whether the ranks, too, talk over loopback only."""
     # With no prompt in its cache a real decode server would give values that mean nothing.
-    decodes_only = simulated and args.get("--disaggregation-mode") == "decode"
+    decodes_only = simulated and args.is_decode_server
     outside = [flag for flag in args.matching(_OUTSIDE) if not (decodes_only and flag in _DECODE_SERVER)]
     args.drop(*outside, why="the check stays on this machine and writes only its own files")
     if decodes_only:

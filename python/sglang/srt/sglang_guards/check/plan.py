@@ -32,10 +32,6 @@ class Plan:
     environment: dict[str, str]
 
     @property
-    def decodes_only(self) -> bool:
-        return self.args.get("--disaggregation-mode") == "decode"
-
-    @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.args.get('--port')}"
 
@@ -54,7 +50,7 @@ def make(options: Options, folder: Path) -> Plan:
     else:
         names = cards.names(environment)
         gpu, shared_cards = names[0], fitting.cards_to_share(layout, len(nodes), len(names))
-        ranks_here = layout.ranks * len(nodes) // layout.nodes
+        ranks_here = layout.ranks_per_node * len(nodes)
         if shared_cards:
             fitting.to_shared_cards(args, environment, ranks_here, shared_cards, model.is_recurrent)
         else:

@@ -120,6 +120,10 @@ class ServeArgs:
     def matching(self, pattern: str) -> list[str]:
         return [flag for flag in self.options if re.search(pattern, flag)]
 
+    @property
+    def is_decode_server(self) -> bool:
+        return self.get("--disaggregation-mode") == "decode"
+
     def layout(self) -> Layout:
         attention_dp, replicas = self.count("--attn-dp-size"), self.count("--dp-size")
         if _OLD_SPELLING in self.options and replicas > 1:
