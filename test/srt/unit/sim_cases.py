@@ -24,6 +24,11 @@ def test_tensors_know_their_device():
     assert torch.cuda.get_device_capability() == (10, 3)
 
 
+def test_a_memory_pool_allocates_as_usual():
+    with torch.cuda.use_mem_pool(torch.cuda.MemPool(), device=3):
+        assert torch.ones(2, device="cuda").tolist() == [1, 1]
+
+
 @pytest.mark.parametrize(
     "compute",
     [

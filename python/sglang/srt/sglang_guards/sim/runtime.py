@@ -1,5 +1,6 @@
 """The parts of torch that would ask the CUDA driver."""
 
+import contextlib
 import ctypes
 import functools
 from collections import defaultdict
@@ -116,6 +117,11 @@ def _streams() -> dict[str, Any]:
     }
 
 
+class _MemPool:
+    def __init__(self, *args: Any, **options: Any) -> None:
+        self.id = graphs.pool_handle()
+
+
 def _allocator(gpu: Gpu) -> dict[str, Any]:
     total = gpu.memory_gib << 30
     counters = ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved")
@@ -124,6 +130,8 @@ def _allocator(gpu: Gpu) -> dict[str, Any]:
         "mem_get_info": _always((total, total)),
         "memory_stats": lambda device=None: defaultdict(int),
         "memory_snapshot": lambda *args, **kwargs: [],
+        "MemPool": _MemPool,
+        "use_mem_pool": lambda pool, device=None: contextlib.nullcontext(),
         "get_allocator_backend": _always("native"),
         **dict.fromkeys(counters, _always(0)),
         **dict.fromkeys(("empty_cache", "ipc_collect", "reset_peak_memory_stats"), _always(None)),
