@@ -116,6 +116,15 @@ def test_a_launcher_that_fails_after_its_ranks_have_started(planted):
 
 
 @pytest.mark.long
+def test_an_error_in_the_warmup_request_is_placed(planted):
+    place = "srt/managers/tokenizer_manager.py", "obj.normalize_batch_and_arguments()"
+    outcome, where = planted(place, "raise KeyError('no image token')", command=f"--stock {EAGER}")
+    (unknown,) = outcome.report["unknowns"]
+    assert (outcome.status, unknown["kind"], unknown["where"]) == (3, "request", where), str(outcome)
+    assert "warmup failed, after KeyError: 'no image token'" in unknown["message"]
+
+
+@pytest.mark.long
 def test_attention_that_was_planned_on_a_made_up_value_is_unknown(planted, plant):
     backend = "srt/layers/attention/flashattention_backend.py"
     read = "self.longest = int(torch.empty(1 << 24, device='cuda').argmax())"

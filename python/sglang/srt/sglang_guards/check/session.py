@@ -93,7 +93,13 @@ class Session:
             # If the server is dying, its own account is the better one.
             deadline = time.monotonic() + 1
             self.watch.until(lambda: time.monotonic() > deadline)
-            self.report.unknowns.append(Finding("request", [], self.driver.scenario, "", str(error)))
+            self.report.unknowns.append(self._failed_request(self.driver.scenario, str(error)))
+
+    def _failed_request(self, scenario: str, message: str) -> Finding:
+        """Unknown, as the check's own tokenizer or request may be the cause."""
+        cause = self.timeline.request_error
+        message += f", after {cause.message}" if cause else ""
+        return Finding("request", [], scenario, cause.where if cause else "", message)
 
     def _explain(self, timed_out: bool) -> None:
         report, scenario = self.report, self.timeline.scenario
@@ -116,6 +122,8 @@ class Session:
             if scenario != "serving" or self.timeline.in_pass:
                 message = "these ranks lost a peer; if it ran on another node, that node's report says why"
                 report.unknowns.append(Finding("peer", failures[0].ranks, scenario, "", message))
+        elif self.timeline.request_error and scenario == "startup":
+            report.unknowns.append(self._failed_request(scenario, "SGLang's warmup failed"))
         else:
             message = f"it ended without an exception; the log's last line is: {self._last_words()}"
             # In simulation, only our own code can have crashed that hard.

@@ -98,6 +98,7 @@ class Timeline:
     def __init__(self, folder: Path, layout: Layout) -> None:
         self.processes: dict[int, Process] = {}
         self.probes: set[str] = set()
+        self.request_error: events.RequestError | None = None
         self.last_news = time.monotonic()
         self._folder, self._layout = folder, layout
         self._starts, self._scenarios = [0.0], ["startup"]
@@ -185,6 +186,8 @@ class Timeline:
                 process.patches = event.names
             case events.Failure() if not process.failure:
                 process.failure = scenario, event
+            case events.RequestError():
+                self.request_error = event
             case events.Gap():
                 process.gaps.append(event)
             case events.Probe():

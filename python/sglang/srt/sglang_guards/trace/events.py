@@ -132,6 +132,14 @@ class Failure(Event):
 
 
 @dataclass
+class RequestError(Event):
+    """The HTTP server answered 500. It may live on."""
+
+    message: str
+    where: str
+
+
+@dataclass
 class Gap(Event):
     """Something the simulation could not run, even if SGLang went on to swallow the error."""
 

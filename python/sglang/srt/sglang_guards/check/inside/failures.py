@@ -36,6 +36,7 @@ def install(simulated: bool, hold_ranks: bool) -> None:
     events.listeners.append(gaps.forget_plan)
     if hold_ranks:
         after_import(ranks.SCHEDULER, lambda module: _watch_scheduler(module, report))
+    after_import("starlette.middleware.errors", _watch_requests)
     logging.setLogRecordFactory(_watch_logging(logging.getLogRecordFactory(), report))
     print_exception = sys.excepthook
 
@@ -62,6 +63,19 @@ def _held_on_failure(method: Callable[..., Any], report: _Report) -> Callable[..
             threading.Event().wait()
 
     return run
+
+
+def _watch_requests(module: Any) -> None:
+    """After a failed warmup, SGLang kills itself before the request's exception is logged."""
+    respond = module.ServerErrorMiddleware.error_response
+
+    def report_and_respond(middleware: Any, request: Any, error: Exception) -> Any:
+        failure = describe(error, simulated=False)
+        where = "{}:{}".format(*failure.frames[0]) if failure.frames else ""
+        events.emit(events.RequestError(failure.message, where))
+        return respond(middleware, request, error)
+
+    module.ServerErrorMiddleware.error_response = report_and_respond
 
 
 def _watch_logging(make_record: Callable[..., logging.LogRecord], report: _Report) -> Callable[..., Any]:
