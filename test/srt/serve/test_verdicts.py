@@ -1,5 +1,7 @@
 """DeepSeek-V4 and V4.1 servers on simulated GPUs, at the smallest layout that shows each result."""
 
+import re
+
 import pytest
 from sglang_guards import releases
 
@@ -27,8 +29,8 @@ def test_the_sinkhorn_regression_kills_idle_hopper_ranks(check):
     assert outcome.report["patches"] == []
 
 
-def test_the_patches_survive_the_sinkhorn_regression(check):
-    outcome = check("--sglang 0.5.23 --gpu h200 --regress sinkhorn", HOPPER)
+def test_the_patches_survive_the_sinkhorn_regression(check, tmp_path):
+    outcome = check("--sglang 0.5.23 --gpu h200 --regress sinkhorn --logs", tmp_path, HOPPER)
     assert outcome.passed["warnings"] == []
     assert outcome.report["requests"].keys() >= {"chunked", "image", "no-graph", "lengths"}
     for scenarios in outcome.report["ranks"].values():
@@ -37,6 +39,8 @@ def test_the_patches_survive_the_sinkhorn_regression(check):
     assert "decode-beside-prefill" in outcome.report["ranks"]["0"]["mixed"]
     for noted in ("--mem-fraction-static", "--all-graphs", "PASS on simulated NVIDIA H200"):
         assert noted in outcome.out
+    buckets = re.findall(r"tail graph: captured (\d+) rows", (tmp_path / "checked-server.log").read_text())
+    assert set(buckets) == {"1024", "2048"}
 
 
 @long
