@@ -65,7 +65,9 @@ def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any
         pass
     elif name in _IN_TORCH:
         _IN_TORCH[name](*args, **kwargs)
-    elif name in _ALWAYS_RUN or (_is_on_integers(tensors) and _is_worth_it(kernel, grid, args, kwargs)):
+    elif name in _ALWAYS_RUN or (
+        _is_on_integers(tensors) and _is_worth_it(launches.grid_of(kernel, grid, args, kwargs), tensors)
+    ):
         launch = functools.partial(_launch, kernel, args, kwargs, grid, tensors)
         launch()
         graphs.on_replay(launch)
@@ -78,10 +80,9 @@ def _is_on_integers(tensors: list[torch.Tensor]) -> bool:
     return not any(tensor.is_floating_point() or is_bulk(tensor, indexed=True) for tensor in tensors)
 
 
-def _is_worth_it(kernel: Any, grid: Any, args: Any, kwargs: Any) -> bool:
-    programs = math.prod(launches.grid_of(kernel, grid, args, kwargs))
-    is_wide = any(map(_is_wide_output, memory.on_device((*args, *kwargs.values()))))
-    return not ((programs > _MOST_PROGRAMS_IN_A_PASS or is_wide) and _is_for_the_model())
+def _is_worth_it(grid: Any, tensors: list[torch.Tensor]) -> bool:
+    is_large = math.prod(grid) > _MOST_PROGRAMS_IN_A_PASS or any(map(_is_wide_output, tensors))
+    return not (is_large and _is_for_the_model())
 
 
 def _is_wide_output(tensor: torch.Tensor) -> bool:
