@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 from sglang_guards import cli, releases
 from sglang_guards.patches import PATCHES
+from sglang_guards.patching.patch import files_of
 from sglang_guards.patching.support import LANDMARKS
 
 # All that the command reads. A repository of these is made in a moment; one of a whole wheel takes seconds.
 READ = {
     *LANDMARKS,
     *("_version.py", "srt/server_args.py", "test/ci/ci_register.py"),
-    *(path for patch in PATCHES for edit in patch.edits for path in edit.files),
+    *files_of(PATCHES),
 }
 
 

@@ -10,6 +10,7 @@ import pytest
 from sglang_guards import releases, status
 from sglang_guards.errors import BadInput
 from sglang_guards.patches import PATCHES
+from sglang_guards.patching.patch import files_of
 
 MHC = "kernels/ops/layernorm/mhc.py"
 V4 = "srt/models/deepseek_v4.py"
@@ -44,7 +45,7 @@ def root(tmp_path):
         "srt/environ.py",
         "srt/plugins/__init__.py",
     ]
-    for path in {*landmarks, *(path for patch in PATCHES for edit in patch.edits for path in edit.files)}:
+    for path in {*landmarks, *files_of(PATCHES)}:
         if (release / path).exists():
             (tmp_path / "sglang" / path).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(release / path, tmp_path / "sglang" / path)

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from ..errors import BadInput
 from ..patching import support
-from ..patching.patch import Patch
+from ..patching.patch import Patch, files_of
 from ..patching.plan import Plan, plan
 from .git import Repository
 
@@ -49,8 +49,7 @@ class Checkout:
         return file
 
     def plan(self, patches: Sequence[Patch]) -> list[Plan]:
-        files = (path for patch in patches for edit in patch.edits for path in edit.files)
-        for path in {*support.LANDMARKS, *files}:
+        for path in {*support.LANDMARKS, *files_of(patches)}:
             self.copy(self.package / path)
         if support.unsupported(self._root):
             span = f"{support.OLDEST} to {support.NEWEST}"

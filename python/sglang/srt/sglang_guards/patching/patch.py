@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -69,3 +69,8 @@ class Patch(NamedTuple):
     """Text in the error that it mends, for a fault that can be raised anywhere."""
     support: tuple[str, ...] = ()
     """Files of this package that the edited code needs at run time."""
+
+
+def files_of(patches: Iterable[Patch]) -> set[str]:
+    """All that decide their states."""
+    return {path for patch in patches for edit in patch.edits for path in edit.files}
