@@ -3,12 +3,11 @@
 import importlib.util
 import os
 import re
-import subprocess
-import sys
-import tempfile
+import zipfile
 from pathlib import Path
 
 from .errors import BadInput, CouldNotTell
+from .fetch import wheels
 from .patching.support import NEWEST
 
 _RELEASE = re.compile(r"v?(\d+(?:\.\d+)+(?:(?:a|b|rc)\d+)?(?:\.post\d+)?)")
@@ -54,35 +53,15 @@ def _holds_sglang(root: Path) -> bool:
 
 def _download(version: str) -> Path:
     root = cache_dir() / "releases" / version
-    if _holds_sglang(root):
-        return root
-    if sys.stderr.isatty():
-        print(f"Downloading SGLang {version} into {root}", file=sys.stderr)
     try:
-        root.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(dir=root.parent, prefix=".download-")
-    except OSError as error:
-        raise CouldNotTell(f"cannot write to the cache (set SGLANG_GUARDS_CACHE): {error}") from error
-    with scratch:
-        unpacked = Path(scratch.name) / version
-        pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--only-binary=:all:"]
-        done = subprocess.run(
-            [*pip, "--target", str(unpacked), f"sglang=={version}"], capture_output=True, text=True
-        )
-        if done.returncode:
-            raise _why_not(version, done.stderr)
-        try:
-            # Only a whole download gets the final name.
-            unpacked.rename(root)
-        except OSError:
-            if not _holds_sglang(root):  # Otherwise another process was quicker.
-                raise
+        if not _holds_sglang(root):
+            with (
+                wheels.filling(root) as scratch,
+                wheels.downloaded(f"sglang=={version}", root.parent) as wheel,
+            ):
+                zipfile.ZipFile(wheel).extractall(scratch)
+    except wheels.NotFetched as error:
+        if error.offered:
+            raise BadInput(f"unknown SGLang release {version}; the newest is {error.offered[-1]}") from error
+        raise CouldNotTell(f"could not download SGLang {version}: {error}") from error
     return root
-
-
-def _why_not(version: str, pip_errors: str) -> Exception:
-    offered = re.search(r"\(from versions: (\d.*)\)", pip_errors)
-    if offered:
-        return BadInput(f"unknown SGLang release {version}; the newest is {offered[1].split(', ')[-1]}")
-    last_line = pip_errors.strip().rpartition("\n")[2]
-    return CouldNotTell(f"could not download SGLang {version}: {last_line}")

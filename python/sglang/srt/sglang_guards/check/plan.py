@@ -8,6 +8,7 @@ from pathlib import Path
 
 from .. import gpus, mistakes, releases, settings
 from ..errors import BadInput, CouldNotTell
+from ..fetch import libraries
 from ..patching import support
 from . import cards, depth, fitting, network, regress, tables, tokenizer
 from .inside.setup import Setup
@@ -47,6 +48,7 @@ def make(options: Options, folder: Path) -> Plan:
     if simulated:
         shared_cards = 0
         fitting.to_simulation(args, environment)
+        args.notes += _fetch_libraries(root)
     else:
         names = cards.names(environment)
         gpu, shared_cards = names[0], fitting.cards_to_share(layout, len(nodes), len(names))
@@ -95,8 +97,19 @@ def _read_command(options: Options, root: Path) -> tuple[ServeArgs, Model, Layou
     if options.regress:
         regress.validate(options.regress, root)
         args.notes.append(f"SGLang's own {options.regress} early-out was taken out, in memory (--regress).")
-    _require("torch", "triton", "tilelang", "transformers", "fastapi")
+    _require("torch", "triton", "tilelang", "cutlass", "transformers", "fastapi")
     return args, model, layout
+
+
+def _fetch_libraries(root: Path) -> list[str]:
+    """Returns a note for each that is not at its pinned version."""
+    pinned = libraries.pins(root)
+    libraries.transformers(pinned)
+    return [
+        f"Ran the Python of {each.name} {each.version}, as the package index has no {each.pinned}."
+        for each in libraries.kernel_libraries(pinned)
+        if each.version != each.pinned
+    ]
 
 
 def _require(*modules: str) -> None:

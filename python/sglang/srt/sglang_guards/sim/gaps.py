@@ -23,32 +23,31 @@ def gap(operation: str) -> NoReturn:
     raise SimulationGap(f"the simulation cannot run {operation}")
 
 
-# Library calls that were passed over, so that one run can name every missing adapter.
-skipped: list[str] = []
+# Where the kernel libraries' Python lies, and the packages that are older than SGLang pins.
+library_folders: tuple[str, ...] = ()
+substitutes: set[str] = set()
+# These ask the driver.
+_NEED_A_DEVICE = ("cutlass", "cuda", "pynvml", "ctypes", "tvm_ffi")
 
 
-def skip(operation: str) -> "Unknown":
-    if operation not in skipped:
-        skipped.append(operation)
-        events.emit(events.Gap(operation, frames.where()))
-    return Unknown(operation)
-
-
-def is_own_error(error: BaseException, innermost: FrameType) -> bool:
-    """Whether the simulation itself broke, rather than passing on torch's word on SGLang's arguments."""
+def is_own_error(error: BaseException, stack: list[FrameType]) -> bool:
+    """Whether the simulation itself broke, rather than passing on a library's word on SGLang's arguments."""
     ours = f"{__package__}."
-    module = innermost.f_globals.get("__name__", "")
+    module = stack[0].f_globals.get("__name__", "")
     if module.startswith(ours):
-        return ".adapters." in module or not isinstance(error, (RuntimeError, IndexError))
-    # A library's constant was used, of which a stand-in has only the name.
-    if any(type(value).__name__ == "_StandIn" for value in innermost.f_locals.values()):
+        is_adapter = ".adapters." in module or ".libraries." in module
+        return is_adapter or not isinstance(error, (RuntimeError, IndexError))
+    if module.partition(".")[0] in _NEED_A_DEVICE:
         return True
+    if isinstance(error, (AttributeError, TypeError, OSError)):
+        # No library refuses arguments in these ways. It has met one of our objects, or misses a file.
+        if any(frame.f_code.co_filename.startswith(library_folders) for frame in stack):
+            return True
+        if substitutes and re.search(r"^module '|keyword argument|positional argument", str(error)):
+            return True
     # One of our objects was asked for something that the real one has.
     owner = type(getattr(error, "obj", None)).__module__
-    return (
-        owner.startswith(ours)
-        or re.search(r"\b(_StandIn|_Adapter|Unknown)'|\.sim\.standins\.", str(error)) is not None
-    )
+    return owner.startswith(ours) or "Unknown'" in str(error)
 
 
 class Facts(SimpleNamespace):

@@ -41,7 +41,7 @@ def install() -> None:
         setattr(dist, name, _watched(getattr(dist, name), "group"))
     after_import(PYNCCL, _watch_pynccl)
     after_import("sglang.srt.distributed.parallel_state", _watch_groups)
-    after_import("deep_ep.buffer", lambda module: watch_deep_ep(module.Buffer))
+    after_import("deep_ep", lambda module: _watch_deep_ep(module.Buffer))
 
 
 def _watch_groups(module: Any) -> None:
@@ -56,14 +56,17 @@ def _watch_groups(module: Any) -> None:
     module.GroupCoordinator.__init__ = watched
 
 
-def watch_deep_ep(buffer: Any) -> None:
-    """Ranks send unequal numbers of tokens, so only the calls themselves can be compared."""
+def report_uneven(operation: str, library: str, group: Any) -> None:
+    """Where ranks send unequal numbers of tokens, only the calls themselves can be compared."""
+    if _is_compared():
+        _emit(operation, library, group, [], "tokens")
 
+
+def _watch_deep_ep(buffer: Any) -> None:
     def watch(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)
         def watched(self: Any, *args: Any, **kwargs: Any) -> Any:
-            if _is_compared():
-                _emit(method.__name__, "DeepEP", self.group, [], "tokens")
+            report_uneven(method.__name__, "DeepEP", self.group)
             return method(self, *args, **kwargs)
 
         return watched

@@ -137,7 +137,7 @@ def _while_loading(places: list[tuple[str, int, str]]) -> bool:
 
 
 def _raised_by_sglang(innermost: FrameType) -> bool:
-    return frames.in_sglang(innermost.f_code.co_filename) is not None and not gaps.skipped
+    return frames.in_sglang(innermost.f_code.co_filename) is not None
 
 
 def _gap_behind(error: BaseException, stack: list[FrameType], simulated: bool) -> str | None:
@@ -145,8 +145,6 @@ def _gap_behind(error: BaseException, stack: list[FrameType], simulated: bool) -
     text = _headline(error)
     if isinstance(error, gaps.SimulationGap):
         return str(error)
-    if gaps.skipped:
-        return f"the simulation cannot run {gaps.skipped[0]}; after that came {text}"
     if stack and stack[0].f_globals.get("__package__") == __package__:
         return f"the check's own code failed: {text}"
     if isinstance(error, ImportError):
@@ -157,7 +155,7 @@ def _gap_behind(error: BaseException, stack: list[FrameType], simulated: bool) -
         return f"there is not enough memory here: {text}"
     if isinstance(error, gaps.DeviceError) or not simulated:
         return None
-    if _NO_DEVICE.search(text) or (stack and gaps.is_own_error(error, stack[0])):
+    if _NO_DEVICE.search(text) or (stack and gaps.is_own_error(error, stack)):
         return f"the simulation failed: {text}"
     sglang_frames = (frame for frame in stack if frames.in_sglang(frame.f_code.co_filename))
     innermost = next(sglang_frames, None)

@@ -19,7 +19,7 @@ def prepare() -> None:
         sys.path.insert(0, setup.sglang_root)
     from ...trace import collectives, graphs, launches, libraries, ranks, refusals
     from .. import regress
-    from . import configs, failures, fewer_graphs, lean, recorder, sharing, steered, weights
+    from . import failures, fewer_graphs, lean, recorder, sharing, steered, weights
 
     recorder.install(setup.trace_dir)
     failures.install(simulated=bool(setup.simulated_gpu), hold_ranks=setup.hold_failed_ranks)
@@ -33,7 +33,6 @@ def prepare() -> None:
         from ... import sim
 
         sim.install(setup.simulated_gpu, setup.simulated_cards)
-        configs.install()
         lean.share_imports()
         lean.share_tokenizers()
         lean.nap_when_polling()

@@ -1,16 +1,18 @@
 """NVIDIA's Python binding of the CUDA runtime, as far as breakable graphs use it."""
 
-from ...gpus import Gpu
-from .. import gaps, graphs
-from ..standins import provide
+from typing import Any
 
-_SUCCESS, _INACTIVE, _ACTIVE = 0, 0, 1
+from ...gpus import Gpu
+from ...patching.imports import after_import
+from .. import graphs
 
 
 def install(gpu: Gpu) -> None:
-    provide("cuda.cudaError_t", gaps.Facts(cudaSuccess=_SUCCESS))
-    provide("cuda.cudaStreamCaptureStatus", gaps.Facts(cudaStreamCaptureStatusActive=_ACTIVE))
-    provide(
-        "cuda.cudaStreamGetCaptureInfo",
-        lambda stream: (_SUCCESS, _ACTIVE if graphs.is_capturing() else _INACTIVE, 0),
-    )
+    after_import("cuda.bindings.runtime", _answer_for_captures)
+
+
+def _answer_for_captures(runtime: Any) -> None:
+    def capture_info(stream: Any) -> tuple[Any, ...]:
+        return runtime.cudaError_t.cudaSuccess, runtime.cudaStreamCaptureStatus(graphs.is_capturing()), 0
+
+    runtime.cudaStreamGetCaptureInfo = capture_info

@@ -1,44 +1,39 @@
-"""The CuTe DSL, in which SGLang has kernels of its own for Blackwell. Nothing is traced or compiled."""
+"""The CuTe DSL. The Python around a kernel runs, and the kernel is neither traced nor compiled."""
 
-from collections.abc import Callable
 from typing import Any
 
-import torch
-
 from ...gpus import Gpu
-from ...trace import launches
+from ...patching.imports import after_import
 from .. import memory
-from ..standins import provide
-
-_DESCRIBERS = "from_dlpack make_ptr make_fake_tensor make_fake_compact_tensor make_fake_stream sym_int"
-
-
-class _Argument:
-    """A description of a kernel's argument, which only the compiler would read."""
-
-    def __init__(self, value: Any = None, *args: Any, **options: Any) -> None:
-        self.value = value
-
-    def mark_layout_dynamic(self, *args: Any, **options: Any) -> "_Argument":
-        return self
-
-    mark_compact_shape_dynamic = mark_layout_dynamic
-
-
-def _compile(program: Any, *args: Any, **options: Any) -> Callable[..., None]:
-    name = f"cute.{getattr(program, '__name__', type(program).__name__)}"
-
-    def launch(*args: Any, **options: Any) -> None:
-        values = [getattr(each, "value", None) if not torch.is_tensor(each) else each for each in args]
-        launches.report("library", name, values)
-        memory.left_uncomputed(values)
-
-    return launch
+from ..libraries.records import Kernel
 
 
 def install(gpu: Gpu) -> None:
-    provide(" ".join(f"cutlass.{name}" for name in _DESCRIBERS.split()) + " cuda.CUstream", _Argument)
-    for name in ("Int32", "Int64", "Float32"):
-        provide(f"cutlass.{name}", type(name, (_Argument,), {"width": int(name[-2:])}))
-    provide("cutlass.ceil_div", lambda size, step: -(-size // step))
-    provide("cutlass.compile", _compile)
+    after_import("cutlass.base_dsl.compiler", _replace_compiler)
+    after_import("cutlass.cute.runtime", _watch_arguments)
+    after_import("cutlass.utils.hardware_info", lambda module: _describe(module.HardwareInfo, gpu))
+
+
+def _replace_compiler(module: Any) -> None:
+    def compile_nothing(compiler: Any, program: Any, *args: Any, **options: Any) -> Kernel:
+        return Kernel(f"cute.{getattr(program, '__name__', type(program).__name__)}")
+
+    module.CompileCallable._compile = compile_nothing
+
+
+def _watch_arguments(module: Any) -> None:
+    """A launch is given these wrappers, and not the tensors."""
+    wrap = module._Tensor.__init__
+
+    def wrap_and_mark(wrapper: Any, tensor: Any, *args: Any, **options: Any) -> None:
+        memory.left_uncomputed([tensor])
+        wrap(wrapper, tensor, *args, **options)
+
+    module._Tensor.__init__ = wrap_and_mark
+
+
+def _describe(hardware: Any, gpu: Gpu) -> None:
+    hardware.__init__ = lambda self, device_id=0: None
+    hardware.get_device_multiprocessor_count = lambda self: gpu.multiprocessors
+    hardware.get_max_active_clusters = lambda self, size, *args, **options: gpu.multiprocessors // size
+    hardware.get_l2_cache_size_in_bytes = lambda self: 50 << 20

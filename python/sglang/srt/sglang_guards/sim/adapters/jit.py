@@ -8,8 +8,7 @@ import torch
 from ...gpus import Gpu
 from ...patching.imports import after_import
 from ...trace.launches import JIT_LOADER
-from .. import gaps, memory
-from .sgl_kernel import accept_no_draft
+from .. import drafts, gaps, memory
 
 
 def install(gpu: Gpu) -> None:
@@ -20,7 +19,7 @@ def install(gpu: Gpu) -> None:
         # These take raw addresses. Told that they declined, SGLang copies the tensors in another way.
         "small_field_copy_host_desc": lambda *_: 1,
         "small_field_copy_host_desc_vec": lambda *_: 1,
-        "verify_tree_greedy": accept_no_draft,
+        "verify_tree_greedy": drafts.verify,
         "plan_decode": _decode_plan,
         "plan_prefill": _prefill_plan,
     }

@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend
 
+from ...fetch import libraries
 from ...gpus import Gpu
 from ...trace import launches
-from .. import gaps, libraries, shapes
+from .. import gaps, shapes
 
 # The cuDNN that each torch's CUDA 13 wheel brings.
 _CUDNN_OF_TORCH = {(2, 11): 91900, (2, 13): 92000, (2, 14): 92400, (2, 15): 92600}
@@ -23,7 +24,7 @@ _libraries: list[torch.library.Library] = []  # A registration lasts as long as 
 
 def cudnn_version() -> int:
     """That of the torch which this SGLang pins, or else of the installed torch."""
-    major, minor = (libraries.torch_version() or torch.__version__).split(".")[:2]
+    major, minor = (libraries.pins_of_installed().get("torch") or torch.__version__).split(".")[:2]
     known = [release for release in _CUDNN_OF_TORCH if release <= (int(major), int(minor))]
     return _CUDNN_OF_TORCH[max(known, default=min(_CUDNN_OF_TORCH))]
 

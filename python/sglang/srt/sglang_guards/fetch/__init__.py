@@ -1,0 +1,1 @@
+"""Downloads what a check needs from the package index, into the cache."""

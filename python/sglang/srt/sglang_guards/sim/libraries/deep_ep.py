@@ -1,0 +1,148 @@
+"""DeepEP. The sources are csrc/deep_ep.cpp and, for the sizes it is built for, csrc/kernels/launch.cuh."""
+
+import os
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ...patching.imports import after_import
+from .. import gaps, memory
+from .records import answer, require
+
+_NVLINK_RANKS = 8
+_FP8_GROUP, _FP4_GROUP = 128, 16
+# As the kernels in SGLang's builds are instantiated. DeepEP's own stop at a top-k of 11 and lack 3584.
+_LOW_LATENCY_WIDTHS = (2048, 2560, 3072, 3584, 4096, 5120, 6144, 7168, 8192)
+_LOW_LATENCY_TOP_K = 16
+_BUFFER_BYTES = 1 << 20
+
+answer("deep_ep.get_low_latency_rdma_size_hint", _BUFFER_BYTES, "csrc/config.hpp")
+answer("deep_ep.is_sm90_compiled", True, "csrc/deep_ep.cpp")
+
+
+def install() -> None:
+    os.environ["EP_SUPPRESS_NCCL_CHECK"] = "1"
+    classes = {"Buffer": _Runtime, "Config": _Config, "EventHandle": _Event, "topk_idx_t": torch.int64}
+    for module, names in (
+        ("_C", classes),
+        ("_build_info", {"EXPECTED_CUDA_MAJOR": None}),  # Or it would look for the driver,
+        ("utils.find_pkgs", {"find_nccl_root": str}),  # and for NCCL.
+    ):
+        after_import(f"deep_ep.{module}", lambda module, names=names: vars(module).update(names))  # type: ignore[misc]
+    after_import("deep_ep.buffers.legacy", _pass_the_group_on)
+
+
+def _pass_the_group_on(module: Any) -> None:
+    start = module.Buffer.__init__
+
+    def start_with_group(buffer: Any, *args: Any, **kwargs: Any) -> None:
+        start(buffer, *args, **kwargs)
+        buffer.runtime.group = buffer.group
+
+    module.Buffer.__init__ = start_with_group
+
+
+def _nothing(*args: Any) -> None: ...
+
+
+class _Event:
+    current_stream_wait = _nothing
+
+
+class _Config:
+    def __init__(self, num_sms: int = 20, *args: Any, **options: Any) -> None:
+        self.num_sms = num_sms
+
+    def get_nvl_buffer_size_hint(self, hidden_bytes: int, ranks: int) -> int:
+        return _BUFFER_BYTES
+
+    get_rdma_buffer_size_hint = get_nvl_buffer_size_hint
+
+
+def received_rows(sent: list[int], rank: int) -> int:
+    """Routing is not computed, so it takes one of three extremes, by the number of tokens in the step."""
+    total = sum(sent)
+    if total < len(sent):  # Each token stays at home, and idle ranks get none.
+        return sent[rank]
+    if total % 2:  # Each visits every rank.
+        return total
+    return total if sent[rank] == min(sent) else 0  # All go to the least busy ranks.
+
+
+class _Runtime:
+    group: Any
+    sync = destroy = clean_low_latency_buffer = _nothing
+    get_local_device_id = get_local_ipc_handle = get_local_nvshmem_unique_id = _nothing
+
+    def __init__(self, rank: int, ranks: int, *args: Any) -> None:
+        require(
+            ranks < _NVLINK_RANKS or ranks % _NVLINK_RANKS == 0 or args[2], "DeepEP needs whole nodes of 8"
+        )
+        self._rank, self._ranks = rank, ranks
+
+    def is_available(self) -> bool:
+        return True
+
+    def get_num_rdma_ranks(self) -> int:
+        return max(1, self._ranks // _NVLINK_RANKS)
+
+    def get_rdma_rank(self) -> int:
+        return self._rank // _NVLINK_RANKS
+
+    def get_root_rdma_rank(self, of_world: bool) -> int:
+        return self._rank % _NVLINK_RANKS if of_world else 0
+
+    def get_dispatch_layout(self, routes: torch.Tensor, experts: int, *_: Any) -> tuple[Any, ...]:
+        per_rank, per_expert = (memory.made_up(routes, n, dtype=torch.int32) for n in (self._ranks, experts))
+        goes_to = memory.made_up(routes, len(routes), self._ranks, dtype=torch.bool)
+        return per_rank, None, per_expert, goes_to, _Event()
+
+    def _dispatch(self, sent: tuple[Any, ...], per_expert: Any, alignment: int, handles: int) -> Any:
+        tokens, _, routes, _ = sent
+        require(len(routes) == len(tokens), f"DeepEP has {len(routes)} routes for {len(tokens)} tokens")
+        counts = torch.zeros(self._ranks, dtype=torch.int64, device="cpu")
+        counts[self._rank] = len(tokens)
+        dist.all_reduce(counts, group=self.group)
+        rows = received_rows(counts.tolist(), self._rank)
+        received = [None if each is None else memory.made_up(each, rows, *each.shape[1:]) for each in sent]
+        by_expert = [rows + -rows % alignment] + [0] * (len(per_expert) // self._ranks - 1)
+        return *received, by_expert, *[gaps.Facts(sent=len(tokens), received=rows)] * handles, _Event()
+
+    def intranode_dispatch(self, *args: Any) -> Any:
+        return self._dispatch(args[:4], args[6], args[10], handles=5)
+
+    def internode_dispatch(self, *args: Any) -> Any:
+        return self._dispatch(args[:4], args[7], args[14], handles=9)
+
+    def intranode_combine(self, x: torch.Tensor, *args: Any) -> tuple[Any, ...]:
+        handle = args[3]
+        require(len(x) == handle.received, f"DeepEP delivered {handle.received} rows, and got {len(x)} back")
+        return memory.made_up(x, handle.sent, x.shape[1]), None, _Event()
+
+    internode_combine = intranode_combine
+
+    def low_latency_dispatch(self, x: torch.Tensor, routes: torch.Tensor, *args: Any) -> tuple[Any, ...]:
+        most_tokens, experts, to_fp8, _, packs_scales, to_fp4 = args[3:9]
+        tokens, width = x.shape
+        require(tokens <= most_tokens, f"DeepEP's buffer holds {most_tokens} tokens a rank, not {tokens}")
+        require(len(routes) == tokens, f"DeepEP has {len(routes)} routes for {tokens} tokens")
+        require(width in _LOW_LATENCY_WIDTHS, f"DeepEP has no low-latency kernel for a width of {width}")
+        require(
+            routes.shape[1] <= _LOW_LATENCY_TOP_K, f"DeepEP takes a top-k of at most {_LOW_LATENCY_TOP_K}"
+        )
+        local, rows = experts // self._ranks, most_tokens * self._ranks
+        values, scales = memory.made_up(x, local, rows, width), None
+        if to_fp4:
+            values = memory.made_up(x, local, rows, width // 2, dtype=torch.uint8).permute(1, 2, 0)
+            blocks = local, -(-rows // 128), width // _FP4_GROUP // 4, 32, 4, 4
+            scales = memory.made_up(x, *blocks, dtype=torch.float8_e4m3fn).permute(3, 4, 1, 5, 2, 0)
+        elif to_fp8:
+            per_word, dtype = (4, torch.int32) if packs_scales else (1, torch.float32)
+            values = memory.made_up(values, dtype=torch.float8_e4m3fn)
+            scales = memory.made_up(x, local, width // _FP8_GROUP // per_word, rows, dtype=dtype).mT
+        return values, scales, memory.made_up(x, local, dtype=torch.int32), None, None, _Event(), _nothing
+
+    def low_latency_combine(self, x: Any, routes: Any, weights: Any, *_: Any) -> tuple[Any, ...]:
+        require(routes.shape == weights.shape, "DeepEP needs one weight for each route")
+        return memory.made_up(x, len(routes), x.shape[-1]), _Event(), _nothing

@@ -1,0 +1,99 @@
+"""FlashMLA, from sglang-kernel or a package of its own. The sources are under its csrc/api."""
+
+import sys
+from typing import Any
+
+import torch
+
+from .. import memory
+from . import boundary
+from .records import Kernel, record, require, require_rows
+
+_LATENT = 512
+
+
+def install() -> None:
+    boundary.newer["flash_mla"] = {
+        "sparse_decode_num_sm_parts": lambda *args: _multiprocessors(),
+        "flash_mla_sparse_fwd_small_heads": lambda q, kv, indices, *args: Kernel("flash_mla.small_heads")(q),
+    }
+
+
+def _multiprocessors() -> int:
+    return int(torch.cuda.get_device_properties().multi_processor_count)
+
+
+def _require_heads(heads: int) -> None:
+    # From the version that can split a decode for them, fewer heads need no padding.
+    takes_fewer = hasattr(sys.modules.get("flash_mla"), "sparse_decode_num_sm_parts")
+    require(heads in (64, 128) or takes_fewer, f"it takes 64 or 128 query heads, not {heads}")
+
+
+@record("*.get_mla_decoding_metadata*", "dense_decode.h")
+def _schedule(lengths: torch.Tensor, *_: Any) -> list[torch.Tensor]:
+    tiles = memory.made_up(lengths, _multiprocessors(), 8, dtype=torch.int32)
+    return [tiles, memory.made_up(lengths, len(lengths) + 1, dtype=torch.int32)]
+
+
+def _decode(q: Any, tiles: Any, splits: Any) -> tuple[Any, ...]:
+    batch, queries, heads, _width = q.shape
+    require(batch, "the batch must not be empty")
+    if tiles is None:
+        tiles, splits = _schedule(q)
+    require(len(splits) == batch + 1, f"num_splits was planned for {len(splits) - 1} rows, not {batch}")
+    output = memory.made_up(q, batch, queries, heads, _LATENT, dtype=torch.bfloat16)
+    return output, memory.made_up(q, batch, heads, queries, dtype=torch.float32), tiles, splits
+
+
+@record("*.sparse_decode_fwd", "sparse_decode.h")
+def _sparse_decode(q: Any, kv: Any, indices: Any, lengths: Any, sink: Any, *args: Any) -> tuple[Any, ...]:
+    tiles, splits, _extra_kv, extra_indices, extra_lengths = args[:5]
+    _require_heads(q.shape[2])
+    require_rows(len(q), indices=indices, topk_length=lengths)
+    require_rows(len(q), extra_indices=extra_indices, extra_topk_length=extra_lengths)
+    return _decode(q, tiles, splits)
+
+
+@record("*.dense_decode_fwd", "dense_decode.h")
+def _dense_decode(q: Any, kv: Any, width: int, lengths: Any, table: Any, *args: Any) -> tuple[Any, ...]:
+    require_rows(len(q), seqlens_k=lengths, block_table=table)
+    return _decode(q, *args[2:4])
+
+
+@record("*.fwd_kvcache_mla*", "dense_decode.h, sparse_decode.h")
+def _planned_decode(q: Any, kv: Any, width: int, lengths: Any, table: Any, *args: Any) -> tuple[Any, ...]:
+    indices = args[5] if len(args) > 6 else None
+    if indices is None:
+        return _dense_decode(q, kv, width, lengths, table, *args)[:2]
+    return _sparse_decode(q, kv, indices, None, None, *args[2:4], None, None, None)[:2]
+
+
+@record("flash_mla.small_heads", "sparse_fwd.h")
+def _prefill(q: torch.Tensor) -> list[torch.Tensor]:
+    tokens, heads, _width = q.shape
+    statistics = (memory.made_up(q, tokens, heads, dtype=torch.float32) for _ in range(2))
+    return [memory.made_up(q, tokens, heads, _LATENT), *statistics]
+
+
+@record("*.sparse_prefill_fwd", "sparse_fwd.h")
+def _sparse_prefill(q: Any, kv: Any, indices: Any, *args: Any) -> list[torch.Tensor]:
+    _require_heads(q.shape[1])
+    require_rows(len(q), indices=indices, topk_length=args[3] if args[3:] else None)
+    require(len(q), "it cannot describe an empty query to the copy engine")
+    return _prefill(q)
+
+
+def _fused(statistics: int, q: torch.Tensor) -> list[torch.Tensor]:
+    """Attention for groups of 8 heads, quantised to FP8 with an int32 of scales for every 128 values."""
+    tokens, heads = q.shape[:2]
+    return [
+        memory.made_up(q, tokens, heads // 8, 8 * _LATENT, dtype=torch.float8_e4m3fn),
+        memory.made_up(q, tokens, heads // 8, 8 * _LATENT // 128, dtype=torch.int32),
+        *(memory.made_up(q, tokens, heads, dtype=torch.float32) for _ in range(statistics)),
+    ]
+
+
+_FUSED = "fused_norm_rope_attn_rope_cast_fwd.cpp"
+record("*.fused_norm_rope_*_fwd *.flash_mla_mega_prefill", _FUSED)(lambda q, *_: _fused(2, q))
+record("*.fused_norm_rope_*_decode *.flash_mla_mega_decode", _FUSED)(lambda q, *_: _fused(1, q))
+record("flash_mla*.permute_* *.flash_mla_mega_permute_*", _FUSED)(lambda weight, scales, *_: [weight, scales])

@@ -1,0 +1,44 @@
+"""sglang-kernel. The sources are under sgl-kernel/csrc in SGLang's repository."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...patching.imports import after_import
+from .. import drafts, memory
+from . import boundary
+from .records import record, require, require_rows
+
+
+def install() -> None:
+    after_import("sgl_kernel.load_utils", _replace_loader)
+
+
+def _replace_loader(module: Any) -> None:
+    operators = next(Path(module.__file__).parent.glob("**/common_ops.*"))
+    module._load_architecture_specific_ops = lambda: boundary.load_operators(operators)
+    module._preload_cuda_library = lambda: None
+
+
+record("sgl_kernel.verify_tree_greedy", "speculative/eagle_utils.cu")(drafts.verify)
+record("sgl_kernel.weak_ref_tensor", "memory/weak_ref_tensor.cpp")(lambda tensor: tensor)
+
+
+@record("sgl_kernel.fp8_scaled_mm sgl_kernel.int8_scaled_mm", "gemm/fp8_gemm_kernel.cu")
+def _scaled_product(a: Any, b: Any, a_scales: Any, b_scales: Any, dtype: torch.dtype, *_: Any) -> Any:
+    require(a.shape[1] == len(b), "the two matrices' shapes do not fit")
+    require(a.shape[1] % 16 == 0 and b.shape[1] % 8 == 0, "rows must be whole multiples of 16 bytes")
+    require(a_scales.numel() in (1, len(a)), "there must be one scale for each row")
+    return memory.made_up(a, len(a), b.shape[1], dtype=dtype)
+
+
+@record("sgl_kernel.fast_topk", "elementwise/topk.cu")
+def _top_k(scores: Any, indices: Any, lengths: Any, *_: Any) -> None:
+    require_rows(len(scores), lengths=lengths, indices=indices)
+    require(len(scores), "CUDA cannot launch it on no rows")
+
+
+@record("sgl_kernel.fast_topk_transform_*", "elementwise/topk.cu")
+def _top_k_of_pages(scores: Any, lengths: Any, indices: Any, *_: Any) -> None:
+    _top_k(scores, indices, lengths)

@@ -1,0 +1,4 @@
+from typing import Any
+
+
+def group_at(address: int) -> Any: ...
