@@ -7,11 +7,15 @@ _KV_TOKENS = 1 << 16
 _MOST_RUNNING = 64
 _RECURRENT_STATES = 8 * _MOST_RUNNING
 # What needs one card to map another's memory, and has a plain counterpart that SGLang falls back to.
-_PEER_MEMORY = r"^--enable-(symm-mem|torch-symm-mem|mscclpp|nccl-nvls|flashinfer-allreduce-fusion)$"
+_PEER_MEMORY = r"^--enable-flashinfer-allreduce-fusion$"
+_NCCL_MEMORY = r"^--enable-(symm-mem|torch-symm-mem|mscclpp|nccl-nvls)$"
 
 
 def to_simulation(args: ServeArgs, environment: dict[str, str]) -> None:
-    _without_own_cards(args, "simulated cards have no NVLink")
+    _without_own_cards(args)
+    if args.count("--nnodes") > 1:
+        _without_nvlink(args, "the simulated nodes would pass for one")
+    args.drop(*args.matching(_NCCL_MEMORY), why="the simulation has no counterpart")
     args.drop("--enable-torch-compile", "--enable-memory-saver", why="the simulation has no counterpart")
     args.set("--load-format", "dummy", why="no weights are loaded")
     if "--mem-fraction-static" in args.options:
@@ -50,7 +54,8 @@ def to_shared_cards(
     args.set("--cuda-graph-backend-decode", "disabled")
     args.set("--cuda-graph-backend-prefill", "disabled")
     args.notes.append(f"Every step ran eagerly: {why_eager}.")
-    _without_own_cards(args, "ranks share a card")
+    _without_nvlink(args, "ranks share a card")
+    _without_own_cards(args)
     # SGLang takes what is free on a card for one rank's own. --max-total-tokens bounds the pool instead.
     args.set("--mem-fraction-static", 0.95, why="ranks share a card")
     if recurrent and "--max-mamba-cache-size" not in args.options:
@@ -65,9 +70,12 @@ def to_shared_cards(
     }
 
 
-def _without_own_cards(args: ServeArgs, why_nccl: str) -> None:
-    args.drop(*args.matching(_PEER_MEMORY), why=why_nccl)
-    args.set("--disable-custom-all-reduce", why=f"{why_nccl}, so fused collectives do not run")
+def _without_nvlink(args: ServeArgs, why: str) -> None:
+    args.drop(*args.matching(_NCCL_MEMORY), *args.matching(_PEER_MEMORY), why=why)
+    args.set("--disable-custom-all-reduce", why=f"{why}, so fused collectives do not run")
+
+
+def _without_own_cards(args: ServeArgs) -> None:
     args.drop("--base-gpu-id", "--gpu-id-step", "--numa-node", why="the check places the ranks")
     args.set("--disable-flashinfer-autotune", why="no kernel is timed")
     args.set("--grammar-backend", "none")

@@ -12,11 +12,12 @@ def install(gpu: str, count: int = 8) -> None:
     import tvm_ffi  # noqa: F401
 
     from ..trace import launches
-    from . import adapters, collectives, libraries, operators, runtime
+    from . import adapters, collectives, libraries, nvlink, operators, runtime
 
     runtime.install(gpus.find(gpu), count)
     operators.install()
     collectives.install()
+    nvlink.install()
     libraries.install()
     adapters.install(gpus.find(gpu))
     launches.install()

@@ -31,13 +31,6 @@ def install() -> None:
     barrier = dist.barrier
     dist.barrier = lambda *args, device_ids=None, **kwargs: barrier(*args, **kwargs)
     after_import(PYNCCL, _replace_pynccl)
-    after_import("sglang.srt.distributed.device_communicators.custom_all_reduce_utils", _deny_peer_memory)
-
-
-def _deny_peer_memory(module: Any) -> None:
-    """Simulated cards cannot map each other's memory, so SGLang's fused collectives give way to NCCL's."""
-    module.can_use_custom_all_reduce_with_nvlink = lambda *args, **kwargs: None
-    module.is_one_nvlink_clique = module.is_full_nvlink = lambda *args, **kwargs: False
 
 
 def _on_gloo(create: Callable[..., Any]) -> Callable[..., Any]:

@@ -62,6 +62,12 @@ def report_uneven(operation: str, library: str, group: Any) -> None:
         _emit(operation, library, group, [], "tokens")
 
 
+def report_fused(operation: str, library: str, group: Any, tensor: torch.Tensor) -> None:
+    """For a kernel that is a collective itself, on equal buffers."""
+    if _is_compared():
+        _report(operation, library, group, [tensor], {})
+
+
 def _watch_deep_ep(buffer: Any) -> None:
     def watch(method: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(method)

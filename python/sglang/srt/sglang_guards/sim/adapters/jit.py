@@ -7,8 +7,10 @@ import torch
 
 from ...gpus import Gpu
 from ...patching.imports import after_import
+from ...trace import collectives
 from ...trace.launches import JIT_LOADER
 from .. import drafts, gaps, memory
+from . import jit_objects
 
 
 def install(gpu: Gpu) -> None:
@@ -16,6 +18,8 @@ def install(gpu: Gpu) -> None:
         "get_max_active_clusters": lambda size, *_: gpu.multiprocessors // size,
         "max_active_ctas": lambda *_: gpu.multiprocessors,
         "occupancy": lambda: 2,
+        "get_max_occupancy": lambda: 2,
+        "all_reduce": lambda communicator, values, *_: memory.made_up(values),
         # These take raw addresses. Told that they declined, SGLang copies the tensors in another way.
         "small_field_copy_host_desc": lambda *_: 1,
         "small_field_copy_host_desc_vec": lambda *_: 1,
@@ -28,6 +32,7 @@ def install(gpu: Gpu) -> None:
         module.load_jit = lambda name, *args, **options: _Module(name, results)
 
     after_import(JIT_LOADER, replace)
+    jit_objects.install()
 
 
 class _Module:
@@ -40,11 +45,21 @@ class _Module:
 
         def call(*args: Any) -> Any:
             memory.left_uncomputed(args)
+            _report_if_collective(export, args)
             if export in self._results:
                 return self._results[export](*args)
             return gaps.Unknown(f"the JIT kernel {self._name}.{export}")
 
         return call
+
+
+def _report_if_collective(export: str, args: tuple[Any, ...]) -> None:
+    """Every rank of a communicator's group has to launch a kernel that is given it."""
+    for communicator in (value for value in args if isinstance(value, jit_objects.JitObject)):
+        if export == "all_reduce":
+            collectives.report_fused(export, "NVLink", communicator.group, args[1])
+        else:
+            collectives.report_uneven(export, "NVLink", communicator.group)
 
 
 # DeepSeek-V4's compressor plans are arrays of 16-byte and 8-byte records.

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from .. import nvlink
+
 logger = logging.getLogger(__name__)
 
 # The builder's methods that touch memory, with the positions of their pointers and their mask.
@@ -36,9 +38,11 @@ def install(interpreter: Any) -> None:
         setattr(builder, name, _checked(getattr(builder, name), *positions))
     to_pointer = builder.create_int_to_ptr
 
-    def leave_the_arguments(*args: Any) -> Any:
+    def leave_the_arguments(builder: Any, addresses: Any, *args: Any) -> Any:
+        if (addresses.data.astype("uint64") >= nvlink.FIRST_ADDRESS).any():
+            raise IndexError("the address is a peer's")  # The kernel would wait for that peer for good.
         _running.blocks = None  # A table of addresses leads to tensors that the launch does not name.
-        return to_pointer(*args)
+        return to_pointer(builder, addresses, *args)
 
     builder.create_int_to_ptr = leave_the_arguments
 

@@ -8,7 +8,16 @@ from typing import Any
 
 from ... import releases
 from ...fetch import libraries as fetch
-from . import boundary, deep_ep, deep_gemm, flash_attention, flash_mla, flashinfer, sgl_kernel
+from . import (
+    boundary,
+    deep_ep,
+    deep_gemm,
+    flash_attention,
+    flash_mla,
+    flashinfer,
+    flashinfer_comm,
+    sgl_kernel,
+)
 
 
 def install() -> None:
@@ -21,7 +30,7 @@ def install() -> None:
     # The libraries insist on a toolkit, and must not go by the version of one that this machine has.
     os.environ["CUDA_HOME"] = str(releases.cache_dir() / "no-toolkit")
     boundary.install(libraries)
-    for library in (sgl_kernel, flashinfer, deep_gemm, deep_ep, flash_mla, flash_attention):
+    for library in (sgl_kernel, flashinfer, flashinfer_comm, deep_gemm, deep_ep, flash_mla, flash_attention):
         library.install()
 
 
