@@ -76,3 +76,31 @@ def test_the_matrix_keeps_finished_checks_and_retries_the_others(tmp_path):
     again = run("0.5.20")
     assert (again.returncode, again.stderr.count("refused")) == (1, 1)
     assert "| refused | fault: a.py:1 |" in again.stdout
+
+
+def test_the_survey_keeps_verdicts_and_retries_the_rest(tmp_path):
+    for name, config in (("plain", "{}"), ("four bit", '{"quant_algo": "NVFP4"}')):
+        (tmp_path / "models" / name).mkdir(parents=True)
+        (tmp_path / "models" / name / "config.json").write_text(config)
+    command = "A=1 sglang serve --model-path MODEL --tp 3"
+    listed = {"name": "odd", "source": "https://example.org", "model": "v4-flash", "command": command}
+    (tmp_path / "commands.json").write_text(json.dumps([listed | {"release": "0.5.21"}]))
+
+    def run(*options):
+        survey = [sys.executable, SCRIPTS / "survey.py", "--commands", "commands.json", "--models", "models"]
+        return subprocess.run([*survey, "--out", ".", *options], cwd=tmp_path, capture_output=True, text=True)
+
+    first = run("--only", "odd")
+    assert (first.returncode, first.stderr.count("\n")) == (3, 1)
+    assert "64 attention heads do not split over 3 ranks" in first.stderr
+    fault = {"verdict": "fault", "faults": [{"where": "srt/a.py:1"}], "corrections": ["x"], "seconds": 61.2}
+    (tmp_path / "odd.json").write_text(json.dumps(fault))
+    (tmp_path / "plain.json").write_text(json.dumps({"verdict": "pass", "requests": {"burst": 16}}))
+    (tmp_path / "four_bit.json").write_text(json.dumps({"verdict": "unknown"}))
+    (line,) = run().stderr.splitlines()
+    assert line.startswith("four bit: refused") and "models/four bit/config.json" in line
+    assert (tmp_path / "table.md").read_text().splitlines()[2:] == [
+        "| [odd](https://example.org) | 0.5.21 | h200 | fault at `a.py:1` | no | 61 |",
+        "| four bit | 1.0.1 | b200 | refused |  |  |",
+        "| plain | 1.0.1 | h200 | pass | yes |  |",
+    ]
