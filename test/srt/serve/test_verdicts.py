@@ -1,6 +1,7 @@
 """DeepSeek-V4 and V4.1 servers on simulated GPUs, at the smallest layout that shows each result."""
 
 import re
+from pathlib import Path
 
 import pytest
 from sglang_guards import releases
@@ -73,6 +74,15 @@ def test_patched_0_5_21_serves_padded_prompts(check):
     # V4.1's experts are too narrow to be split four ways on Hopper, and that is said.
     (warning,) = report["warnings"]
     assert "added --ep-size 4" in warning["message"] and report["layout"] == "TP4/EP4/DP2"
+    assert report["corrected_command"].endswith(" --ep-size 4") and "--ep-size 4" in report["corrections"][-1]
+
+
+@long
+def test_exact_offers_the_expert_layout_that_starts(check):
+    command = "A=1 sglang serve --tp 4 --dp 2 --enable-dp-attention"
+    outcome = check("--sglang 0.5.21 --exact --", Path(command))  # As one word.
+    assert outcome.status == 2, str(outcome)
+    assert outcome.err.endswith(f"Corrected, it is: {command} --ep-size 4\n")
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise BadInput(f"unrecognized arguments: {' '.join(unknown or parsed.serve_args)}{hint}")
         return int(parsed.run(parsed))
     except CommandError as error:
-        print("sglang-guards:", " ".join(str(error).split()), file=sys.stderr)
+        print(
+            "sglang-guards:", " ".join(filter(None, map(str.strip, str(error).splitlines()))), file=sys.stderr
+        )
         return error.exit_status
     except Exception:
         # Python's own exit status for this would read as "fault found".
@@ -84,6 +86,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--all-layers", action="store_true", help="run every layer, not one of each kind")
     check.add_argument("--all-graphs", action="store_true", help="simulate every CUDA graph size, not two")
+    check.add_argument(
+        "--exact", action="store_true", help="exit 2, with the corrected command, if yours would not start"
+    )
     check.add_argument("--stock", action="store_true", help="leave the patches out")
     check.add_argument("--regress", metavar="sinkhorn", help="take upstream's own early-out out, in memory")
     check.add_argument("--report", type=Path, metavar="FILE", help="write the report as JSON")

@@ -4,6 +4,7 @@ from .layout import Layout
 from .serve_args import ServeArgs
 
 _KV_TOKENS = 1 << 16
+_WINDOW_TOKENS = _KV_TOKENS // 10
 _MOST_RUNNING = 64
 _RECURRENT_STATES = 8 * _MOST_RUNNING
 # What needs one card to map another's memory, and has a plain counterpart that SGLang falls back to.
@@ -12,8 +13,9 @@ _PEER_MEMORY = r"^--enable-(symm-mem|torch-symm-mem|mscclpp|nccl-nvls|flashinfer
 
 def to_simulation(args: ServeArgs, environment: dict[str, str]) -> None:
     _without_own_cards(args, "simulated cards have no NVLink")
-    args.drop("--enable-torch-compile", "--enable-memory-saver", why="the simulation has no counterpart")
-    args.set("--load-format", "dummy", why="no weights are loaded")
+    unsimulated = ("--enable-torch-compile", "--enable-memory-saver", "--checkpoint-prepare-on-startup")
+    args.drop(*unsimulated, why="the simulation has no counterpart")
+    without_weights(args, "no weights are loaded")
     if "--mem-fraction-static" in args.options:
         args.notes.append("--mem-fraction-static was not exercised: whether the model fits is not simulated.")
     environment |= {
@@ -27,14 +29,27 @@ def to_simulation(args: ServeArgs, environment: dict[str, str]) -> None:
     }
 
 
+def without_weights(args: ServeArgs, why: str) -> None:
+    args.set("--load-format", "dummy", why=why)
+    # SGLang's dummy loader refuses these, or is passed over for them. A draft model inherits the format.
+    loading = (
+        "^--(model-loader-extra-config|speculative-draft-load-format|startup-weight-load-mode|weight-cache-"
+        "|modelopt-checkpoint-restore|quantize-and-serve)"
+    )
+    args.drop(*args.matching(loading), why=why)
+
+
 def cards_to_share(layout: Layout, nodes: int, cards: int) -> int:
     """0 if each rank of these nodes can have its own. Two nodes cannot, as each numbers its cards from 0."""
     return min(cards, layout.ranks_per_node) if cards < layout.ranks_per_node or nodes > 1 else 0
 
 
 def to_own_cards(args: ServeArgs, environment: dict[str, str]) -> None:
-    phases = [args.get(f"--cuda-graph-backend-{phase}") for phase in ("decode", "prefill")]
-    if "--disable-cuda-graph" in args.options or phases == ["disabled"] * 2:
+    if "--disable-cuda-graph" in args.options or all(
+        f"--disable-{phase}-cuda-graph" in args.options
+        or args.get(f"--cuda-graph-backend-{phase}") == "disabled"
+        for phase in ("decode", "prefill")
+    ):
         # Otherwise a kernel's error comes up at some later line. On a shared card it is far too slow.
         environment.setdefault("CUDA_LAUNCH_BLOCKING", "1")
 
@@ -71,5 +86,14 @@ def _without_own_cards(args: ServeArgs, why_nccl: str) -> None:
     args.drop("--base-gpu-id", "--gpu-id-step", "--numa-node", why="the check places the ranks")
     args.set("--disable-flashinfer-autotune", why="no kernel is timed")
     args.set("--grammar-backend", "none")
+    args.drop("--enable-strict-thinking", why="it needs a grammar backend, and the requests need none")
     if "--max-total-tokens" not in args.options:
-        args.set("--max-total-tokens", _KV_TOKENS, why="the requests need only a small KV pool")
+        args.set("--max-total-tokens", _kv_tokens(args), why="the requests need only a small KV pool")
+
+
+def _kv_tokens(args: ServeArgs) -> int:
+    """The sliding-window pool is a share of this, and SGLang refuses one that cannot hold a window."""
+    try:
+        return max(_KV_TOKENS, int(_WINDOW_TOKENS / float(args.get("--swa-full-tokens-ratio") or 1)))
+    except (ValueError, ArithmeticError):
+        return _KV_TOKENS  # SGLang says what is wrong with the ratio.

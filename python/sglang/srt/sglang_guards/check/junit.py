@@ -3,7 +3,7 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from .render import describe
+from .render import describe, describe_corrections
 from .report import Report
 
 _NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
@@ -16,6 +16,10 @@ def to_xml(report: Report) -> str:
         filter(None, (f"SGLang {report.sglang}", report.model, report.layout, report.on, report.gpu))
     )
     suite = Element("testsuite", name=title, time=str(report.seconds))
+    if report.corrections:
+        properties = SubElement(suite, "properties")
+        SubElement(properties, "property", name="corrections", value="; ".join(report.corrections))
+        SubElement(properties, "property", name="corrected_command", value=report.corrected_command or "")
     for scenario in dict.fromkeys(scenarios):
         case = SubElement(suite, "testcase", classname="sglang-guards", name=scenario)
         for tag, label, findings in (
@@ -26,11 +30,11 @@ def to_xml(report: Report) -> str:
             if here and not len(case):
                 text = "\n".join(line for finding in here for line in describe(label, finding))
                 SubElement(case, tag, type=here[0].kind, message=here[0].message).text = text
-    suite.set("tests", str(len(suite)))
+    suite.set("tests", str(len(suite.findall("testcase"))))
     for count, tag in (("failures", "failure"), ("errors", "error")):
         suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
     remarks = [line for each in (*report.warnings, *report.unproven) for line in describe("Warning", each)]
-    SubElement(suite, "system-out").text = "\n".join([*report.notes, *remarks])
+    SubElement(suite, "system-out").text = "\n".join([*describe_corrections(report), *report.notes, *remarks])
     suites = Element("testsuites")
     suites.append(suite)
     indent(suites)

@@ -6,7 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..patching import support
+from . import pasted
 from . import plan as plans
+from .corrections import Corrected
 from .options import Options
 from .progress import Progress
 from .report import Report
@@ -15,15 +17,22 @@ from .session import ExpertsRefused, Session
 
 
 def check(options: Options, progress: Progress) -> Report:
+    options = replace(options, serve_args=pasted.split(options.serve_args))
     try:
         return _check(options, progress)
     except ExpertsRefused as refused:
         # The user chose no expert layout, and asked about idle ranks: tell them both answers.
         option = ["--ep-size", str(refused.ranks)]
-        progress.stage(f"SGLang refuses its own default expert layout; trying {' '.join(option)}")
+        added = " ".join(option)
+        change = f"{added} is added, as SGLang refuses its own default expert layout"
+        corrected = Corrected([*refused.corrected.changes, change], f"{refused.corrected.command} {added}")
+        if options.exact:
+            raise corrected.refusal() from None
+        progress.stage(f"SGLang refuses its own default expert layout; trying {added}")
         report = _check(replace(options, serve_args=[*options.serve_args, *option]), progress)
+        report.corrections, report.corrected_command = corrected.changes, corrected.command
         refused.finding.message = (
-            f"your command does not start as given, so the check added {' '.join(option)}, and so must you."
+            f"your command does not start as given, so the check added {added}, and so must you."
             f" SGLang says: {refused.finding.message}"
         )
         report.warnings.insert(0, refused.finding)
@@ -41,6 +50,8 @@ def _check(options: Options, progress: Progress) -> Report:
             model=plan.model.name,
             layout=str(plan.layout),
             notes=plan.args.notes,
+            corrections=plan.corrected.changes,
+            corrected_command=plan.corrected.command if plan.corrected.changes else None,
         )
         progress.stage(f"Starting SGLang {report.sglang}: {report.model}, {report.layout}")
         try:

@@ -16,14 +16,23 @@ _claims: deque[socket.socket] = deque(maxlen=8)
 _OUTSIDE = (
     r"^--(ssl-|enable-ssl|delete-ckpt|disaggregation-|encoder-(only|urls)|language-only|enable-trace|otlp-"
     r"|kv-events|grpc|use-ray|crash-dump|export-metrics|log-requests-target|debug-tensor-dump|remote-instance"
-    r"|hicache-storage|checkpoint-engine|sidecar)"
+    r"|hicache-storage|checkpoint-engine|sidecar|smg-|encoder-(register|bootstrap)|gated-launch|spec-trace-dir"
+    r"|modelopt-(checkpoint-save|export)|(enable-)?unified-cache-external-linker"
+    # SGLang refuses these without one of the above.
+    r"|load-publish-endpoint|enable-(prefix-mm-cache|adaptive-dispatch-to-encoder|linker-mla-dedup"
+    r"|pd-role-switch|kv-cache-sharding|dsa-cache-layer-split)$)"
 )
+# The same, for one value of an option.
+_OUTSIDE_VALUES = {"--hicache-host-memory-mode": "buffer_only", "--load-format": "remote_instance"}
 _DECODE_SERVER = ("--disaggregation-mode", "--disaggregation-transfer-backend")
 LOOPBACK_ONLY = {
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "NCCL_SOCKET_IFNAME": "lo",
     "NCCL_IB_DISABLE": "1",
+    # SGLang refuses these without a real transfer backend, or a separate encoder.
+    "SGLANG_DISAGG_STAGING_BUFFER": "0",
+    "SGLANG_ENABLE_EXTERNAL_ENCODER_HANDOFF": "0",
     "NO_PROXY": "127.0.0.1",
     "no_proxy": "127.0.0.1",
 }
@@ -36,6 +45,11 @@ def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool) -> boo
     # With no prompt in its cache a real decode server would give values that mean nothing.
     decodes_only = simulated and args.is_decode_server
     outside = [flag for flag in args.matching(_OUTSIDE) if not (decodes_only and flag in _DECODE_SERVER)]
+    outside += [flag for flag, value in _OUTSIDE_VALUES.items() if args.options.get(flag) == [value]]
+    if args.get("--disaggregation-mode") == "prefill" and args.count("--pp-size") > 1:
+        args.drop(
+            *args.matching("^--speculative-"), why="with pipeline stages, only a prefill server takes them"
+        )
     args.drop(*outside, why="the check stays on this machine and writes only its own files")
     if decodes_only:
         args.set(_DECODE_SERVER[1], "fake", why="there is no prefill server to fetch a prompt's cache from")

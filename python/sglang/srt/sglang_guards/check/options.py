@@ -25,6 +25,7 @@ class Options:
     logs: Path | None = None
     serve_args: list[str] = field(default_factory=list)
     all_graphs: bool = False
+    exact: bool = False
 
     @property
     def mode(self) -> str:
@@ -42,6 +43,7 @@ class Options:
                 "preset",
                 "all_layers",
                 "all_graphs",
+                "exact",
                 "node",
                 "logs",
                 "serve_args",

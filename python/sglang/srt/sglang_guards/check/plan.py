@@ -10,7 +10,7 @@ from .. import gpus, mistakes, releases, settings
 from ..errors import BadInput, CouldNotTell
 from ..fetch import libraries
 from ..patching import support
-from . import cards, depth, fitting, network, regress, tables, tokenizer
+from . import cards, corrections, declared, depth, fitting, network, regress, tables, tokenizer
 from .inside.setup import Setup
 from .layout import Layout
 from .model import Model
@@ -31,6 +31,7 @@ class Plan:
     args: ServeArgs
     setup: Setup
     environment: dict[str, str]
+    corrected: corrections.Corrected
 
     @property
     def url(self) -> str:
@@ -42,7 +43,7 @@ def make(options: Options, folder: Path) -> Plan:
     gpu_key = options.gpu or "h200"
     gpu = gpus.find(gpu_key).name
     root = releases.locate_or_newest(options.sglang)
-    args, model, layout = _read_command(options, root)
+    args, corrected, model, layout = _read_command(options, root)
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]
     environment = _environment(options, args)
     if simulated:
@@ -80,12 +81,13 @@ def make(options: Options, folder: Path) -> Plan:
         # SGLang serves V4.1 with V4's class.
         architectures=[name.replace("DeepseekV41", "DeepseekV4") for name in model.config["architectures"]],
     )
-    return Plan(root, gpu, model, layout, nodes, args, setup, environment | setup.to_environment())
+    return Plan(root, gpu, model, layout, nodes, args, setup, environment | setup.to_environment(), corrected)
 
 
-def _read_command(options: Options, root: Path) -> tuple[ServeArgs, Model, Layout]:
+def _read_command(options: Options, root: Path) -> tuple[ServeArgs, corrections.Corrected, Model, Layout]:
     args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root)
     mistakes.refuse(os.environ | args.environment)
+    corrected = _correct(args, options, root)
     model = _choose_model(options, args, root)
     layout = args.layout()
     layout.validate(model.config)
@@ -98,7 +100,22 @@ def _read_command(options: Options, root: Path) -> tuple[ServeArgs, Model, Layou
         regress.validate(options.regress, root)
         args.notes.append(f"SGLang's own {options.regress} early-out was taken out, in memory (--regress).")
     _require("torch", "triton", "tilelang", "cutlass", "transformers", "fastapi")
-    return args, model, layout
+    return args, corrected, model, layout
+
+
+def _correct(args: ServeArgs, options: Options, root: Path) -> corrections.Corrected:
+    corrected = corrections.apply(args)
+    if not options.serve_args:
+        return corrections.Corrected([], "")
+    unknown = corrections.name_unknown(corrections.unknown_flags(args), args.declared)
+    if unknown and declared.is_complete(root, os.environ | args.environment):
+        raise BadInput(
+            "; ".join([f"{support.describe(root)} would refuse the command: {unknown}", *corrected.changes])
+        )
+    if options.exact and corrected.changes:
+        raise corrected.refusal()
+    args.drop("--dry-run", why="the check has to start the server")
+    return corrected
 
 
 def _fetch_libraries(root: Path) -> list[str]:
@@ -140,7 +157,7 @@ def _cut(model: Model, args: ServeArgs, layout: Layout, all_layers: bool, random
     ):
         args.notes.append(f"Ran {kept}, among them one of each kind (see --all-layers).")
     if random_weights:
-        args.set("--load-format", "dummy", why="the model has no weights here, so they are random")
+        fitting.without_weights(args, "the model has no weights here, so they are random")
         if left := tables.cut(model.config, layout.tp):
             args.notes.append(f"Ran {' and '.join(left)}, at the model's own widths.")
 
@@ -172,7 +189,7 @@ def _place_model(model: Model, args: ServeArgs, root: Path, folder: Path) -> boo
 
 
 def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
-    environment = os.environ | args.environment
+    environment = {name: os.environ[name] for name in os.environ if name not in args.unset} | args.environment
     if environment.pop("PYTHONDONTWRITEBYTECODE", None):
         # Compiling SGLang anew in every process takes minutes. The user's folders still stay clean.
         environment.setdefault("PYTHONPYCACHEPREFIX", str(releases.cache_dir() / "bytecode"))

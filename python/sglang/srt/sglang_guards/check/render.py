@@ -15,6 +15,7 @@ def render(report: Report) -> str:
         [line for finding in report.unproven for line in describe("Unproven", finding)],
         *(describe("FAULT", finding) for finding in report.faults),
         *(describe("UNKNOWN", finding) for finding in report.unknowns),
+        describe_corrections(report),
         _summary(report),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
@@ -63,6 +64,17 @@ def describe(label: str, finding: Finding) -> list[str]:
     return lines
 
 
+def describe_corrections(report: Report) -> list[str]:
+    if not report.corrections:
+        return []
+    return [
+        "Your command would not start as typed:",
+        *(f"    {correction}" for correction in report.corrections),
+        "The verdict is for this one:",
+        f"    {report.corrected_command}",
+    ]
+
+
 def _summary(report: Report) -> list[str]:
     where = {"sim": f"simulated {report.gpu}", "gpu": f"real {report.gpu}"}.get(report.on, "a live server")
     count = len(report.patches or ())
@@ -72,6 +84,8 @@ def _summary(report: Report) -> list[str]:
     ]
     facts += [report.model, report.layout, f"{sum(report.requests.values())} requests answered"]
     lines = [f"{report.verdict.upper()} on {where}: {', '.join(filter(None, facts))}, {report.seconds:.0f} s"]
+    if report.corrections:
+        lines[0] += "; your command would not start as typed, so use the one above"
     if report.logprob_difference is not None:
         difference = f"{report.logprob_difference:.3f} (tolerance {report.tolerance:g})"
         lines.insert(

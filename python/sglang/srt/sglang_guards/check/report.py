@@ -44,6 +44,9 @@ class Report:
     # The CUDA graph mode that the server resolved, by phase.
     graphs: dict[str, str] = field(default_factory=dict)
     unproven: list[Finding] = field(default_factory=list)
+    # What the user must change before SGLang starts their command, and the command with those changes.
+    corrections: list[str] = field(default_factory=list)
+    corrected_command: str | None = None
 
     @property
     def verdict(self) -> str:

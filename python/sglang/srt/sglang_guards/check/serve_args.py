@@ -2,11 +2,11 @@
 
 import json
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..errors import BadInput
+from . import declared, pasted
 from .layout import Layout
 
 _ALIASES = {
@@ -22,56 +22,54 @@ _ALIASES = {
     "--pipeline-parallel-size": "--pp-size",
     "--nccl-init-addr": "--dist-init-addr",
 }
-_LAUNCHER = re.compile(r"(\S*/)?(sglang serve|python[\d.]* -m sglang\.launch_server|serve)( |$)")
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
-_OLD_SPELLING = "--enable-dp-attention"
+OLD_DP_SPELLING = "--enable-dp-attention"
 
 
 class ServeArgs:
     """Options by their full names. Every change to what the user gave leaves a note."""
 
     def __init__(self, words: Sequence[str], sglang_root: Path) -> None:
-        self.known = _declared_options(sglang_root)
-        self.environment: dict[str, str] = {}
+        self.declared = declared.read(sglang_root)
+        self.environment, self._launcher, arguments = pasted.parts(words)
+        # Inherited settings that the server must not see.
+        self.unset: list[str] = []
         self.options: dict[str, list[str]] = {}
         self.notes: list[str] = []
-        words = _split(words[0]) if len(words) == 1 and _LAUNCHER.search(words[0]) else list(words)
-        words = words[words[:1] == ["env"] :]
-        while words and (assignment := _ASSIGNMENT.fullmatch(words[0])):
-            self.environment[assignment[1]] = assignment[2]
-            del words[0]
-        for length in (3, 2, 1):
-            if _LAUNCHER.fullmatch(" ".join(words[:length])):
-                del words[:length]
-                break
-        self._parse(words)
+        # The words in which each option was typed, and the option behind each key of a --config file.
+        self.typed: dict[str, list[str]] = {}
+        self.file_keys: dict[str, str] = {}
+        self.keeps_file = True
+        self._parse(arguments)
         if "--config" in self.options:
             self._merge_file(Path(self.get("--config") or ""))
-        if stray := self.options.get(_OLD_SPELLING):
+        self.given = dict(self.options)
+        if stray := self.options.get(OLD_DP_SPELLING):
             raise BadInput(
-                f"{_OLD_SPELLING} takes no value; if {stray[0]} is the model, put --model-path before it"
+                f"{OLD_DP_SPELLING} takes no value; if {stray[0]} is the model, put --model-path before it"
             )
 
     def _parse(self, words: list[str]) -> None:
+        name = "--model-path"
         if words and not words[0].startswith("-"):
             if words[1:] and not words[1].startswith("-"):
                 raise BadInput(f"cannot make sense of {' '.join(words[:2])!r}: start at `sglang serve`")
-            words = ["--model-path", *words]
-        values: list[str] = []
+            self.options[name], self.typed[name] = [], []
         for word in words:
             if word.startswith("--"):
                 flag, equals, value = word.partition("=")
-                values = self.options[self._full_name(flag)] = [value] if equals else []
+                name = self._full_name(flag)
+                self.options[name], self.typed[name] = [value] if equals else [], []
             elif self.options:
-                values.append(word)
+                self.options[name].append(word)
             else:
                 raise BadInput(f"cannot make sense of the serve argument {word!r}")
+            self.typed[name].append(word)
 
     def _full_name(self, flag: str) -> str:
-        """Argparse takes any prefix that fits one option only."""
-        names = self.known | {_OLD_SPELLING, "--attn-dp-size", *_ALIASES}
-        fitting = {name for name in names if name.startswith(flag)}
-        name = fitting.pop() if flag not in names and len(fitting) == 1 else flag
+        meanings = self.declared.meanings(flag) or [
+            name for name in (OLD_DP_SPELLING, "--attn-dp-size") if name.startswith(flag)
+        ]
+        name = meanings[0] if len(meanings) == 1 else flag
         return _ALIASES.get(name, name)
 
     def _merge_file(self, path: Path) -> None:
@@ -85,9 +83,9 @@ class ServeArgs:
             raise BadInput(f"--config {path} must map option names to values")
         del self.options["--config"]
         for key, value in stored.items():
+            flag = self.file_keys[str(key)] = self._full_name("--" + str(key).replace("_", "-"))
             if value is not None and value is not False:
                 values = [] if value is True else value if isinstance(value, list) else [value]
-                flag = self._full_name("--" + str(key).replace("_", "-"))
                 self.options.setdefault(flag, [_as_word(item) for item in values])
 
     def get(self, flag: str) -> str | None:
@@ -117,6 +115,14 @@ class ServeArgs:
         if dropped:
             self.notes.append(f"Left out {', '.join(dropped)}: {why}.")
 
+    def replace(self, flag: str, new: dict[str, list[str]]) -> dict[str, list[str]]:
+        """Puts options where the flag was, except those that are there already, and returns the rest."""
+        old = list(self.options.items())
+        place = list(self.options).index(flag) if flag in self.options else len(old)
+        new = {name: values for name, values in new.items() if name == flag or name not in self.options}
+        self.options = dict([*old[:place], *new.items(), *old[place + 1 :]])
+        return new
+
     def matching(self, pattern: str) -> list[str]:
         return [flag for flag in self.options if re.search(pattern, flag)]
 
@@ -126,10 +132,10 @@ class ServeArgs:
 
     def layout(self) -> Layout:
         attention_dp, replicas = self.count("--attn-dp-size"), self.count("--dp-size")
-        if _OLD_SPELLING in self.options and replicas > 1:
+        if OLD_DP_SPELLING in self.options and replicas > 1:
             if attention_dp not in (1, replicas):
                 raise BadInput(
-                    f"--attn-dp-size {attention_dp} contradicts --dp-size {replicas} {_OLD_SPELLING}"
+                    f"--attn-dp-size {attention_dp} contradicts --dp-size {replicas} {OLD_DP_SPELLING}"
                 )
             attention_dp, replicas = replicas, 1
         others = map(self.count, ("--pp-size", "--ep-size", "--nnodes"))
@@ -138,49 +144,48 @@ class ServeArgs:
     def respell_dp_attention(self) -> None:
         """Puts DP attention the way this release prefers."""
         layout = self.layout()
-        if "--attn-dp-size" in self.known:
+        if "--attn-dp-size" in self.declared.names:
             stale, wanted = (
-                _OLD_SPELLING,
+                OLD_DP_SPELLING,
                 {"--attn-dp-size": layout.attention_dp, "--dp-size": layout.replicas},
             )
         else:
             stale, wanted = "--attn-dp-size", {"--dp-size": layout.dp_ranks}
         if self.options.pop(stale, None) is None or layout.attention_dp == 1:
             return
-        self.options |= {flag: [str(size)] for flag, size in wanted.items()}
+        self.options.pop("--dp-size", None)
+        self.options |= {flag: [str(size)] for flag, size in wanted.items() if size > 1}
         spelling = f"--attn-dp-size {layout.attention_dp}"
-        if stale != _OLD_SPELLING:
+        if stale != OLD_DP_SPELLING:
             if layout.replicas > 1:
                 raise BadInput("impossible layout: this release cannot combine DP attention with replicas")
-            self.options[_OLD_SPELLING] = []
-            spelling = f"--dp-size {layout.attention_dp} {_OLD_SPELLING}"
+            self.options[OLD_DP_SPELLING] = []
+            spelling = f"--dp-size {layout.attention_dp} {OLD_DP_SPELLING}"
         self.notes.append(f"Wrote {stale} as {spelling}, this release's spelling.")
 
     def words(self) -> list[str]:
-        words = []
+        return [word for flag, values in self.options.items() for word in as_words(flag, values)]
+
+    def show(self) -> str:
+        """The command as it now stands, in the user's own words wherever they still hold."""
+        same = {flag for flag, values in self.given.items() if self.options.get(flag) == values}
+        in_file = self.given.keys() & self.file_keys.values()
+        # A file that needs a correction gives way to its options.
+        keeps_file = self.keeps_file and in_file <= same and "--config" in self.typed
+        shown = [f"env -u {' -u '.join(self.unset)}"] * bool(self.unset)
+        shown += [*pasted.show_settings(self.environment), pasted.show_option("", self._launcher)]
         for flag, values in self.options.items():
-            # Only after "=" may a value start with a dash.
-            joined = len(values) == 1 and values[0].startswith("-")
-            words += [f"{flag}={values[0]}"] if joined else [flag, *values]
-        return words
+            if flag in same and flag in self.typed:
+                shown.append(pasted.show_option(flag, self.typed[flag]))
+            elif not (keeps_file and flag in in_file):
+                shown.append(pasted.show_option(flag, as_words(flag, values)))
+        return " ".join([*shown, pasted.show_option("", self.typed["--config"])] if keeps_file else shown)
 
 
-def _split(command: str) -> list[str]:
-    """A whole command in one pair of quotes."""
-    try:
-        return shlex.split(command.replace("\\\n", " "))
-    except ValueError as error:
-        raise BadInput(f"cannot make sense of the serve command: {error}") from error
+def as_words(flag: str, values: list[str]) -> list[str]:
+    # Only after "=" may a value start with a dash.
+    return [f"{flag}={values[0]}"] if len(values) == 1 and values[0].startswith("-") else [flag, *values]
 
 
 def _as_word(value: object) -> str:
     return json.dumps(value) if isinstance(value, dict) else str(value)
-
-
-def _declared_options(sglang_root: Path) -> set[str]:
-    """Read from the source, as importing SGLang's parser takes seconds and a GPU."""
-    sources = (sglang_root / "sglang/srt/arg_groups/fields").glob("*.py")
-    fields = re.findall(
-        r"^    (\w+): A\[", "".join(path.read_text("utf-8") for path in sources), re.MULTILINE
-    )
-    return {"--" + field.replace("_", "-") for field in fields}

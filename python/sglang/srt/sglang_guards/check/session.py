@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import BadInput
-from . import findings, frozen, unproven, upstream
+from . import corrections, findings, frozen, unproven, upstream
 from .client import Client, RequestFailed, graph_modes
 from .drive import Driver
 from .layout import Layout
@@ -25,9 +25,9 @@ _CRASH = re.compile("Fatal Python error|terminate called|CUDA error")
 class ExpertsRefused(BadInput):
     """SGLang cannot split this model's experts the way it does by default."""
 
-    def __init__(self, finding: Finding, ranks: int) -> None:
+    def __init__(self, finding: Finding, ranks: int, corrected: corrections.Corrected) -> None:
         super().__init__(finding.message)
-        self.finding, self.ranks = finding, ranks
+        self.finding, self.ranks, self.corrected = finding, ranks, corrected
 
 
 class Session:
@@ -135,7 +135,7 @@ class Session:
         for refusal in (finding for finding in failures if finding.kind == "refusal"):
             in_experts = any(place.startswith("srt/layers/moe/") for place in refusal.stack)
             if in_experts and not self.plan.args.matching("^--(ep-size|moe-)"):
-                raise ExpertsRefused(refusal, self.plan.layout.tp)
+                raise ExpertsRefused(refusal, self.plan.layout.tp, self.plan.corrected)
             raise BadInput(f"SGLang refuses the model or the layout ({refusal.where}): {refusal.message}")
         if self.timeline.passes or any(f.ranks for f in failures):
             return
@@ -143,7 +143,9 @@ class Session:
         if failures:
             raise BadInput(f"SGLang refuses the command or the model: {failures[0].message}")
         if usage := re.search(r"^sglang.*?: error: (.*)", self._log(), re.MULTILINE):
-            raise BadInput(f"SGLang refuses the command: {usage[1]}")
+            flags = re.findall(r" (--[^\s=]+)", usage[1]) if usage[1].startswith("unrecognized") else []
+            unknown = corrections.name_unknown(flags, self.plan.args.declared)
+            raise BadInput(f"SGLang refuses the command: {unknown or usage[1]}")
 
     def _log(self) -> str:
         return self.server.log.read_text("utf-8", errors="replace")
