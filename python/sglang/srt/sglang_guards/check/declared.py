@@ -63,6 +63,8 @@ def read(sglang_root: Path) -> Declared:
         declared.removed_settings.setdefault(name, "")
     file_reader = _text(srt / "utils/server_args_config_parser.py")
     modules = [parser, *map(_parse, sorted(srt.glob("arg_groups/fields/*.py")))]
+    # A model may declare options of its own, beside its config.
+    modules += [_parse(path) for path in sorted(srt.glob("configs/*.py")) if ": A[" in _text(path)]
     for spellings, details in (option for module in modules for option in _options(module)):
         action = ast.unparse(details["action"]).rpartition(".")[2] if "action" in details else ""
         if action == "BooleanOptionalAction":
