@@ -71,6 +71,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commands", type=Path, help="a JSON list; docs/check.md has its fields")
     parser.add_argument("--models", type=Path, help="a folder with a subfolder for each model")
+    parser.add_argument("--no-configs", action="store_true", help="leave out each model's own check")
     parser.add_argument("--only", nargs="*", metavar="NAME", help="run just these; none prints the table")
     parser.add_argument("--again", action="store_true", help="also rerun those that have a pass or a fault")
     parser.add_argument("--jobs", type=int, default=1, help="checks at a time; more makes each take longer")
@@ -78,7 +79,7 @@ def main():
     options = parser.parse_args()
     try:
         entries = listed_commands(options.commands) if options.commands else []
-        entries += configs(options.models) if options.models else []
+        entries += configs(options.models) if options.models and not options.no_configs else []
     except (OSError, ValueError, TypeError) as error:
         parser.error(f"cannot read the commands or the models: {error}")
     checks = [entry.check(options.models or Path(), options.out) for entry in entries]
