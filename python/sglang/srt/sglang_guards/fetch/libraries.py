@@ -3,6 +3,7 @@
 import contextlib
 import importlib.metadata
 import re
+import sys
 import sysconfig
 import zipfile
 from dataclasses import dataclass
@@ -87,6 +88,11 @@ def _installed(name: str, versions: SpecifierSet) -> importlib.metadata.Distribu
     return None
 
 
+def _downloaded(requirement: str, folder: Path) -> contextlib.AbstractContextManager[Path]:
+    print(f"Fetching {requirement} into the cache", file=sys.stderr, flush=True)
+    return wheels.downloaded(requirement, folder.parent)
+
+
 def _python_of(name: str, version: str) -> Path:
     folder = _folder(name, version)
     if folder.exists():
@@ -96,7 +102,7 @@ def _python_of(name: str, version: str) -> Path:
             if (installed := _installed(name, SpecifierSet(f"=={version}"))) and installed.files:
                 python_layer.from_installed(installed, scratch)
             else:
-                with wheels.downloaded(f"{name}=={version}", folder.parent) as wheel:
+                with _downloaded(f"{name}=={version}", folder) as wheel:
                     python_layer.from_wheel(wheel, scratch)
     except wheels.NotFetched as error:
         older = [offer for offer in error.offered if Version(offer) < Version(version)]
@@ -116,7 +122,7 @@ def _whole(requirement: Requirement) -> list[Path]:
     wanted = f"{requirement.name}{requirement.specifier}"
     try:
         if not folder.exists():
-            with wheels.filling(folder) as scratch, wheels.downloaded(wanted, folder.parent) as wheel:
+            with wheels.filling(folder) as scratch, _downloaded(wanted, folder) as wheel:
                 zipfile.ZipFile(wheel).extractall(scratch)
     except wheels.NotFetched as error:
         raise _cannot_fetch([wanted], error) from error

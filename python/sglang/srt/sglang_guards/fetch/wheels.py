@@ -23,7 +23,6 @@ class NotFetched(Exception):
 @contextlib.contextmanager
 def downloaded(requirement: str, folder: Path) -> Iterator[Path]:
     """The wheel, for as long as the block lasts. On a terminal, pip draws its progress."""
-    print(f"Downloading {requirement}", file=sys.stderr, flush=True)
     pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--no-cache-dir"]
     with tempfile.TemporaryDirectory(dir=folder, prefix=".download-") as scratch:
         done = subprocess.run(

@@ -1,5 +1,6 @@
 """The CuTe DSL. The Python around a kernel runs, and the kernel is neither traced nor compiled."""
 
+import os
 from typing import Any
 
 from ...gpus import Gpu
@@ -9,6 +10,9 @@ from ..libraries.records import Kernel
 
 
 def install(gpu: Gpu) -> None:
+    # There is no object file to keep, and one that a real run has left must not be loaded.
+    os.environ.update(SGLANG_CUTE_AOT_CACHE_DIR="", QUACK_CACHE_ENABLED="0")
+    os.environ["CUTE_DSL_ARCH"] = "sm_{}{}a".format(*gpu.capability)
     after_import("cutlass.base_dsl.compiler", _replace_compiler)
     after_import("cutlass.cute.runtime", _watch_arguments)
     after_import("cutlass.utils.hardware_info", lambda module: _describe(module.HardwareInfo, gpu))
