@@ -8,7 +8,7 @@ import sys
 from sglang_guards import status
 from sglang_guards.branch.support_code import FOLDER, PACKAGE
 from sglang_guards.patches import PATCHES
-from sglang_guards.patching import memory, source
+from sglang_guards.patching import source, tree
 from sglang_guards.patching.edit import inserted_text
 from sglang_guards.patching.patch import State
 from sglang_guards.patching.plan import plan
@@ -21,7 +21,7 @@ HOOKS = (
 )
 
 
-def assert_plugins_code(checkout, step):
+def assert_plugins_code(checkout, step, plans):
     written = source.find(checkout.module(step.edit.path).read_text("utf-8"), step.target.name)
     if step.edit.decorates:
         decorator = step.edit.code
@@ -29,8 +29,10 @@ def assert_plugins_code(checkout, step):
         assert written.module_text.split("\n")[written.node.lineno - 2].strip() == f"@{decorator.__name__}"
         assert f"from sglang.srt.{decorator.__module__} import" in written.module_text
     else:
-        tree = memory.edited_tree(step.target, inserted_text(step.edit, PACKAGE))
-        compiled = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+        compiled = step.target.node
+        for edit, state, _, target in (other for each in plans for other in each.steps):
+            if state is State.APPLIED and (edit.path, target.name) == (step.edit.path, step.target.name):
+                compiled = tree.edited(compiled, edit.at, inserted_text(edit, PACKAGE))
         assert ast.dump(written.node) == ast.dump(compiled)
 
 
@@ -72,9 +74,17 @@ def test_the_series(release, checkout_of, branch, tmp_path):
         if not each.patch.support:
             assert not brought and "sglang_guards" not in checkout.git("show", "--format=", commit)
         for step in steps:
-            assert_plugins_code(checkout, step)
-    # SGLang's own lines all stay.
-    assert {line.split()[1] for line in checkout.git("diff", "--numstat", "main", name).splitlines()} == {"0"}
+            assert_plugins_code(checkout, step, plans)
+    # SGLang's own lines all stay, but for the statements in which an edit replaces something.
+    replaced = {}
+    for edit, state, _, target in (step for each in needed for step in each.steps):
+        if state is State.APPLIED and edit.at and edit.at.how == "replace":
+            node = tree.site(target.node, edit.at, ast.parse(inserted_text(edit)).body).statement[-1]
+            rows = replaced.setdefault(f"python/sglang/{edit.path}", set())
+            rows.update(range(node.lineno, node.end_lineno + 1))
+    for line in checkout.git("diff", "--numstat", "main", name).splitlines():
+        _, removed, path = line.split()
+        assert int(removed) <= len(replaced.get(path, ())), path
 
     ours = sys.modules["sglang_guards"].__path__[0]
     copies = list(checkout.module(FOLDER).rglob("*.py"))

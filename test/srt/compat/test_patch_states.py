@@ -6,7 +6,7 @@ import re
 import pytest
 from sglang_guards import status
 from sglang_guards.patches import PATCHES
-from sglang_guards.patching import memory, source
+from sglang_guards.patching import source, tree
 from sglang_guards.patching.edit import edited_text, inserted_text
 from sglang_guards.patching.patch import State
 from sglang_guards.patching.plan import judge, plan
@@ -86,8 +86,7 @@ def test_the_edited_file_holds_the_code_that_the_plugin_runs(release):
             assert f"import {step.edit.code.__name__}\n" in text
             ast.parse(text)
         else:
-            tree = memory.edited_tree(step.target, inserted_text(step.edit))
-            compiled = next(node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+            compiled = tree.edited(step.target.node, step.edit.at, inserted_text(step.edit))
             assert ast.dump(written) == ast.dump(compiled)
 
 

@@ -10,6 +10,7 @@ from ..errors import BadInput
 from ..patches import PATCHES
 from ..patching.edit import edited_text
 from ..patching.patch import Edit, Patch, State
+from ..patching.pattern import Misplaced
 from ..patching.plan import Plan
 from . import prose, regression_test, support_code
 from .checkout import Checkout
@@ -67,10 +68,9 @@ class _Series:
         for path, module_edits in edits.items():
             self._edit(self._checkout.package / path, module_edits)
         support = list(self._add_support(patch))
-        test = self._add_test(
-            patch, [f"{edit.module}:{name}" for each in edits.values() for name, edit in each]
-        )
-        functions = {path: [name for name, _ in each] for path, each in edits.items()}
+        targets = dict.fromkeys(f"{edit.module}:{name}" for each in edits.values() for name, edit in each)
+        test = self._add_test(patch, list(targets))
+        functions = {path: list(dict.fromkeys(name for name, _ in each)) for path, each in edits.items()}
         subject = patch.title or f"Guard {', '.join(itertools.chain(*functions.values()))} ({patch.name})"
         files = {str(path): content for path, content in self._written.items() if before.get(path) != content}
         return Commit(patch, subject, functions, support, test, files)
@@ -86,7 +86,10 @@ class _Series:
         except (SyntaxError, ValueError) as error:
             raise BadInput(f"{path} does not parse as it is committed: {error}") from error
         for name, edit in edits:
-            after = edited_text(after, name, edit, support_code.PACKAGE)
+            try:
+                after = edited_text(after, name, edit, support_code.PACKAGE)
+            except Misplaced as error:
+                raise BadInput(f"{name} in {path} {error}") from error
         after = self._style.edited_file(path, before, after)
         self._written[path] = after.replace("\n", "\r\n" if b"\r\n" in content else "\n").encode()
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from . import source
 from .patch import Edit
+from .splice import spliced
 
 PACKAGE = __name__.rsplit(".", 2)[0]
 
@@ -26,7 +27,7 @@ def ours(code: Callable[..., Any]) -> source.Function:
 
 
 def inserted_text(edit: Edit, package: str = PACKAGE) -> str:
-    """The statements that go at the top of the target, with imports of ours spelled from `package`."""
+    """The statements that go into the target, with imports of ours spelled from `package`."""
     function = ours(edit.code)
     first, last = function.header_end + 1, function.node.end_lineno or 0
     lines = function.text.split("\n")[first - function.node.lineno : last + 1 - function.node.lineno]
@@ -43,6 +44,8 @@ def edited_text(module_text: str, name: str, edit: Edit, package: str = PACKAGE)
     target = source.find(module_text, name)
     if target is None:
         raise LookupError(f"{edit.path} has no {name}")
+    if edit.at:
+        return spliced(target, edit.at, inserted_text(edit, package))
     lines = module_text.split("\n")
     if not edit.decorates:
         added = textwrap.indent(inserted_text(edit, package), " " * target.node.body[0].col_offset)

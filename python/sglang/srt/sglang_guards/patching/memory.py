@@ -5,14 +5,15 @@ import __future__
 
 import ast
 import contextlib
-import copy
 import functools
 import os
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+from . import tree
 from .edit import inserted_text
 from .patch import Edit
+from .pattern import Misplaced
 from .source import Function
 
 
@@ -20,12 +21,21 @@ class CannotPatch(Exception):
     """The loaded function is not the one in the source file."""
 
 
+# What each edited function now runs, for the next edit to build on.
+_running: dict[FunctionType, ast.FunctionDef] = {}
+
+
 def apply(module: ModuleType, target: Function, edit: Edit) -> None:
+    """Makes the edit on top of those that the function already has."""
     if edit.decorates:
         owner, name = _holder(module, target)
         setattr(owner, name, edit.code(getattr(owner, name)))
-    else:
-        swap_code(module, target, inserted_text(edit))
+        return
+    node = _running.get(_loaded(module, target), target.node)
+    try:
+        swap_code(module, target._replace(node=tree.edited(node, edit.at, inserted_text(edit))))
+    except Misplaced as error:
+        raise CannotPatch(f"{target.name} {error}") from error
 
 
 def swap_code(module: ModuleType, target: Function, inserted: str = "") -> None:
@@ -42,25 +52,18 @@ def swap_code(module: ModuleType, target: Function, inserted: str = "") -> None:
     if code.co_freevars != old.co_freevars:
         raise CannotPatch(f"{target.name} closes over other variables than its source shows")
     function.__code__ = code
+    _running[function] = tree.edited(target.node, None, inserted)
 
 
 def edited_tree(target: Function, inserted: str) -> ast.Module:
-    added = ast.parse(inserted).body
-    # Our statements all sit on the `def` line, so that SGLang's keep their numbers in tracebacks.
-    for node in (node for statement in added for node in ast.walk(statement)):
-        vars(node).update(
-            lineno=target.node.lineno, end_lineno=target.node.lineno, col_offset=0, end_col_offset=0
-        )
-    edited = copy.copy(target.node)
-    docstring = target.node.body[: len(target.node.body) - len(target.statements)]
-    edited.body = [*docstring, *added, *target.statements]
+    edited = tree.edited(target.node, None, inserted)
     owner, _, _ = target.name.rpartition(".")
     if not owner:
         return ast.Module([edited], [])
     # Inside its class, super() and private names compile as they did.
-    tree = ast.parse(f"class {owner}: pass")
-    vars(tree.body[0]).update(body=[edited])
-    return tree
+    module = ast.parse(f"class {owner}: pass")
+    vars(module.body[0]).update(body=[edited])
+    return module
 
 
 def _holder(module: ModuleType, target: Function) -> tuple[Any, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
     from .source import Function
@@ -20,6 +20,34 @@ class State(str, enum.Enum):
         return self.value
 
 
+class Place(NamedTuple):
+    """Where in a function an edit goes."""
+
+    how: Literal["before", "after", "replace"]
+    patterns: tuple[str, ...]
+    """See `pattern.py`. Each must match exactly once, within the match of the one before."""
+
+
+def before(*patterns: str) -> Place:
+    """Ahead of the statement that matches, or that holds the match."""
+    return Place("before", patterns)
+
+
+def after(*patterns: str) -> Place:
+    """Behind the statement that matches, or that holds the match."""
+    return Place("after", patterns)
+
+
+def replace(*patterns: str) -> Place:
+    """Instead of that statement, or of a matched expression alone if the code ends in `return`."""
+    return Place("replace", patterns)
+
+
+def original() -> Any:
+    """Stands, once, for what an edit replaces. This is how an edit wraps SGLang's code without holding it."""
+    raise NotImplementedError("an edit's code runs only as part of its target")
+
+
 class Edit(NamedTuple):
     """A change to one SGLang function."""
 
@@ -30,7 +58,7 @@ class Edit(NamedTuple):
     params: str
     """Its parameter names. A trailing `?` marks one that only some releases have. Any other list is drift."""
     code: Callable[..., Any]
-    """Our function. Its body, less the docstring, goes at the top of the target."""
+    """Our function. Its body, less the docstring, goes into the target."""
     fixed: Callable[[Function], object] | None = None
     """Says whether the target already has a fix of its own."""
     sign: str | None = None
@@ -39,6 +67,8 @@ class Edit(NamedTuple):
     """Use `code` as a decorator on the target instead."""
     only_with: tuple[str, str] | None = None
     """For a fault that is newer than its target: a file under `sglang/`, and text that came with it."""
+    at: Place | None = None
+    """Where the code goes. By default, at the top."""
 
     @property
     def files(self) -> tuple[str, ...]:

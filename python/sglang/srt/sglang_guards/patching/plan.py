@@ -7,12 +7,13 @@ import builtins
 import functools
 import gc
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from . import source
-from .edit import ours
-from .patch import Edit, Patch, State
+from . import source, tree
+from .edit import inserted_text, ours
+from .patch import Edit, Patch, State, original
+from .pattern import Misplaced, locate
 
 
 class Step(NamedTuple):
@@ -35,7 +36,10 @@ class Plan(NamedTuple):
     @property
     def detail(self) -> str:
         """Why the patch is in its state."""
-        details = [step.detail for step in self.steps if step.state is self.state]
+        found = dict.fromkeys(
+            (step.edit.path, step.detail) for step in self.steps if step.state is self.state
+        )
+        details = [detail for _, detail in found]
         return "edits " + ", ".join(details) if self.state is State.APPLIED else "; ".join(details)
 
     @property
@@ -47,23 +51,44 @@ class Plan(NamedTuple):
 def plan(root: source.Root, patches: Iterable[Patch]) -> list[Plan]:
     read = functools.cache(functools.partial(source.read, root))
 
-    def step(edit: Edit) -> Step:
+    def step(edit: Edit, earlier: Sequence[Step]) -> Step:
         if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
             return Step(edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause")
-        return judge(edit, read(edit.path))
+        return judge(edit, read(edit.path), earlier)
+
+    plans: list[Plan] = []
 
     # Parsing makes many objects and no cycles, so the collector's passes over them are wasted time.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return [Plan(each, tuple(map(step, each.edits))) for each in patches]
+        for patch in patches:
+            earlier = [done for each in plans for done in each.steps]
+            steps: list[Step] = []
+            for edit in patch.edits:
+                steps.append(step(edit, [*earlier, *steps]))
+            plans.append(Plan(patch, tuple(_all_or_none(each, steps) for each in steps)))
+        return plans
     finally:
         if collecting:
             gc.enable()
 
 
-def judge(edit: Edit, module_text: str | None) -> Step:
-    """What the edit would do to a module with this text, or to a missing module."""
+def _all_or_none(step: Step, steps: Sequence[Step]) -> Step:
+    """A patch's edits to one function count on each other, so one that drifts holds back the rest."""
+    if step.state is State.APPLIED and step.target:
+        for other in _in_function(steps, step.edit.path, step.target, State.DRIFTED):
+            return other._replace(edit=step.edit)
+    return step
+
+
+def _in_function(steps: Sequence[Step], path: str, target: source.Function, state: State) -> list[Step]:
+    there = (step for step in steps if step.edit.path == path and step.state is state)
+    return [step for step in there if step.target and step.target.name == target.name]
+
+
+def judge(edit: Edit, module_text: str | None, earlier: Sequence[Step] = ()) -> Step:
+    """What the edit would do, after the `earlier` steps, to a module with this text or to a missing one."""
     try:
         target = next(filter(None, (source.find(module_text or "", name) for name in edit.names)), None)
     except SyntaxError as error:
@@ -78,18 +103,16 @@ def judge(edit: Edit, module_text: str | None) -> Step:
         return Step(edit, State.FIXED_UPSTREAM, f"{target.name} has its own fix", target)
     if problem := _other_params(target, edit) or (not edit.decorates and _misfit(target, edit)):
         return Step(edit, State.DRIFTED, f"{target.name} {problem}", target)
+    made = [step.edit for step in _in_function(earlier, edit.path, target, State.APPLIED)]
+    if problem := _misplaced(target, edit, made):
+        return Step(edit, State.DRIFTED, f"{target.name} {problem}", target)
     return Step(edit, State.APPLIED, target.name, target)
 
 
 def _carries(target: source.Function, edit: Edit) -> bool:
     if edit.decorates:
         return f"@{edit.code.__name__}\n" in target.module_text
-    # Imports of our own code are spelled differently in a checkout.
-    wanted = [node for node in ours(edit.code).statements if not isinstance(node, ast.ImportFrom)]
-    found = [node for node in target.statements if not isinstance(node, ast.ImportFrom)][: len(wanted)]
-    return len(found) == len(wanted) and all(
-        type(a) is type(b) and ast.dump(a) == ast.dump(b) for a, b in zip(found, wanted, strict=True)
-    )
+    return tree.carries(target.node, edit.at, inserted_text(edit))
 
 
 def _other_params(target: source.Function, edit: Edit) -> str | None:
@@ -101,11 +124,11 @@ def _other_params(target: source.Function, edit: Edit) -> str | None:
 
 
 def _misfit(target: source.Function, edit: Edit) -> str | None:
-    """Why our statements would not work at the top of this function, if they would not."""
+    """Why our statements would not work in this function, if they would not."""
     if not target.statements or target.statements[0].lineno == target.node.lineno:
         return "has no body to edit"
     body, code = ours(edit.code), edit.code.__code__
-    for name in code.co_names:
+    for name in (name for name in code.co_names if name != original.__name__):
         # A dotted name is that of a module which the statements import themselves.
         is_global = "." not in name and f".{name}" not in body.text and name not in code.co_varnames
         if is_global and not hasattr(builtins, name) and not _binds(target.module_text, name):
@@ -117,7 +140,7 @@ def _misfit(target: source.Function, edit: Edit) -> str | None:
         if name not in target.params and name in target.text and _reads_global(target, name):
             return f"uses a global {name}, which the patch would hide"
     last = target.statements[-1]
-    if isinstance(last, ast.Return) and isinstance(last.value, ast.Tuple):
+    if not edit.at and isinstance(last, ast.Return) and isinstance(last.value, ast.Tuple):
         branches = [node for node in body.statements if isinstance(node, ast.If)]
         returned = [node.value for branch in branches for node in branch.body if isinstance(node, ast.Return)]
         if any(len(getattr(value, "elts", [value])) != len(last.value.elts) for value in returned):
@@ -125,9 +148,38 @@ def _misfit(target: source.Function, edit: Edit) -> str | None:
     return None
 
 
+def _misplaced(target: source.Function, edit: Edit, made: Sequence[Edit]) -> str | None:
+    """Why an edit in place does not fit the function, as it is or once the other edits are `made`."""
+    if edit.at is None:
+        return None
+    try:
+        tree.check_room(target, edit.at, inserted_text(edit))
+    except Misplaced as error:
+        return str(error)
+    node = target.node
+    if made:
+        for other in (other for other in made if not other.decorates):
+            node = tree.edited(node, other.at, inserted_text(other))
+        try:
+            locate(node, edit.at.patterns)
+        except Misplaced as error:
+            return f"{error} once an earlier edit is made"
+    theirs, body = {*target.params, *_assigned(node)}, ours(edit.code)
+    if lost := [name for name in body.params if name not in theirs]:
+        return f"no longer has the variable {lost[0]}"
+    if taken := sorted(_assigned(body.node).difference(body.params, "_") & theirs):
+        return f"has a variable {taken[0]}, which the patch would overwrite"
+    return None
+
+
+def _assigned(function: ast.FunctionDef) -> set[str]:
+    names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
+    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+
+
 def _binds(module_text: str, name: str) -> bool:
     """Whether the module imports or defines the name, as far as its text shows."""
-    pattern = rf"\n(?:(?:import|from|def) [^\n]*\b{name}\b| +{name},\n|{name} =)"
+    pattern = rf"\n(?:(?:import|from|def|class) [^\n]*\b{name}\b| +{name},\n|{name} =)"
     return re.search(pattern, "\n" + module_text) is not None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import os
 import re
 from collections.abc import Callable
@@ -69,6 +70,7 @@ def _is_quoted(module_text: str, position: int) -> bool:
     return any(node.lineno < line <= (node.end_lineno or 0) for node in strings)
 
 
+@functools.lru_cache(maxsize=1)  # Edits to one function come in a row.
 def find(module_text: str, name: str) -> Function | None:
     """Raises SyntaxError if the function does not parse.
 

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Callable
 
+from . import pattern
 from .source import Function
 
 _SIZES = {"shape", "size", "numel", "len"}
+
+
+def has(*patterns: str) -> Callable[[Function], bool]:
+    """Recognises a fix by its code: the function has a match for every one of the patterns."""
+    return lambda function: all(pattern.search((function.node,), each) for each in patterns)
 
 
 def empty_early_out(function: Function) -> ast.If | None:
