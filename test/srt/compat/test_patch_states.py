@@ -33,6 +33,8 @@ STATES = {
     "verify-padding": (A, A, A, A, A),
     "dsa-draft-padding": (N, N, N, N, A),
     "overlap-verify": (N, N, N, N, A),
+    "flashinfer-padding": (A, A, A, A, A),
+    "flashinfer-mla-padding": (A, A, A, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.
@@ -55,6 +57,18 @@ def test_states(release):
     column = VERSIONS.index(release.version)
     found = {each.name: each.state for each in status.survey(release.root)}
     assert found == {name: states[column] for name, states in STATES.items()}
+
+
+@pytest.mark.parametrize(
+    ("file", "function", "patch"),
+    [
+        ("flashinfer_backend.py", "forward_extend", "flashinfer-padding"),
+        ("flashinfer_mla_backend.py", "forward", "flashinfer-mla-padding"),
+    ],
+)
+def test_a_query_that_flashinfer_refuses_names_its_patch(release, file, function, patch):
+    frames = [(f"srt/layers/attention/{file}", function), ("srt/layers/radix_attention.py", "forward")]
+    assert status.mending(release.root, frames, "q.shape[0] (10) does not match qo_indptr[-1] (9)") == patch
 
 
 def test_every_mhc_wrapper_has_sample_inputs(release):

@@ -4,7 +4,7 @@ from .batch_overlap import two_batch_overlap
 from .entrypoints import http_server
 from .kernels import boundary, combine, gated_residual, pre_post, sinkhorn, stats
 from .layers import engram
-from .layers.attention import deepseek_v4_backend, dsa_backend
+from .layers.attention import deepseek_v4_backend, dsa_backend, flashinfer_backends
 from .layers.moe import flashinfer_cutlass, fused_moe_triton
 from .model_executor import forward_batch_info
 from .model_executor.runner import eager_runner
@@ -33,4 +33,6 @@ PATCHES = (
     forward_batch_info.PATCH,
     dsa_backend.PATCH,
     two_batch_overlap.PATCH,
+    flashinfer_backends.PATCH,
+    flashinfer_backends.MLA_PATCH,
 )
