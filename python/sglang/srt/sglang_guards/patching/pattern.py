@@ -37,17 +37,20 @@ def locate(function: ast.FunctionDef, patterns: Sequence[str]) -> Trail:
 
 def search(scope: Trail, pattern: str) -> list[Trail]:
     wanted = parse(pattern)
-    return [trail for trail in below(scope) if type(trail[-1]) is type(wanted) and fits(wanted, trail[-1])]
+    trails = below(scope, expressions=isinstance(wanted, ast.expr))
+    return [trail for trail in trails if type(trail[-1]) is type(wanted) and fits(wanted, trail[-1])]
 
 
-def below(scope: Trail) -> Iterator[Trail]:
+def below(scope: Trail, expressions: bool = True) -> Iterator[Trail]:
     """All that a node holds, except a function's signature, and f-strings, whose positions are unreliable."""
+    # Every process pays for this walk, and no expression holds a statement.
+    leaves = (ast.JoinedStr, ast.Name, ast.Constant) if expressions else ast.expr
     top = scope[-1]
     children = top.body if isinstance(top, ast.FunctionDef) else ast.iter_child_nodes(top)
     queue: list[Trail] = [(*scope, child) for child in children]
     for trail in queue:
         yield trail
-        if not isinstance(trail[-1], ast.JoinedStr | ast.Name | ast.Constant):
+        if not isinstance(trail[-1], leaves):
             queue += [(*trail, child) for child in ast.iter_child_nodes(trail[-1])]
 
 

@@ -156,15 +156,15 @@ def _misplaced(target: source.Function, edit: Edit, made: Sequence[Edit]) -> str
         tree.check_room(target, edit.at, inserted_text(edit))
     except Misplaced as error:
         return str(error)
-    node = target.node
+    node, theirs, body = target.node, {*target.params, *_assigned(target.node)}, ours(edit.code)
     if made:
         for other in (other for other in made if not other.decorates):
             node = tree.edited(node, other.at, inserted_text(other))
+            theirs |= _assigned(ours(other.code).node)
         try:
             locate(node, edit.at.patterns)
         except Misplaced as error:
             return f"{error} once an earlier edit is made"
-    theirs, body = {*target.params, *_assigned(node)}, ours(edit.code)
     if lost := [name for name in body.params if name not in theirs]:
         return f"no longer has the variable {lost[0]}"
     if taken := sorted(_assigned(body.node).difference(body.params, "_") & theirs):
@@ -173,8 +173,12 @@ def _misplaced(target: source.Function, edit: Edit, made: Sequence[Edit]) -> str
 
 
 def _assigned(function: ast.FunctionDef) -> set[str]:
-    names = (node for node in ast.walk(function) if isinstance(node, ast.Name))
-    return {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    return {name.id for name in _names(function) if isinstance(name.ctx, ast.Store)}
+
+
+@functools.cache
+def _names(function: ast.FunctionDef) -> list[ast.Name]:
+    return [node for node in ast.walk(function) if isinstance(node, ast.Name)]
 
 
 def _binds(module_text: str, name: str) -> bool:
@@ -186,5 +190,5 @@ def _binds(module_text: str, name: str) -> bool:
 def _reads_global(function: source.Function, name: str) -> bool:
     if not re.search(rf"\b{name}\b", function.text):
         return False
-    uses = [node for node in ast.walk(function.node) if isinstance(node, ast.Name) and node.id == name]
+    uses = [node for node in _names(function.node) if node.id == name]
     return bool(uses) and all(isinstance(use.ctx, ast.Load) for use in uses)
