@@ -120,7 +120,7 @@ def test_cutting_v41_keeps_each_kind_of_layer_and_every_width():
             {"num_hidden_layers": 4, "hybrid_override_pattern": "ME*M"},
         ),
         ({"first_k_dense_replace": 3}, {"num_hidden_layers": 3, "first_k_dense_replace": 1}),
-        ({"full_attention_interval": 4}, {"num_hidden_layers": 8, "full_attention_interval": 4}),
+        ({"full_attention_interval": 4}, {"num_hidden_layers": 4, "full_attention_interval": 2}),
     ],
 )
 def test_cutting_other_models(fields, left):

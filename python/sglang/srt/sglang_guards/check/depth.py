@@ -1,81 +1,92 @@
 """Cuts a model down to one layer of each kind. Its widths stay, since SGLang picks kernels by them."""
 
-from typing import Any
+import bisect
+import re
+from collections.abc import Iterable, Sequence
 
-from .config import Config, text_part
+from . import layer_fields, layer_names, layer_periods
+from .config import TOWER_DEPTHS, Config, layer_count, text_part
+from .draft import Reader
+from .layer_periods import Periods
 
-# Fields that say "the first n layers are different".
-_LEADING = ("num_hash_layers", "first_k_dense_replace")
-# Fields that say "every n-th layer is different", which no list of kept layers could express.
-_PERIODIC = ("_freq", "_step", "_interval", "_period")
-# Lists that have an entry for each layer that another list names.
-_FOLLOWS = {"engram_num_embeddings": "engram_layer_ids"}
-# A draft model reads exactly these layers.
-_KEEP_ALL = ("dspark_target_layer_ids",)
-_VISION_LAYERS = 2
+# Something else reads exactly these layers.
+_KEEP_ALL = ("dspark_target_layer_ids", "deepstack_visual_indexes")
+_TOWER = re.compile(r"(vision|audio|sound)_config")
+# These pick a tower's output by its layer. The last two are always there.
+_TOWER_OUTPUTS, _LAST_TWO = ("vision_feature_layer", "select_layer"), (None, -1, -2)
 
 
-def cut(config: Config) -> str | None:
-    """Changes `config`, and says what is left of it."""
+def cut(config: Config, quantization: Config | None = None, draft: Reader | None = None) -> str | None:
+    """Changes `config`, its `hf_quant_config.json` and its draft's config, and says what is left of it."""
+    cuts = [_cut_text(config, quantization, draft or Reader({})), *_cut_towers(config)]
+    return " and ".join(filter(None, cuts)) or None
+
+
+def _cut_text(config: Config, quantization: Config | None, draft: Reader) -> str | None:
     text = text_part(config)
-    total = text["num_hidden_layers"]
-    if any(key.endswith(_PERIODIC) and value not in (None, 0, 1) for key, value in text.items()):
+    total = layer_count(text)
+    holders = [config] if text is config else [config, text]
+    stored = [part.get(key) for part in holders for key in ("quantization_config", "compression_config")]
+    stored.append(quantization)
+    kept = _cut_stack(text, total, layer_names.kinds(stored, total), draft.layers(), draft.least_depth)
+    if len(kept) == total:
         return None
-    first_of_kind = {_kind(text, layer): layer for layer in reversed(range(total))}
-    kept = {*first_of_kind.values(), total - 1, *(n for key in _KEEP_ALL for n in text.get(key) or ())}
-    kept = {layer for layer in kept if layer in range(total)}
-    cuts = []
+    for part in holders:
+        if part.get("num_hidden_layers") is not None:
+            part["num_hidden_layers"] = len(kept)
+    # An MTP layer is numbered as if it followed the last.
+    following = range(total, total + max(text.get("num_nextn_predict_layers") or 0, 1))
+    numbers = {layer: place for place, layer in enumerate([*kept, *following])}
+    layer_names.renumber(stored, numbers)
+    draft.renumber(numbers, len(kept))
+    return f"{len(kept)} of {total} layers"
+
+
+def _cut_towers(config: Config) -> Iterable[str]:
+    if any(config.get(key) not in _LAST_TWO for key in _TOWER_OUTPUTS):
+        return
+    for name, tower in config.items():
+        if (sense := _TOWER.fullmatch(name)) and isinstance(tower, dict):
+            keys = [key for key in TOWER_DEPTHS if isinstance(tower.get(key), int) and tower[key] > 2]
+            total = tower[keys[0]] if keys else 0
+            if keys and len(kept := _cut_stack(tower, total, [None] * total)) < total:
+                tower.update(dict.fromkeys(keys, len(kept)))
+                yield f"{len(kept)} of {total} {sense[1]} layers"
+
+
+def _cut_stack(
+    fields: Config, total: int, storage: Sequence[object], read: Iterable[int] = (), least: int = 0
+) -> list[int]:
+    """Rewrites all the fields but the layer count, and returns the layers that are kept."""
+    periods = layer_periods.read(fields)
+    phases = [layer_periods.kind(periods, layer) for layer in range(total)]
+    first_of_kind = {
+        (layer_fields.kind(fields, total, layer), phases[layer], storage[layer]): layer
+        for layer in reversed(range(total))
+    }
+    named = (layer for key in _KEEP_ALL for layer in fields.get(key) or ())
+    needed = {*first_of_kind.values(), total - 1, *read, *named} & set(range(total))
+    needed.update(sorted(set(range(total)) - needed)[: max(least - len(needed), 0)])
+    kept, new_periods = min(
+        ((_fill(sorted(needed), phases, new), new) for new in layer_periods.alternatives(periods, total)),
+        key=lambda choice: len(choice[0]),
+    )
     if len(kept) < total:
-        _keep(text, sorted(kept))
-        cuts.append(f"{len(kept)} of {total} layers")
-    vision = config.get("vision_config")
-    for key in ("num_hidden_layers", "depth") if config["model_type"].startswith("deepseek") else ():
-        if isinstance(vision, dict) and isinstance(vision.get(key), int) and vision[key] > _VISION_LAYERS:
-            cuts.append(f"{_VISION_LAYERS} of {vision[key]} vision layers")
-            vision[key] = _VISION_LAYERS
-    return " and ".join(cuts) or None
+        layer_fields.keep(fields, total, kept)
+        fields.update(new_periods)
+    return kept
 
 
-def _names_layers(key: str, value: Any) -> bool:
-    return isinstance(value, list) and key.endswith(("layer_ids", "_layers"))
-
-
-def _is_per_layer(key: str, value: Any, total: int) -> bool:
-    if isinstance(value, str):
-        return key.endswith("pattern") and len(value) == total
-    named = key.endswith(("ratios", "_types", "pattern", "_type", "per_layer"))
-    return isinstance(value, list) and named and len(value) >= total
-
-
-def _kind(text: Config, layer: int) -> tuple[str, ...]:
-    facts = []
-    for key, value in text.items():
-        if _names_layers(key, value):
-            facts.append(layer in value)
-        elif _is_per_layer(key, value, text["num_hidden_layers"]):
-            facts.append(value[layer])
-        elif key.endswith("layer_id") and isinstance(value, int):
-            facts += [layer == value, layer < value]
-        elif key in _LEADING and isinstance(value, int):
-            facts.append(layer < value)
-    return tuple(map(repr, facts))
-
-
-def _keep(text: Config, kept: list[int]) -> None:
-    total, before = text["num_hidden_layers"], dict(text)
-    for key, value in before.items():
-        if isinstance(before.get(_FOLLOWS.get(key, "")), list) and isinstance(value, list):
-            text[key] = [
-                item for item, layer in zip(value, before[_FOLLOWS[key]], strict=False) if layer in kept
-            ]
-        elif _names_layers(key, value):
-            text[key] = [kept.index(layer) for layer in value if layer in kept]
-        elif _is_per_layer(key, value, total):
-            # Entries past the last layer belong to the draft model.
-            entries = [value[layer] for layer in kept] + list(value[total:])
-            text[key] = "".join(entries) if isinstance(value, str) else entries
-        elif key.endswith("layer_id") and value in kept:
-            text[key] = kept.index(value)
-        elif key in _LEADING and isinstance(value, int):
-            text[key] = sum(layer < value for layer in kept)
-    text["num_hidden_layers"] = len(kept)
+def _fill(needed: list[int], phases: list[tuple[int, ...]], periods: Periods) -> list[int]:
+    """The fewest layers, `needed` among them, that `periods` gives the `phases` they had. Else all."""
+    runs: dict[int, list[int]] = {-1: []}  # By their last layer.
+    for place in range(len(phases)):
+        phase, longer = layer_periods.kind(periods, place), {}
+        for last, run in runs.items():
+            due = needed[bisect.bisect(needed, last)]
+            filler = next((layer for layer in range(last + 1, due) if phases[layer] == phase), due)
+            longer |= {layer: [*run, layer] for layer in (filler, due) if phases[layer] == phase}
+        if needed[-1] in longer:
+            return longer[needed[-1]]
+        runs = longer
+    return list(range(len(phases)))

@@ -73,7 +73,7 @@ class Layout:
                 f"impossible layout: {self.tp * self.pp} ranks do not split over {self.nodes} nodes"
             )
         text = text_part(config)
-        experts = text.get("n_routed_experts") or text.get("num_experts")
+        experts = text.get("n_routed_experts") or text.get("num_experts") or text.get("num_local_experts")
         shares = (
             ("attention heads", text["num_attention_heads"], self.tp // self.attention_dp),
             ("experts", experts if isinstance(experts, int) else 0, self.ep),

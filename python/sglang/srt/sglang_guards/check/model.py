@@ -4,7 +4,8 @@ import copy
 import json
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..errors import BadInput
@@ -14,6 +15,7 @@ from .config import Config
 from .presets import PRESETS
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]*/[\w.-]+")
+_QUANTIZATION = "hf_quant_config.json"
 _WEIGHTS = ("*.safetensors", "*.bin", "*.pt", "*.gguf")
 
 
@@ -22,6 +24,9 @@ class Model:
     name: str
     config: Config
     source: Path | None = None
+    quantization: Config | None = None  # Its hf_quant_config.json.
+    # Code that the config names and the folder lacks, by the transformers class that would load it.
+    missing_code: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def preset(cls, name: str) -> "Model":
@@ -30,22 +35,38 @@ class Model:
         return cls(f"the {name} preset", copy.deepcopy(PRESETS[name]))
 
     @classmethod
-    def at(cls, location: str, revision: str | None = None) -> "Model":
+    def at(
+        cls, location: str, revision: str | None = None, read: Callable[[Path], Config] = configs.read
+    ) -> "Model":
         """A folder, a config file, or a name on the Hugging Face hub."""
         path = Path(os.path.expanduser(location))
         if not path.exists():
             if not _HUB_ID.fullmatch(location) or path.parent.exists():
                 raise BadInput(f"the model path {location} does not exist")
             path = _fetch_description(location, revision)
-        if path.is_file():
-            return cls(
-                location, configs.read(path), path.parent.resolve() if path.name == "config.json" else None
-            )
-        return cls(location, configs.read(path / "config.json"), path.resolve())
+        file = path if path.is_file() else path / "config.json"
+        if file.name != "config.json":
+            return cls(location, read(file))
+        beside = file.with_name(_QUANTIZATION)
+        return cls(
+            location,
+            read(file),
+            file.parent.resolve(),
+            configs.read_json(beside) if beside.exists() else None,
+        )
+
+    def has(self, *names: str) -> bool:
+        """Whether any of these files came with it."""
+        return self.source is not None and any((self.source / name).exists() for name in names)
 
     @property
     def has_tokenizer(self) -> bool:
-        return self.source is not None and any((self.source / name).exists() for name in tokenizer.FILES)
+        return self.has(*tokenizer.FILES)
+
+    @property
+    def architectures(self) -> list[str]:
+        # SGLang serves V4.1 with V4's class.
+        return [name.replace("DeepseekV41", "DeepseekV4") for name in self.config.get("architectures") or ()]
 
     @property
     def is_recurrent(self) -> bool:
@@ -55,11 +76,29 @@ class Model:
     def has_weights(self) -> bool:
         return self.source is not None and any(any(self.source.glob(pattern)) for pattern in _WEIGHTS)
 
+    def absent_code(self, settings: Config) -> dict[str, str]:
+        """The files that the `auto_map` of `settings` names and the folder lacks."""
+        named = settings.get("auto_map")
+        files = {
+            loader: f"{name.rpartition('.')[0]}.py"
+            for loader, name in (named.items() if isinstance(named, dict) else ())
+            if isinstance(name, str) and "--" not in name  # That would be another repository's.
+        }
+        return {loader: file for loader, file in files.items() if not self.has(file)}
+
+    def forget_absent_code(self) -> None:
+        """Transformers then falls back on its own classes and on those that SGLang registers."""
+        self.missing_code = self.absent_code(self.config)
+        for loader in self.missing_code:
+            del self.config["auto_map"][loader]
+
     def write(self, folder: Path) -> None:
         folder.mkdir()
         # Written anew, since SGLang itself reads plain UTF-8 only.
         (folder / "config.json").write_text(json.dumps(self.config))
-        if not self.has_tokenizer:
+        if self.quantization is not None:
+            (folder / _QUANTIZATION).write_text(json.dumps(self.quantization))
+        if not self.has_tokenizer and "vocab_size" in configs.text_part(self.config):
             tokenizer.write(self.config, folder)
         for entry in self.source.iterdir() if self.source else ():
             if not (folder / entry.name).exists():

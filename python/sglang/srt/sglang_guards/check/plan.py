@@ -2,14 +2,12 @@
 
 import importlib.util
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from .. import gpus, mistakes, releases, settings
 from ..errors import BadInput, CouldNotTell
-from ..patching import support
-from . import cards, depth, fitting, network, regress, tables, tokenizer
+from . import cards, fitting, model_folder, network, regress
 from .inside.setup import Setup
 from .layout import Layout
 from .model import Model
@@ -30,6 +28,7 @@ class Plan:
     args: ServeArgs
     setup: Setup
     environment: dict[str, str]
+    draft: Model | None = None
 
     @property
     def url(self) -> str:
@@ -56,9 +55,10 @@ def make(options: Options, folder: Path) -> Plan:
         else:
             fitting.to_own_cards(args, environment)
     random_weights = not simulated and not model.has_weights
+    draft = model_folder.choose_draft(model, args)
     if simulated or random_weights:
-        _cut(model, args, layout, options.all_layers, random_weights)
-    plain_chat = _place_model(model, args, root, folder)
+        model_folder.cut(model, draft, args, layout, options.all_layers, random_weights)
+    plain_chat = model_folder.place(model, draft, args, root, folder)
     on_loopback = network.confine(args, one_of_several_nodes=options.node is not None, simulated=simulated)
     environment |= network.LOOPBACK_ONLY if on_loopback else {}
 
@@ -75,16 +75,15 @@ def make(options: Options, folder: Path) -> Plan:
         tokenizer=args.get("--tokenizer-path") or str(folder / "model"),
         plain_chat=plain_chat,
         fewer_graphs=simulated and not options.all_graphs,
-        # SGLang serves V4.1 with V4's class.
-        architectures=[name.replace("DeepseekV41", "DeepseekV4") for name in model.config["architectures"]],
+        architectures=model.architectures + (draft.architectures if draft else []),
     )
-    return Plan(root, gpu, model, layout, nodes, args, setup, environment | setup.to_environment())
+    return Plan(root, gpu, model, layout, nodes, args, setup, environment | setup.to_environment(), draft)
 
 
 def _read_command(options: Options, root: Path) -> tuple[ServeArgs, Model, Layout]:
     args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root)
     mistakes.refuse(os.environ | args.environment)
-    model = _choose_model(options, args, root)
+    model = model_folder.choose(options, args, root)
     layout = args.layout()
     layout.validate(model.config)
     if options.node is not None and options.node not in range(layout.nodes):
@@ -102,60 +101,6 @@ def _read_command(options: Options, root: Path) -> tuple[ServeArgs, Model, Layou
 def _require(*modules: str) -> None:
     if missing := [name for name in modules if not importlib.util.find_spec(name)]:
         raise CouldNotTell(f"the check needs {', '.join(missing)}: install sglang-guards[sim]")
-
-
-def _choose_model(options: Options, args: ServeArgs, root: Path) -> Model:
-    has_v41 = (root / "sglang/srt/configs/deepseek_v41.py").exists()
-    if location := args.get("--model-path"):
-        if options.preset:
-            raise BadInput("give either --preset or a model path, not both")
-        model = Model.at(location, args.get("--revision"))
-    else:
-        model = Model.preset(options.preset or ("v4.1-flash" if has_v41 else "v4-flash"))
-    if model.config["model_type"] == "deepseek_v41" and not has_v41:
-        raise BadInput(f"{support.describe(root)} has no DeepSeek-V4.1; the first release with it is 0.5.21")
-    return model
-
-
-def _cut(model: Model, args: ServeArgs, layout: Layout, all_layers: bool, random_weights: bool) -> None:
-    # Pipeline stages are cut at layer numbers, which must keep their meaning.
-    if (
-        not all_layers
-        and layout.pp == 1
-        and not _overrides_layers(args)
-        and (kept := depth.cut(model.config))
-    ):
-        args.notes.append(f"Ran {kept}, among them one of each kind (see --all-layers).")
-    if random_weights:
-        args.set("--load-format", "dummy", why="the model has no weights here, so they are random")
-        if left := tables.cut(model.config, layout.tp):
-            args.notes.append(f"Ran {' and '.join(left)}, at the model's own widths.")
-
-
-def _overrides_layers(args: ServeArgs) -> bool:
-    """SGLang applies the overrides to the config that it is given, so they would not fit a cut one."""
-    return (
-        re.search("layer|ratios|pattern|dense|text_config", args.get("--json-model-override-args") or "")
-        is not None
-    )
-
-
-def _place_model(model: Model, args: ServeArgs, root: Path, folder: Path) -> bool:
-    """Returns whether SGLang's own chat encoding has to give way to a plain template."""
-    model.write(folder / "model")
-    args.options["--model-path"] = [str(folder / "model")]
-    has_tokenizer = model.has_tokenizer or "--tokenizer-path" in args.options
-    if not has_tokenizer:
-        args.notes.append("The model has no tokenizer, so one was made up.")
-    uses_recipe = (root / "sglang/srt/parser/deepseek_recipe_renderer.py").exists()
-    lacks_recipe = uses_recipe and not importlib.util.find_spec("deepseek_recipe")
-    if has_tokenizer and not (lacks_recipe and model.config["model_type"].startswith("deepseek_v4")):
-        return False
-    template = folder / "chat.jinja"
-    template.write_text(tokenizer.chat_template(model.config, folder / "model"), "utf-8")
-    args.drop(*args.matching("^--(chat-template|(tool-call|reasoning)-parser)$"), why="chat is not exercised")
-    args.set("--chat-template", template)
-    return True
 
 
 def _environment(options: Options, args: ServeArgs) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import BadInput
-from . import findings, frozen, unproven, upstream
+from . import findings, frozen, model_folder, unproven, upstream
 from .client import Client, RequestFailed, graph_modes
 from .drive import Driver
 from .layout import Layout
@@ -132,6 +132,8 @@ class Session:
             found.append(Finding("exit", self.watch.lost, scenario, "", message))
 
     def _raise_if_refused(self, failures: list[Finding]) -> None:
+        for failure in failures if not self.timeline.passes else ():
+            model_folder.raise_if_incomplete(self.plan.model, self.plan.draft, self.plan.args, failure)
         for refusal in (finding for finding in failures if finding.kind == "refusal"):
             in_experts = any(place.startswith("srt/layers/moe/") for place in refusal.stack)
             if in_experts and not self.plan.args.matching("^--(ep-size|moe-)"):

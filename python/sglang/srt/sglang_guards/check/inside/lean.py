@@ -1,10 +1,14 @@
 """Lets many ranks run on a few cores: less importing, shared memory pages and no spinning."""
 
+import contextlib
 import functools
+import importlib
 import multiprocessing
 import pkgutil
 import re
+import sys
 import time
+from collections import UserDict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,13 +32,48 @@ def import_only(architectures: list[str]) -> None:
             modules = [module for module in modules if module.name.removeprefix(prefix).startswith(stems)]
         return iter(modules)
 
+    def find_the_rest_on_demand(module: Any) -> None:
+        module.ModelRegistry.models = _ModelClasses(module.ModelRegistry.models)
+
     pkgutil.iter_modules = relevant_modules
+    after_import(f"{_MODELS}registry", find_the_rest_on_demand)
+
+
+class _ModelClasses(UserDict[str, Any]):
+    """SGLang renames architectures, a draft's above all, so it may ask for one whose file was hidden."""
+
+    def __contains__(self, name: object) -> bool:
+        if name not in self.data:
+            self.data = _classes_in_files_mentioning(str(name)) | self.data
+        return name in self.data
+
+    def __missing__(self, name: str) -> Any:
+        if name in self:
+            return self.data[name]
+        raise KeyError(name)
 
 
 @functools.cache
+def _classes_in_files_mentioning(name: str) -> dict[str, Any]:
+    folder = sys.modules[_MODELS.rstrip(".")].__path__[0]
+    classes = {}
+    for stem in _files_naming((name,), folder) or _files_matching(rf"\b{re.escape(name)}\b", folder):
+        # SGLang, too, passes over a file that cannot be imported.
+        with contextlib.suppress(Exception):
+            entry = importlib.import_module(_MODELS + stem).EntryClass
+            classes |= {each.__name__: each for each in (entry if isinstance(entry, list) else [entry])}
+    return classes
+
+
 def _files_naming(architectures: tuple[str, ...], folder: str) -> tuple[str, ...]:
     names = "|".join(map(re.escape, architectures))
-    mention = re.compile(rf"\b({names})\b" if folder.endswith("processors") else rf"\nclass ({names})\b")
+    pattern = rf"\b({names})\b" if folder.endswith("processors") else rf"\nclass ({names})\b"
+    return _files_matching(pattern, folder)
+
+
+@functools.cache
+def _files_matching(pattern: str, folder: str) -> tuple[str, ...]:
+    mention = re.compile(pattern)
     return tuple(path.stem for path in Path(folder).glob("*.py") if mention.search(path.read_text("utf-8")))
 
 
