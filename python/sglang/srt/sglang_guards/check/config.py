@@ -47,8 +47,8 @@ def read_json(path: Path) -> Config:
 
 def text_part(config: Config) -> Config:
     """The language model's own fields, which a multimodal config nests."""
-    nested = config.get("text_config")
-    return nested if isinstance(nested, dict) else config
+    nested = (config.get(key) for key in ("text_config", "llm_config", "language_config"))
+    return next((part for part in nested if isinstance(part, dict)), config)
 
 
 def layer_count(text: Config) -> int:

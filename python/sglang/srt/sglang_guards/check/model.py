@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..errors import BadInput
 from . import config as configs
-from . import tokenizer
+from . import processor, tokenizer
 from .config import Config
 from .presets import PRESETS
 
@@ -91,15 +91,27 @@ class Model:
         self.missing_code = self.absent_code(self.config)
         for loader in self.missing_code:
             del self.config["auto_map"][loader]
+        # A publisher's class leaves a second theta beside the usual RoPE settings, where SGLang reads it.
+        # Unless those are spelt out, transformers' class would nest both by type of layer.
+        has_class = "AutoConfig" in (self.config.get("auto_map") or ())
+        if not has_class and self.config.keys() >= {"rope_theta", "swa_rope_theta"}:
+            usual = {"rope_type": "default", "rope_theta": self.config["rope_theta"]}
+            self.config.setdefault("rope_parameters", self.config.get("rope_scaling") or usual)
+
+    @property
+    def has_processor(self) -> bool:
+        """Its settings, and any code that they name."""
+        files = [self.source / name for name in processor.FILES if self.source and self.has(name)]
+        return bool(files) and not any(self.absent_code(configs.read_json(file)) for file in files)
 
     def write(self, folder: Path) -> None:
         folder.mkdir()
+        if not self.has_tokenizer and not configs.problem(self.config):
+            tokenizer.write(self.config, folder)
         # Written anew, since SGLang itself reads plain UTF-8 only.
         (folder / "config.json").write_text(json.dumps(self.config))
         if self.quantization is not None:
             (folder / _QUANTIZATION).write_text(json.dumps(self.quantization))
-        if not self.has_tokenizer and "vocab_size" in configs.text_part(self.config):
-            tokenizer.write(self.config, folder)
         for entry in self.source.iterdir() if self.source else ():
             if not (folder / entry.name).exists():
                 (folder / entry.name).symlink_to(entry)

@@ -1,6 +1,7 @@
 """Chooses the model and its draft, cuts them, and points the command at our copies."""
 
 import importlib.util
+import json
 import os
 import re
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from ..errors import BadInput, CouldNotTell
 from ..patching import support
 from . import config as configs
-from . import depth, tables, tokenizer
+from . import depth, processor, tables, tokenizer
 from .draft import Reader
 from .layout import Layout
 from .model import Model
@@ -91,7 +92,10 @@ def place(model: Model, draft: Model | None, args: ServeArgs, root: Path, folder
     """Returns whether SGLang's own chat encoding has to give way to a plain template."""
     if (location := args.get("--tokenizer-path")) and _is_at(model, location):
         del args.options["--tokenizer-path"]
+    settings = _stand_in_for_processor(model, args)
     _write(model, args, "--model-path", folder / "model")
+    if settings is not None:
+        (folder / "model" / processor.FILES[0]).write_text(json.dumps(settings))
     if draft is model:
         args.options[_DRAFT_PATH] = args.options["--model-path"]
     elif draft:
@@ -110,6 +114,19 @@ def place(model: Model, draft: Model | None, args: ServeArgs, root: Path, folder
     args.drop(*args.matching("^--(chat-template|(tool-call|reasoning)-parser)$"), why="chat is not exercised")
     args.set("--chat-template", template)
     return True
+
+
+def _stand_in_for_processor(model: Model, args: ServeArgs) -> configs.Config | None:
+    """Returns the settings of a default processor if one will do, and else leaves the images out."""
+    # SGLang takes the processor from where it takes the tokenizer.
+    if not processor.is_needed(model.config) or "--tokenizer-path" in args.options or model.has_processor:
+        return None
+    if processor.convention(model.config) and not model.has(*processor.FILES):
+        args.notes.append(f"The model has no {processor.FILES[0]}, so its processor had default settings.")
+        return processor.default_settings(model.config)
+    model.config["language_model_only"] = True
+    args.notes.append("Only text was checked: images need the model's own processor files.")
+    return None
 
 
 def _write(model: Model, args: ServeArgs, flag: str, folder: Path) -> None:

@@ -1,25 +1,23 @@
 """Makes a tokenizer for a model that came without one."""
 
+import itertools
 import json
 from pathlib import Path
 
+from . import processor
 from .config import Config, text_part
 
-FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tiktoken.model")
+FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tiktoken.model", "tekken.json")
 _WORDS = 256
 
 
 def write(config: Config, folder: Path) -> None:
+    """Adds to `config` the number of any token that its processor needs and it does not give."""
     from tokenizers import Tokenizer, models, pre_tokenizers
 
     text = text_part(config)
     size = text["vocab_size"]
-    special: dict[int, str] = {}
-    for role in ("bos", "eos", "pad", "image"):
-        number = config.get(f"{role}_token_id", text.get(f"{role}_token_id"))
-        number = number[0] if isinstance(number, list) and number else number
-        if isinstance(number, int) and 0 <= number < size:
-            special.setdefault(number, f"<{role}>")
+    special, roles = _special_tokens(config)
     # Engram insists on how many tokens still differ once case and spacing are ignored.
     distinct = max(1, (text.get("engram_compressed_vocab_size") or size) - len(special))
     words = (f"w{n % distinct}" + " " * (n // distinct) for n in range(size))
@@ -30,21 +28,53 @@ def write(config: Config, folder: Path) -> None:
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.add_special_tokens(list(special.values()))
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
-    roles = {f"{token[1:-1]}_token": token for token in special.values() if token != "<image>"}
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", **roles}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
+def _special_tokens(config: Config) -> tuple[dict[int, str], dict[str, str]]:
+    """By number, and by the tokenizer's attribute."""
+    size = text_part(config)["vocab_size"]
+    media = (processor.convention(config) or processor.Convention()).tokens
+    spellings = {role: f"<{role}>" for role in ("bos", "eos", "pad")} | media
+    numbers = {role: _number(config, role) for role in spellings}
+    if processor.is_needed(config):
+        free = (number for number in reversed(range(size)) if number not in numbers.values())
+        for role in ("pad", *media):  # A processor pads its batch of one.
+            if numbers[role] is None:
+                numbers[role] = next(free, None)
+                config.update({f"{role}_token_id": numbers[role]} if role in media else {})
+    special: dict[int, str] = {}
+    roles = {}
+    for role, number in numbers.items():
+        if number is not None:
+            roles[f"{role}_token"] = special.setdefault(number, spellings[role])
+    return special, roles
+
+
+def _number(config: Config, role: str) -> int | None:
+    text = text_part(config)
+    for part, suffix in itertools.product((config, text), ("id", "index")):
+        number = part.get(f"{role}_token_{suffix}")
+        number = number[0] if isinstance(number, list) and number else number
+        if isinstance(number, int) and 0 <= number < text["vocab_size"]:
+            return number
+    return None
+
+
 def chat_template(config: Config, folder: Path) -> str:
     """Just enough of a chat template for SGLang's warmup, which sends a vision model an image."""
-    image = None
-    if "image_token_id" in config and (folder / "tokenizer.json").exists():
+    roles = (processor.convention(config) or processor.Convention()).image
+    numbers = [number for role in roles if (number := _number(config, role)) is not None]
+    image = ""
+    if numbers and (folder / "tokenizer.json").exists():
         from tokenizers import Tokenizer
 
-        image = Tokenizer.from_file(str(folder / "tokenizer.json")).id_to_token(config["image_token_id"])
+        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        image = "".join(tokenizer.id_to_token(number) or "" for number in numbers)
     return (
         "{% for message in messages %}{% if message['content'] is string %}{{ message['content'] }} "
         "{% else %}{% for content in message['content'] %}{% if content['type'] == 'image' %}"
-        f"{image or ''}"
+        f"{image}"
         "{% else %}{{ content['text'] }}{% endif %} {% endfor %}{% endif %}{% endfor %}"
     )
