@@ -122,6 +122,7 @@ def _fetch_description(name: str, revision: str | None) -> Path:
     import huggingface_hub
 
     wanted = ["config.json", "*_config.json", "*token*", "vocab.*", "merges.txt", "*.py", "*.jinja"]
+    wanted += tokenizer.FILES
     try:
         return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
     except Exception as error:

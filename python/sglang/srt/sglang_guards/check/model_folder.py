@@ -19,8 +19,9 @@ from .serve_args import ServeArgs
 
 _DRAFT_PATH = "--speculative-draft-model-path"
 _DRAFT_FORMAT = "--speculative-draft-load-format"
-# How transformers says that it has no config class for a model type.
+# How transformers says that it has no config class for a model type, and that a folder lacks a file.
 _NO_CLASS = re.compile(r"has model type `(.*?)`")
+_NO_FILE = re.compile(r"/(model|draft) does not appear to have a file named (\S+?)\.?(\s|$)")
 _LOADS_TOKENIZER = re.compile(r"hf_transformers/(tokenizer|processor)\.py|srt/multimodal/")
 
 
@@ -152,6 +153,8 @@ def raise_if_incomplete(model: Model, draft: Model | None, args: ServeArgs, fail
                     f"{each.name} lacks {file}, and neither SGLang nor transformers has a class"
                     f" for the model type {unknown[1]}"
                 )
+    if absent := _NO_FILE.search(failure.message):
+        raise BadInput(f"{draft.name if draft and absent[1] == 'draft' else model.name} lacks {absent[2]}")
     if not _has_tokenizer(model, args) and any(map(_LOADS_TOKENIZER.search, failure.stack)):
         raise CouldNotTell(
             f"what the check made up for {model.name} will not do, so add the model's own tokenizer and"
