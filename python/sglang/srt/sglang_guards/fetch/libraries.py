@@ -135,6 +135,6 @@ def _whole(requirement: Requirement) -> list[Path]:
 def _cannot_fetch(requirements: list[str], error: Exception) -> CouldNotTell:
     return CouldNotTell(
         f"the simulation needs {' '.join(requirements)}, which pip could not download ({error})."
-        f" Put those wheels in a folder that PIP_FIND_LINKS names, or copy {releases.cache_dir()} from a machine"
-        " that has run this check"
+        f" Put those wheels in a folder that PIP_FIND_LINKS names, or copy {releases.cache_dir()} from a"
+        " machine that has run this check"
     )

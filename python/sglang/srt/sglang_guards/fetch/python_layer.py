@@ -1,5 +1,6 @@
 """Copies a library's Python out of its wheel. Each compiled file becomes a list of the names it exports."""
 
+import io
 import re
 import shutil
 import zipfile
@@ -23,8 +24,8 @@ def from_wheel(wheel: Path, folder: Path) -> None:
 
 
 def from_installed(distribution: Distribution, folder: Path) -> None:
-    files = {str(file): file for file in distribution.files or ()}
-    _copy(files, lambda name: Path(files[name].locate()).open("rb"), folder)
+    site = Path(str(distribution.locate_file("")))
+    _copy(map(str, distribution.files or ()), lambda name: io.FileIO(site / name), folder)
 
 
 def _copy(names: Iterable[str], read: Callable[[str], IO[bytes]], folder: Path) -> None:

@@ -1,6 +1,6 @@
 """Memory that the cards of a node share over NVLink, on which custom and fused collectives are built.
 
-Nothing travels through it: a peer's part is a local block of made-up values, at an address that leads nowhere.
+Nothing travels through it. A peer's part is a block of made-up values, and its address leads nowhere.
 """
 
 from collections.abc import Sequence

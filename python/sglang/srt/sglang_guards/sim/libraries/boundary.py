@@ -77,7 +77,7 @@ def _unless_fetched(load: Callable[..., Any], instead: Callable[[Path], Any]) ->
 def _finder(folder: str) -> FileFinder:
     if not folder.startswith(gaps.library_folders):
         raise ImportError
-    return FileFinder(folder, (_ExtensionLoader, EXTENSION_SUFFIXES + [".so"]), (_PythonLoader, [".py"]))  # type: ignore[arg-type]
+    return FileFinder(folder, (_ExtensionLoader, EXTENSION_SUFFIXES), (_PythonLoader, [".py"]))  # type: ignore[arg-type]
 
 
 class _PythonLoader(SourceFileLoader):
