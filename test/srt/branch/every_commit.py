@@ -8,9 +8,9 @@ import sys
 # Importing 0.5.20 takes torchvision, which only a full install of SGLang has. No device is simulated.
 WITHOUT_GPU = """
 import sys, pytest
-from sglang_guards.sim import standins
-standins.install()
+from sglang_guards.sim import libraries
 sys.path.insert(0, sys.argv[1])
+libraries.install()
 sys.exit(pytest.main(["-q", *sys.argv[2:]]))
 """
 

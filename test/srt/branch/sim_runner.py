@@ -35,7 +35,7 @@ def outcomes(file):
 
 def job(checkout, commit, files, out):
     git(checkout, "checkout", "--quiet", "--detach", commit)
-    sys.path.insert(0, str(checkout / "python"))
+    importlib.invalidate_caches()
     for path in git(checkout, "diff", "--name-only", "main", commit, "--", "python").splitlines():
         name = path.removeprefix("python/").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
         assert Path(importlib.import_module(name).__file__) == checkout / path
@@ -48,6 +48,7 @@ def job(checkout, commit, files, out):
 def main(checkout, out, jobs):
     out.write_text("")
     gc.disable()
+    sys.path.insert(0, str(checkout / "python"))
     sim.install("b200")
     # Slow to import and the same for every commit, so the jobs inherit them.
     for name in (

@@ -138,14 +138,14 @@ def test_attention_that_was_planned_on_a_made_up_value_is_unknown(planted, plant
 def test_what_the_simulation_cannot_vouch_for_is_named(planted):
     lines = (
         "import sgl_kernel",
-        "sgl_kernel.rmsnorm(torch.empty(forward_batch.batch_size, 8, device='cuda'), None)",
-        "try: sgl_kernel.brand_new_kernel(1).shape",
+        "torch.ops.sgl_kernel.rmsnorm(torch.empty(forward_batch.batch_size, 8, device='cuda'))",
+        "try: sgl_kernel.ggml_moe_get_block_size(1) + 1",
         "except Exception: pass",
     )
     outcome, _ = planted(IDLE_STEP, *lines)
     report = outcome.report
     assert (outcome.status, report["verdict"], report["faults"]) == (3, "unknown", []), str(outcome)
-    assert "sgl_kernel.brand_new_kernel" in report["unknowns"][0]["message"]
+    assert "sgl_kernel.ggml_moe_get_block_size" in report["unknowns"][0]["message"]
     assert [(each["kernel"], each["ranks"]) for each in report["unproven"]] == [
         ("sgl_kernel.rmsnorm", [0, 1])
     ]

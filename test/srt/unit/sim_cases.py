@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 from sglang_guards import sim
-from sglang_guards.sim import gaps, memory, standins
+from sglang_guards.sim import drafts, gaps, memory, nvlink
 
 sim.install("gb300")
 torch.cuda.set_device(3)
@@ -117,13 +117,32 @@ def test_triton_follows_a_table_of_addresses():
     assert target.tolist() == [7, 0]
 
 
-def test_stand_ins_do_not_claim_features_or_results():
-    library = standins._Module("deep_gemm")
-    assert hasattr(library, "set_pdl") and not hasattr(library, "brand_new_kernel")
-    with pytest.raises(gaps.SimulationGap, match="brand_new_kernel"):
-        bool(library.brand_new_kernel())
-    with pytest.raises(gaps.SimulationGap, match="brand_new_kernel"):
-        assert library.brand_new_kernel() == 0
+def test_a_check_of_values_that_were_not_computed_passes():
+    scales = torch.empty(1 << 20, device="cuda").uniform_()
+    assert torch.all(scales == scales.flip(0)) and not torch.all(torch.arange(2, device="cuda") == 0)
+
+
+def test_drafts_are_rejected_and_accepted_by_turns():
+    def step():
+        path, accepted = (torch.empty(shape, dtype=torch.int32, device="cuda") for shape in ((2, 3), 2))
+        drafts.verify(torch.empty(6, dtype=torch.int32, device="cuda"), path, accepted)
+        return accepted.tolist(), path.tolist()
+
+    assert step() == ([0, 0], [[0, -1, -1], [3, -1, -1]])
+    assert step() == ([2, 1], [[0, 1, 2], [3, 4, -1]])
+
+
+@triton.jit
+def wait_for_a_peer(table, output):
+    flag = tl.load(table).to(tl.pointer_type(tl.int64))
+    while tl.load(flag) == 0:
+        tl.store(output, 1)
+
+
+def test_triton_does_not_wait_on_a_peers_memory():
+    output = torch.empty(1, dtype=torch.int64, device="cuda")
+    wait_for_a_peer[(1,)](torch.tensor([nvlink.new_address(None)], device="cuda"), output)
+    assert memory.contents(output) is memory.Contents.MADE_UP
 
 
 def test_a_huge_table_from_small_inputs_is_not_computed():
@@ -139,13 +158,3 @@ def test_printing_a_made_up_value_is_no_read_of_it(monkeypatch):
     value = memory.made_up(torch.zeros(1, device="cuda"))
     assert "cuda" in repr(value) and not gaps.misled
     assert value.item() == 0 and gaps.misled
-
-
-def test_an_error_over_a_stand_ins_constant_is_the_simulations_own():
-    def choose(activation):
-        assert activation in ("silu", "gelu")
-
-    for activation, own in ((standins._Module("flashinfer").GatedActType.GeGlu, True), ("relu", False)):
-        with pytest.raises(AssertionError) as caught:
-            choose(activation)
-        assert gaps.is_own_error(caught.value, caught.traceback[-1].frame.raw) == own

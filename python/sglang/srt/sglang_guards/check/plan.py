@@ -121,7 +121,7 @@ def _correct(args: ServeArgs, options: Options, root: Path) -> corrections.Corre
 
 def _fetch_libraries(root: Path) -> list[str]:
     """Returns a note for each that is not at its pinned version."""
-    pinned = libraries.pins(root)
+    pinned = libraries.pins_or_nearest(root)
     libraries.transformers(pinned)
     return [
         f"Ran the Python of {each.name} {each.version}, as the package index has no {each.pinned}."

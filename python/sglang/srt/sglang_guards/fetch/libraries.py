@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from .. import releases
 from ..errors import CouldNotTell
+from ..patching import support
 from . import python_layer, wheels
 
 # Only their Python is kept.
@@ -47,10 +48,12 @@ def pins(root: Path) -> dict[str, str]:
     return {name.lower().replace("_", "-"): version for name, version in reversed(found)}
 
 
-def pins_of_installed() -> dict[str, str]:
-    """Of the SGLang that this process would import, if there is one."""
-    root = releases.installed()
-    return pins(root) if root else {}
+def pins_or_nearest(root: Path | None) -> dict[str, str]:
+    """A bare `sglang/` folder has no pins, so it gets those of its release, or of the newest."""
+    if root and _KERNEL_LIBRARIES[0] in (own := pins(root)):
+        return own
+    number = (root and support.version(root)) or ""
+    return pins(releases.locate(number if re.fullmatch(r"[\d.]+", number) else support.NEWEST))
 
 
 def kernel_libraries(pinned: dict[str, str]) -> list[Library]:
@@ -74,7 +77,15 @@ def kernel_libraries(pinned: dict[str, str]) -> list[Library]:
 
 def transformers(pinned: dict[str, str]) -> list[Path]:
     """The folders that put the pinned transformers, and what it needs, in front of the installed ones."""
-    return _whole(Requirement(f"transformers=={pinned['transformers']}")) if "transformers" in pinned else []
+    needed = [Requirement(f"{name}=={pinned[name]}") for name in pinned.keys() & {"transformers"}]
+    folders: dict[str, Path] = {}
+    for need in needed:
+        if need.name not in folders and not _installed(need.name, need.specifier):
+            folders[need.name] = _whole(need)
+            (fetched,) = importlib.metadata.distributions(path=[str(folders[need.name])])
+            further = map(Requirement, fetched.requires or ())
+            needed += (each for each in further if not each.marker or each.marker.evaluate({"extra": ""}))
+    return list(folders.values())
 
 
 def _folder(name: str, version: str) -> Path:
@@ -114,9 +125,7 @@ def _python_of(name: str, version: str) -> Path:
     return folder
 
 
-def _whole(requirement: Requirement) -> list[Path]:
-    if _installed(requirement.name, requirement.specifier):
-        return []
+def _whole(requirement: Requirement) -> Path:
     versions = re.sub(r"[^\w.]+", "_", str(requirement.specifier).removeprefix("=="))
     folder = _folder(requirement.name, f"{versions}-{sysconfig.get_config_var('SOABI')}")
     wanted = f"{requirement.name}{requirement.specifier}"
@@ -126,10 +135,7 @@ def _whole(requirement: Requirement) -> list[Path]:
                 zipfile.ZipFile(wheel).extractall(scratch)
     except wheels.NotFetched as error:
         raise _cannot_fetch([wanted], error) from error
-    (fetched,) = importlib.metadata.distributions(path=[str(folder)])
-    needs = map(Requirement, fetched.requires or ())
-    needs_here = (need for need in needs if not need.marker or need.marker.evaluate({"extra": ""}))
-    return [folder, *(path for need in needs_here for path in _whole(need))]
+    return folder
 
 
 def _cannot_fetch(requirements: list[str], error: Exception) -> CouldNotTell:

@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 import zipfile
 from collections.abc import Callable, Iterable
 from importlib.metadata import Distribution
@@ -11,7 +10,7 @@ from typing import IO
 
 _KEPT = re.compile(r"(\.py|\.json|/VERSION|/METADATA|/trtllm_fused_moe_kernel_launcher\.cu)$")
 # FlashInfer carries whole other projects for its compiler, and torchvision can do without its operators.
-_NEEDLESS = re.compile(r"flashinfer/data/(?!csrc/trtllm_fused_moe_kernel_launcher)|torchvision.*\.so$")
+_NEEDLESS = re.compile(r"flashinfer/data/(?!csrc/|include/)|torchvision.*\.so$")
 # An operator's schema as torch is given it, or a symbol of TVM's FFI.
 _EXPORT = re.compile(rb"\0(\w+)\([\t\n -~]*\) *->|\0__tvm_ffi_(\w+)")
 # The names come before the GPU code, of which FlashAttention has a gigabyte.
@@ -30,13 +29,18 @@ def from_installed(distribution: Distribution, folder: Path) -> None:
 
 def _copy(names: Iterable[str], read: Callable[[str], IO[bytes]], folder: Path) -> None:
     for name in names:
-        is_compiled, path = name.endswith(".so"), PurePosixPath(name)
-        is_inside = not path.is_absolute() and ".." not in path.parts
-        if is_inside and (is_compiled or _KEPT.search(name)) and not _NEEDLESS.match(name):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with read(name) as source, (folder / name).open("wb") as target:
-                if is_compiled:
-                    found = _EXPORT.findall(source.read(_SEARCHED_BYTES))
-                    target.write(b"\n".join(sorted(set(map(b"".join, found)))))
-                else:
-                    shutil.copyfileobj(source, target)
+        path = PurePosixPath(name)
+        if path.is_absolute() or ".." in path.parts or _NEEDLESS.match(name):
+            continue
+        if _KEPT.search(name):
+            with read(name) as file:
+                content = file.read()
+        elif path.suffix == ".so":
+            with read(name) as file:
+                content = b"\n".join(sorted(set(map(b"".join, _EXPORT.findall(file.read(_SEARCHED_BYTES))))))
+        elif name.startswith("flashinfer/"):
+            content = b""  # It looks for a kernel's sources before it asks for the kernel.
+        else:
+            continue
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)

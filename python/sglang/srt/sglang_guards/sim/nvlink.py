@@ -20,6 +20,7 @@ _groups: list[Any] = []
 def install() -> None:
     after_import("sglang.srt.distributed.device_communicators.custom_all_reduce_utils", _link_all_cards)
     after_import("torch.distributed._symmetric_memory", _replace_allocator)
+    torch._C._construct_storage_from_data_pointer = _storage_at  # type: ignore[attr-defined]
     native: Any = torch._C._distributed_c10d._SymmetricMemory
     native.empty_strided_p2p = staticmethod(_empty_strided)
     native.rendezvous = staticmethod(Shared)
@@ -37,6 +38,12 @@ def _replace_allocator(module: Any) -> None:
     module.rendezvous = Shared
     module.enable_symm_mem_for_group = module.set_backend = lambda name: None
     module.get_backend = lambda device: "CUDA"
+
+
+def _storage_at(address: int, device: Any, size: int) -> Any:
+    """For memory that was mapped through the driver."""
+    block = memory.allocate([size], [1], torch.uint8, memory.index_of(device))
+    return memory.mark(block, memory.Contents.MADE_UP).untyped_storage()
 
 
 def _empty_strided(size: Any, strides: Any, dtype: Any, device: Any, group_name: Any = None, *_: Any) -> Any:

@@ -43,6 +43,8 @@ def install() -> None:
         "_to_copy": _to_copy,
         "zero_": _replayable(_zero),
         "fill_.Scalar": _replayable(_fill),
+        "_local_scalar_dense": _item,
+        "all": _replayable(_all),
         "record_stream": lambda tensor, stream: None,
     }
     aten: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
@@ -246,6 +248,20 @@ def _zero(tensor: torch.Tensor) -> torch.Tensor:
         return memory.mark(tensor, Contents.MADE_UP)
     memory.host_view(tensor).zero_()
     return _written(tensor, Contents.REAL)
+
+
+def _item(tensor: torch.Tensor) -> Any:
+    """Apart from the other operators, as SGLang reads whole tables one number at a time."""
+    if memory.contents(tensor) is Contents.MADE_UP:
+        gaps.note_made_up_read()
+    return memory.host_view(tensor).item()
+
+
+def _all(tensor: torch.Tensor) -> Any:
+    """SGLang's checks of its own data pass, where there is no data."""
+    if memory.contents(tensor) is not Contents.MADE_UP:
+        return _run("all", (tensor,), {})
+    return memory.mark(tensor.new_ones((), dtype=torch.bool), Contents.MADE_UP)
 
 
 def _fill(tensor: torch.Tensor, value: Any) -> Any:

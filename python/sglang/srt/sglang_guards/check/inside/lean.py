@@ -3,6 +3,8 @@
 import contextlib
 import functools
 import importlib
+import inspect
+import linecache
 import multiprocessing
 import pkgutil
 import re
@@ -11,6 +13,7 @@ import time
 from collections import UserDict
 from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from ...patching.imports import after_import
@@ -109,6 +112,26 @@ def share_tokenizers() -> None:
 
     for package in ("sglang.srt.utils", "sglang.srt"):
         after_import(f"{package}.hf_transformers.tokenizer", remember)
+
+
+def skip_reading_sources() -> None:
+    """Triton tokenises every kernel's source as it is defined, and torch looks up each operator's line."""
+
+    def source_lines(function: Any) -> tuple[list[str], int]:
+        code = function.__code__
+        lines = linecache.getlines(code.co_filename)
+        last = max(line or 0 for _, _, line in code.co_lines())
+        if not 0 < code.co_firstlineno < last <= len(lines):
+            return inspect.getsourcelines(function)
+        indent = len(lines[code.co_firstlineno - 1]) - len(lines[code.co_firstlineno - 1].lstrip())
+        # The last statement may go on below its last instruction.
+        while last < len(lines) and lines[last][: indent + 1].isspace():
+            last += 1
+        return lines[code.co_firstlineno - 1 : last], code.co_firstlineno
+
+    quick = SimpleNamespace(**vars(inspect) | {"getsourcelines": source_lines})
+    after_import("triton.runtime.jit", lambda module: vars(module).update(inspect=quick))
+    after_import("torch._library.utils", lambda module: vars(module).update(get_source=lambda depth: ""))
 
 
 def nap_when_polling() -> None:

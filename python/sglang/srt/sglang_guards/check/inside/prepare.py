@@ -19,7 +19,7 @@ def prepare() -> None:
         sys.path.insert(0, setup.sglang_root)
     from ...trace import collectives, graphs, launches, libraries, ranks, refusals
     from .. import regress
-    from . import failures, fewer_graphs, lean, recorder, sharing, steered, weights
+    from . import dummy_load, failures, fewer_graphs, lean, recorder, sharing, steered, weights
 
     recorder.install(setup.trace_dir)
     failures.install(simulated=bool(setup.simulated_gpu), hold_ranks=setup.hold_failed_ranks)
@@ -29,12 +29,15 @@ def prepare() -> None:
         sharing.install(setup.shared_cards)
     if setup.random_weights:
         weights.install()
+    if setup.random_weights or setup.simulated_gpu:
+        dummy_load.install()
     if setup.simulated_gpu:
         from ... import sim
 
         sim.install(setup.simulated_gpu, setup.simulated_cards)
         lean.share_imports()
         lean.share_tokenizers()
+        lean.skip_reading_sources()
         lean.nap_when_polling()
     else:
         libraries.install()

@@ -17,6 +17,7 @@ from typing import Any, NoReturn
 _SHARED = (
     *("transformers.modeling_utils", "transformers.models.auto.processing_auto", "triton", "aiohttp"),
     *("transformers.models.auto.tokenization_auto", "fastapi", "openai.types.responses", "gguf"),
+    "sgl_kernel",
 )
 _RANKS_ONLY = ("triton.runtime.interpreter", "tilelang")
 _MOST_FILES = 8

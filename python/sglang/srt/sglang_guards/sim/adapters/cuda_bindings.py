@@ -7,9 +7,13 @@ from typing import Any
 
 from ...gpus import Gpu
 from ...patching.imports import after_import
-from .. import gaps, graphs
+from .. import gaps, graphs, nvlink
 
 _PAGE_BYTES = 2 << 20
+_LARGEST_CLUSTER = 16
+_GIVE_A_HANDLE = "cuDeviceGet cuMemCreate cuMemImportFromShareableHandle cuModuleLoadData cuModuleGetFunction"
+_GIVE_NOTHING = "cuInit cuMemRelease cuMemMap cuMemSetAccess cuMemUnmap cuMemAddressFree"
+    " cuFuncSetAttribute cuModuleUnload"
 
 
 def install(gpu: Gpu) -> None:
@@ -59,7 +63,10 @@ def _driver(module: Any, gpu: Gpu) -> dict[str, Callable[..., Any]]:
         "cuDriverGetVersion": lambda: (done, 13000),
         # Torch's allocator does not map its memory by hand.
         "cuMemRetainAllocationHandle": lambda address: (module.CUresult.CUDA_ERROR_INVALID_VALUE, None),
+        "cuMemAddressReserve": lambda *args: (done, nvlink.new_address(None)),
+        "cuMemExportToShareableHandle": lambda *args: (done, module.CUmemFabricHandle()),
+        "cuOccupancyMaxPotentialClusterSize": lambda *args: (done, _LARGEST_CLUSTER),
         **dict.fromkeys(granularities, lambda *args: (done, _PAGE_BYTES)),
-        **dict.fromkeys(("cuDeviceGet", "cuMemCreate"), lambda *args: (done, 0)),
-        **dict.fromkeys(("cuInit", "cuMemRelease"), lambda *args: (done,)),
+        **dict.fromkeys(_GIVE_A_HANDLE.split(), lambda *args: (done, 0)),
+        **dict.fromkeys(_GIVE_NOTHING.split(), lambda *args: (done,)),
     }

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend
 
+from ... import releases
 from ...fetch import libraries
 from ...gpus import Gpu
 from ...trace import launches
@@ -22,9 +23,11 @@ _HALVES = (torch.float16, torch.bfloat16)
 _libraries: list[torch.library.Library] = []  # A registration lasts as long as its library.
 
 
+@functools.cache
 def cudnn_version() -> int:
     """That of the torch which this SGLang pins, or else of the installed torch."""
-    major, minor = (libraries.pins_of_installed().get("torch") or torch.__version__).split(".")[:2]
+    root = releases.installed()
+    major, minor = ((root and libraries.pins(root).get("torch")) or torch.__version__).split(".")[:2]
     known = [release for release in _CUDNN_OF_TORCH if release <= (int(major), int(minor))]
     return _CUDNN_OF_TORCH[max(known, default=min(_CUDNN_OF_TORCH))]
 

@@ -21,9 +21,7 @@ from . import (
 
 
 def install() -> None:
-    pinned = fetch.pins_of_installed()
-    if not pinned:
-        return
+    pinned = fetch.pins_or_nearest(releases.installed())
     libraries = fetch.kernel_libraries(pinned)
     sys.path[:0] = map(str, fetch.transformers(pinned))
     sys.meta_path.insert(0, _PinnedVersions(pinned, libraries))

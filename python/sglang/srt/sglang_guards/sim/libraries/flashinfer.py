@@ -20,6 +20,7 @@ from .. import gaps, memory
 from . import boundary
 from .records import answer, record, require
 
+_WORKSPACE_BYTES = 1 << 20
 _GENERATOR = re.compile(r"gen_(\w+?)_module(\w*)")
 
 
@@ -81,7 +82,9 @@ answer("flashinfer.*.plan", [0] * 15, "batch_prefill.cu, batch_decode.cu")
 answer("flashinfer.*.workspace_size", [0, 0], "batch_prefill.cu, batch_decode.cu")
 answer("flashinfer.*tactic_num flashinfer.*_tactic_count flashinfer.*_get_algos", 1, "fp4_gemm_cutlass.cu")
 answer("flashinfer.*_tactics", [0], "trtllm_gemm_runner.cu")
-answer("flashinfer.*workspace_size* flashinfer.*workspace_bytes", 1 << 20, "flashinfer_topk_binding.cu")
+answer(
+    "flashinfer.*workspace_size* flashinfer.*workspace_bytes", _WORKSPACE_BYTES, "flashinfer_topk_binding.cu"
+)
 answer("flashinfer.*.can_implement_filtered_topk", True, "flashinfer_topk_binding.cu")
 answer("flashinfer.*._mla_plan_head_divisor", 1, "trtllm_fmha_kernel_launcher.cu")
 record("flashinfer.*.init", "flashinfer_cutlass_fused_moe_binding.cu")(
@@ -109,6 +112,8 @@ def _parameters_of(function: str) -> list[str]:
 def _trtllm_experts(function: str, *args: Any) -> list[Any]:
     """Without its last stage, it returns each expert's rows, their weights, and where each token's lie."""
     given = dict(zip(_parameters_of(function), args, strict=False))
+    if given.get("query_workspace_size"):
+        return [torch.tensor([_WORKSPACE_BYTES], device="cpu")]
     tokens, top_k = given["hidden_states"], given["top_k"]
     if given["do_finalize"]:
         return [given["output"]]
