@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from . import pattern
 from .patch import Place, original
@@ -62,8 +62,7 @@ def edited(function: ast.FunctionDef, place: Place | None, code: str) -> ast.Fun
         added[-1:] = [_swapped(found.expression[len(found.statement) - 1 :], [added[-1].value])]
     elif place.how != "replace":
         added = [*added, old] if place.how == "before" else [old, *added]
-    result = _swapped(found.statement, added)
-    return result
+    return cast(ast.FunctionDef, _swapped(found.statement, added))
 
 
 def _on_line(code: str, anchor: Any) -> ast.Module:
