@@ -98,6 +98,14 @@ class Model:
             usual = {"rope_type": "default", "rope_theta": self.config["rope_theta"]}
             self.config.setdefault("rope_parameters", self.config.get("rope_scaling") or usual)
 
+    def complete_quantization(self) -> list[str]:
+        """Says what it added. NVFP4 has one group size, which SGLang still insists on being told."""
+        given = (self.quantization or {}).get("quantization")
+        if not isinstance(given, dict) or given.get("quant_algo") != "NVFP4" or "group_size" in str(given):
+            return []
+        given["group_size"] = 16
+        return [f'"group_size": 16 is added to the model\'s {_QUANTIZATION}']
+
     @property
     def has_processor(self) -> bool:
         """Its settings, and any code that they name."""

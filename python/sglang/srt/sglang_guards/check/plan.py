@@ -90,6 +90,9 @@ def _read_command(options: Options, root: Path) -> tuple[ServeArgs, corrections.
     mistakes.refuse(os.environ | args.environment)
     corrected = _correct(args, options, root)
     model = model_folder.choose(options, args, root)
+    corrected.changes.extend(model.complete_quantization())
+    if options.exact and corrected.changes:
+        raise corrected.refusal()
     layout = args.layout()
     layout.validate(model.config)
     if options.node is not None and options.node not in range(layout.nodes):
