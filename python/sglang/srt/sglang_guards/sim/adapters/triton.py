@@ -4,6 +4,8 @@ import contextlib
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -47,9 +49,30 @@ def _replace_launch(module: Any) -> None:
 
 
 def _speed_up(module: Any) -> None:
-    """Compiled kernels do not check for overflow either."""
     builder = module.interpreter_builder
+    # Compiled kernels do not check for overflow either.
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
+    module._get_np_dtype = _by_name(module._get_np_dtype)
+    # It would swap Triton's language for its own at every call. Nothing is compiled, so that can stay.
+    language = SimpleNamespace(__globals__={"tl": module.tl, "core": module.tl.core})
+    patch_once = functools.cache(functools.partial(module._patch_lang, language))
+
+    def leave_patched(function: Any) -> Any:
+        patch_once()
+        return SimpleNamespace(restore=lambda: None)
+
+    module._patch_lang = leave_patched
+
+
+def _by_name(numpy_dtype: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    known: dict[str, Any] = {}
+
+    def look_up(dtype: Any) -> Any:
+        if (name := dtype.scalar.name) not in known:
+            known[name] = numpy_dtype(dtype)
+        return known[name]
+
+    return look_up
 
 
 @functools.cache

@@ -38,11 +38,13 @@ def install(interpreter: Any) -> None:
         setattr(builder, name, _checked(getattr(builder, name), *positions))
     to_pointer = builder.create_int_to_ptr
 
-    def leave_the_arguments(builder: Any, addresses: Any, *args: Any) -> Any:
+    def leave_the_arguments(builder: Any, addresses: Any, pointer: Any) -> Any:
+        if pointer.scalar.element_ty.is_floating():
+            raise NotImplementedError("kernels on floats are not run")
         if (addresses.data.astype("uint64") >= nvlink.FIRST_ADDRESS).any():
             raise IndexError("the address is a peer's")  # The kernel would wait for that peer for good.
         _running.blocks = None  # A table of addresses leads to tensors that the launch does not name.
-        return to_pointer(builder, addresses, *args)
+        return to_pointer(builder, addresses, pointer)
 
     builder.create_int_to_ptr = leave_the_arguments
 
