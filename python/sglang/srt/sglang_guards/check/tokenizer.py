@@ -2,6 +2,8 @@
 
 import itertools
 import json
+import string
+from collections.abc import Iterator
 from pathlib import Path
 
 from . import processor
@@ -20,7 +22,10 @@ def write(config: Config, folder: Path) -> None:
     special, roles = _special_tokens(config)
     # Engram insists on how many tokens still differ once case and spacing are ignored.
     distinct = max(1, (text.get("engram_compressed_vocab_size") or size) - len(special))
-    words = (f"w{n % distinct}" + " " * (n // distinct) for n in range(size))
+    words: Iterator[str] = (f"w{n % distinct}" + " " * (n // distinct) for n in range(size))
+    if not text.get("engram_layer_ids"):
+        # For some model types transformers turns the vocabulary into a BPE, which drops unknown letters.
+        words = itertools.chain([next(words)], string.ascii_letters, words)
     # Loading a full vocabulary takes seconds, and only Engram reads all of it.
     numbers = range(size) if text.get("engram_layer_ids") else sorted({*range(min(size, _WORDS)), *special})
     vocabulary = {special.get(number) or next(words): number for number in numbers}
