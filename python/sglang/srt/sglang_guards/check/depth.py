@@ -81,7 +81,8 @@ def _fill(needed: list[int], phases: list[tuple[int, ...]], periods: Periods) ->
     """The fewest layers, `needed` among them, that `periods` gives the `phases` they had. Else all."""
     runs: dict[int, list[int]] = {-1: []}  # By their last layer.
     for place in range(len(phases)):
-        phase, longer = layer_periods.kind(periods, place), {}
+        phase = layer_periods.kind(periods, place)
+        longer: dict[int, list[int]] = {}
         for last, run in runs.items():
             due = needed[bisect.bisect(needed, last)]
             filler = next((layer for layer in range(last + 1, due) if phases[layer] == phase), due)

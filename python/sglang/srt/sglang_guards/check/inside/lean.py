@@ -59,7 +59,7 @@ class _ModelClasses(UserDict[str, Any]):
 @functools.cache
 def _classes_in_files_mentioning(name: str) -> dict[str, Any]:
     folder = sys.modules[_MODELS.rstrip(".")].__path__[0]
-    classes = {}
+    classes: dict[str, Any] = {}
     for stem in _files_naming((name,), folder) or _files_matching(rf"\b{re.escape(name)}\b", folder):
         # SGLang, too, passes over a file that cannot be imported.
         with contextlib.suppress(Exception):
