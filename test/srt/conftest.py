@@ -14,6 +14,7 @@ from sglang_guards import releases
 from sglang_guards.check import plan
 from sglang_guards.check.client import Client
 from sglang_guards.check.options import Options
+from sglang_guards.check.presets import PRESETS
 from sglang_guards.check.server import Server
 
 SUPPORTED = ("0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1")
@@ -138,6 +139,15 @@ def small_llama(tmp_path):
     }
     config |= {"vocab_size": 1024, "num_hidden_layers": 2, "max_position_embeddings": 1 << 18}
     (path := tmp_path / "small-llama.json").write_text(json.dumps(config))
+    return path
+
+
+@pytest.fixture
+def dense_mla(tmp_path):
+    """The config of a DeepSeek-V3: V3.2 without its indexer."""
+    config = {key: value for key, value in PRESETS["v3.2"].items() if not key.startswith("index_")}
+    config |= {"architectures": ["DeepseekV3ForCausalLM"], "model_type": "deepseek_v3"}
+    (path := tmp_path / "v3.json").write_text(json.dumps(config))
     return path
 
 

@@ -17,6 +17,8 @@ PADDED = f"{LIGHT} --tp 4 --ep 4 --attn-dp-size 2"
 TRITON = "--moe-runner-backend triton --attention-backend triton --sampling-backend pytorch"
 EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
 EAGLE += " --speculative-num-draft-tokens 3"
+FLASHINFER = "--attention-backend flashinfer --tp 4 --ep 4 --attn-dp-size 2"
+FLASHINFER += " --moe-runner-backend triton --fp8-gemm-backend triton --sampling-backend pytorch"
 # By patch: the check's options, the serve arguments and the ranks that fail without it.
 FAULTS = {
     "nemotron-padded-idle": (f"{ON_GPU} --preset nemotron-3-nano", f"{TRITON} --tp 2 --attn-dp-size 2", [1]),
@@ -26,6 +28,7 @@ FAULTS = {
         f"{TRITON} --fp8-gemm-backend triton --tp 4 --attn-dp-size 2",
         [0, 1, 2, 3],
     ),
+    "flashinfer-padding": (f"{ON_GPU} --preset qwen3-30b-a3b", FLASHINFER, [0, 1]),
     "overlap-verify": (
         "--sglang 1.0.1 --on gpu --preset v4-flash",
         f"{DP2} {EAGLE} --enable-two-batch-overlap",
@@ -81,6 +84,15 @@ def test_the_fault_shows_without_its_patch(run, patch):
 @pytest.mark.parametrize("patch", FAULTS)
 def test_the_patch_mends_it(run, patch):
     assert_served(run(*FAULTS[patch][:2]))
+
+
+def test_flashinfers_mla_stock(run, dense_mla):
+    fault = run(f"{ON_GPU} --stock", FLASHINFER, "--model-path", dense_mla).fault
+    assert (fault["patch"], fault["ranks"]) == ("flashinfer-mla-padding", [0, 1])
+
+
+def test_flashinfers_mla_patched(run, dense_mla):
+    assert_served(run(ON_GPU, FLASHINFER, "--model-path", dense_mla))
 
 
 def test_leaking_pad_rows_change_the_values(run, plant):

@@ -44,6 +44,29 @@ def test_the_patch_mends_it(check, patch):
     assert ("empty-half" in report["ranks"]["0"]["lone-odd"]) == ("two-batch-overlap" in MENDED[patch])
 
 
+FLASHINFER = "-- --attention-backend flashinfer --tp 4 --ep 4 --attn-dp-size 2 --disable-cuda-graph"
+
+
+def test_flashinfer_refuses_a_padded_prompt(check):
+    fault = check("--sglang 0.5.21 --stock --preset qwen3-30b-a3b", FLASHINFER).fault
+    assert (fault["ranks"], fault["where"]) == ([0, 1], "srt/layers/attention/flashinfer_backend.py:1415")
+    assert fault["patch"] == "flashinfer-padding" and "(10) does not match" in fault["message"]
+
+
+@long
+def test_flashinfer_serves_a_padded_prompt_once_patched(check):
+    report = check("--sglang 0.5.21 --preset qwen3-30b-a3b", FLASHINFER).passed
+    assert "padded-busy" in report["ranks"]["0"]["lone-odd"]
+
+
+@long
+@pytest.mark.parametrize(("release", "options"), [("0.5.21", ""), ("1.0.1", EAGLE)])
+def test_so_does_its_mla(check, dense_mla, release, options):
+    command = "--sglang", release, FLASHINFER, options, "--model-path", dense_mla
+    assert check("--stock", *command).fault["patch"] == "flashinfer-mla-padding"
+    assert check(*command).passed
+
+
 @long
 def test_a_hybrid_model_verifies_on_its_idle_ranks(check, tmp_path):
     config = PRESETS["nemotron-3-nano"] | {"num_nextn_predict_layers": 1, "mtp_hybrid_override_pattern": "*E"}

@@ -19,6 +19,8 @@ def to_simulation(args: ServeArgs, environment: dict[str, str]) -> None:
     unsimulated = ("--enable-torch-compile", "--enable-memory-saver", "--checkpoint-prepare-on-startup")
     args.drop(*unsimulated, *args.matching(_NCCL_MEMORY), why="the simulation has no counterpart")
     without_weights(args, "no weights are loaded")
+    if args.get("--mm-feature-transport") or environment.pop("SGLANG_USE_CUDA_IPC_TRANSPORT", None):
+        args.set("--mm-feature-transport", "cpu", why="simulated processes share no device memory")
     if "--mem-fraction-static" in args.options:
         args.notes.append("--mem-fraction-static was not exercised: whether the model fits is not simulated.")
     environment |= {

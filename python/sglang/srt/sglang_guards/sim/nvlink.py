@@ -20,7 +20,7 @@ _groups: list[Any] = []
 def install() -> None:
     after_import("sglang.srt.distributed.device_communicators.custom_all_reduce_utils", _link_all_cards)
     after_import("torch.distributed._symmetric_memory", _replace_allocator)
-    torch._C._construct_storage_from_data_pointer = _storage_at  # type: ignore[attr-defined]
+    vars(torch._C)["_construct_storage_from_data_pointer"] = _storage_at
     native: Any = torch._C._distributed_c10d._SymmetricMemory
     native.empty_strided_p2p = staticmethod(_empty_strided)
     native.rendezvous = staticmethod(Shared)
@@ -52,7 +52,7 @@ def _empty_strided(size: Any, strides: Any, dtype: Any, device: Any, group_name:
 
 
 def share(tensor: torch.Tensor, group: Any) -> torch.Tensor:
-    named = dist.distributed_c10d._resolve_process_group(group) if isinstance(group, str) else group  # type: ignore[arg-type]
+    named = dist.distributed_c10d._resolve_process_group(group) if isinstance(group, str) else group  # type: ignore[attr-defined]
     tensor.untyped_storage().shared_with = named  # type: ignore[attr-defined]
     return memory.mark(tensor, memory.Contents.MADE_UP)
 

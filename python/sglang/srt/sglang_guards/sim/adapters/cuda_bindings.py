@@ -11,7 +11,10 @@ from .. import gaps, graphs, nvlink
 
 _PAGE_BYTES = 2 << 20
 _LARGEST_CLUSTER = 16
-_GIVE_A_HANDLE = "cuDeviceGet cuMemCreate cuMemImportFromShareableHandle cuModuleLoadData cuModuleGetFunction"
+_GIVE_A_HANDLE = (
+    "cuDeviceGet cuMemCreate cuMemImportFromShareableHandle cuMemGetAllocationPropertiesFromHandle"
+    " cuModuleLoadData cuModuleGetFunction"
+)
 _GIVE_NOTHING = (
     "cuInit cuMemRelease cuMemMap cuMemSetAccess cuMemUnmap cuMemAddressFree"
     " cuFuncSetAttribute cuModuleUnload"

@@ -24,12 +24,10 @@ answer("deep_ep.is_sm90_compiled", True, "csrc/deep_ep.cpp")
 def install() -> None:
     os.environ["EP_SUPPRESS_NCCL_CHECK"] = "1"
     classes = {"Buffer": _Runtime, "Config": _Config, "EventHandle": _Event, "topk_idx_t": torch.int64}
-    for module, names in (
-        ("_C", classes),
-        ("_build_info", {"EXPECTED_CUDA_MAJOR": None}),  # Or it would look for the driver,
-        ("utils.find_pkgs", {"find_nccl_root": str}),  # and for NCCL.
-    ):
-        after_import(f"deep_ep.{module}", lambda module, names=names: vars(module).update(names))  # type: ignore[misc]
+    after_import("deep_ep._C", lambda module: vars(module).update(classes))
+    # Otherwise it would look for the driver and for NCCL.
+    after_import("deep_ep._build_info", lambda module: vars(module).update(EXPECTED_CUDA_MAJOR=None))
+    after_import("deep_ep.utils.find_pkgs", lambda module: vars(module).update(find_nccl_root=str))
     after_import("deep_ep.buffers.legacy", _pass_the_group_on)
 
 
