@@ -10,6 +10,7 @@ import importlib
 import inspect
 import json
 import os
+import re
 import sys
 
 import torch
@@ -55,11 +56,13 @@ class _Recorder:
             self._open = None
 
     def _enter(self, frame):
-        names, module = inspect.getargvalues(frame).args, frame.f_globals["__name__"]
-        name = frame.f_code.co_qualname
-        if not names or "<" in name or module.startswith(_LEFT_OUT) or not _is_called_by_sglang(frame):
+        names, _, more, _ = inspect.getargvalues(frame)
+        module, name = frame.f_globals["__name__"], frame.f_code.co_qualname
+        is_public = names and not re.search("^_|<", name) and not module.startswith(_LEFT_OUT)
+        if not is_public or not _is_called_by_sglang(frame):
             return
         given = {key: frame.f_locals[key] for key in names if not (key == "self" and "__init__" in name)}
+        given |= frame.f_locals.get(more, {})
         try:
             call = {"function": f"{module}:{name}", "arguments": self._encode(given)["dict"]}
         except Unrecordable:

@@ -81,12 +81,21 @@ def simulate(file, release):
 
 def outcome_alone(call):
     """In a process of its own, as an illegal access spoils the GPU for every later call."""
-    context = multiprocessing.get_context("fork")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["torch"])
     receiver, sender = context.Pipe()
-    process = context.Process(target=lambda: sender.send(outcome(call)))
+    process = context.Process(target=send_outcome, args=(call, sender))
     process.start()
     process.join()
+    if not receiver.poll():
+        raise RuntimeError(f"the process for {call['function']} did not get as far as the call")
+    receiver.recv()
     return receiver.recv() if receiver.poll() else {"result": REFUSED, "why": f"exit {process.exitcode}"}
+
+
+def send_outcome(call, sender):
+    sender.send(torch.ones(1, device="cuda").item())
+    sender.send(outcome(call))
 
 
 def compare(file, jobs):

@@ -16,6 +16,7 @@ from .model import Model
 from .options import Options
 from .serve_args import ServeArgs
 
+_DAY_SECONDS = "86400"
 # The smallest layout in which ranks are both left idle and padded.
 _DEFAULT_ARGS = ["--tp-size", "4", "--ep-size", "4", "--attn-dp-size", "2"]
 
@@ -103,7 +104,7 @@ def _read_command(options: Options, root: Path) -> tuple[ServeArgs, corrections.
     if options.regress:
         regress.validate(options.regress, root)
         args.notes.append(f"SGLang's own {options.regress} early-out was taken out, in memory (--regress).")
-    _require("torch", "triton", "tilelang", "cutlass", "transformers", "fastapi")
+    _require("torch", "triton", "tilelang", "transformers", "fastapi")
     return args, corrected, model, layout
 
 
@@ -124,6 +125,7 @@ def _correct(args: ServeArgs, options: Options, root: Path) -> corrections.Corre
 
 def _fetch_libraries(root: Path) -> list[str]:
     """Returns a note for each that is not at its pinned version."""
+    _require("cutlass", "pynvml")
     pinned = libraries.pins_or_nearest(root)
     libraries.transformers(pinned)
     return [
@@ -147,6 +149,9 @@ def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
         environment[settings.DISABLE] = "all"
     # /health then only tells whether warmup is over.
     environment["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] = "0"
+    # SGLang would take a kernel's first compilation for a hang. --timeout is what ends a real one.
+    args.options["--watchdog-timeout"] = [_DAY_SECONDS]
+    environment["SGLANG_WARMUP_TIMEOUT"] = _DAY_SECONDS
     if environment.pop("SGLANG_ENABLE_CUDA_GRAPH_DEDUP", None):
         args.notes.append("Left out SGLANG_ENABLE_CUDA_GRAPH_DEDUP: such replays cannot be traced.")
     # As under the `sglang` script, the working directory is not searched for modules.
