@@ -141,7 +141,12 @@ def rows_of(call):
 def make(call, **more):
     arguments = {key: _decode(value) for key, value in call["arguments"].items()} | more
     owner = [arguments.pop("self")] if "self" in arguments else []
-    return _find(call["function"])(*owner, **arguments)
+    function = _find(call["function"])
+    # An older version may lack an option that was not used.
+    taken = inspect.signature(function).parameters
+    return function(
+        *owner, **{key: value for key, value in arguments.items() if value is not None or key in taken}
+    )
 
 
 def _find(name):

@@ -94,6 +94,25 @@ def test_fast_top_k_takes_one_k():
         sgl_kernel.fast_topk_v2(scores, integers(9, 9), 512)
 
 
+def test_a_kernel_with_a_block_for_each_row_needs_rows():
+    import sgl_kernel
+
+    sgl_kernel.moe_sum_reduce(empty(2, 8, 64), empty(2, 64))
+    for rows, output_rows, refusal in ((0, 0, "no rows"), (3, 2, "must have 3 rows")):
+        with pytest.raises(gaps.DeviceError, match=refusal):
+            sgl_kernel.moe_sum_reduce(empty(rows, 8, 64), empty(output_rows, 64))
+
+
+def test_flashinfer_plans_mla():
+    import flashinfer
+
+    wrapper = flashinfer.mla.BatchMLAPagedAttentionWrapper(empty(1 << 27, dtype=torch.uint8), backend="fa2")
+    tables = integers(0, 1), integers(0, 9), integers(*range(9)), integers(9)
+    wrapper.plan(*tables, 16, 512, 64, 1, False, 0.1, torch.bfloat16, torch.bfloat16)
+    output = wrapper.run(empty(1, 16, 512), empty(1, 16, 64), empty(64, 1, 512), empty(64, 1, 64))
+    assert output.shape == (1, 16, 512)
+
+
 def test_flash_mla_needs_a_batch():
     from sgl_kernel import flash_mla
 

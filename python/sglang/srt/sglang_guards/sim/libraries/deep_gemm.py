@@ -64,6 +64,7 @@ def _column_major(like: torch.Tensor, rows: int, columns: int, dtype: torch.dtyp
 
 @record("deep_gemm.get_mn_major_tma_aligned_tensor", "layout.hpp")
 def _aligned(scales: torch.Tensor) -> torch.Tensor:
+    require(scales.numel() or scales.stride(-2) == 1, "CUDA cannot launch its transposition on nothing")
     return _column_major(scales, scales.shape[-2], scales.shape[-1], scales.dtype)
 
 
@@ -88,8 +89,15 @@ def _product(a: Any, a_scales: Any, b: Any, b_scales: Any, output: Any, *_: Any)
 
 @record("deep_gemm.m_grouped_*_masked", "gemm.hpp")
 def _masked_product(a: torch.Tensor, *args: Any) -> None:
-    expected_rows = next(value for value in args if type(value) is int)
-    require(expected_rows > 0 and a.shape[1] > 0, "expected_m and m must be above 0")
+    at = next(position for position, value in enumerate(args) if type(value) is int)
+    counts, expected_rows = args[at - 1 : at + 1]
+    require(len(a) == len(counts), "masked_m must have a count for each expert")
+    require(expected_rows > 0 and a.numel(), "expected_m, m and the number of experts must be above 0")
+
+
+@record("deep_gemm.tf32_hc_prenorm_gemm", "hyperconnection.hpp")
+def _prenorm_product(a: Any, b: Any, output: Any, squares: Any, *_: Any) -> None:
+    require(len(a) == output.shape[-2] == squares.shape[-1], f"both outputs must have {len(a)} rows")
 
 
 @record("deep_gemm.get_paged_mqa_logits_metadata", "attention.hpp")

@@ -30,8 +30,10 @@ def _require_heads(heads: int) -> None:
 
 
 @record("*.get_mla_decoding_metadata*", "dense_decode.h")
-def _schedule(lengths: torch.Tensor, *_: Any) -> list[torch.Tensor]:
-    tiles = memory.made_up(lengths, _multiprocessors(), 8, dtype=torch.int32)
+def _schedule(lengths: torch.Tensor, query_heads: int, *_: Any) -> list[torch.Tensor]:
+    """A tile takes 64 of a request's query heads, counted over its tokens."""
+    require(len(lengths), "the batch must not be empty")
+    tiles = memory.made_up(lengths, max(1, _multiprocessors() // -(-query_heads // 64)), 8, dtype=torch.int32)
     return [tiles, memory.made_up(lengths, len(lengths) + 1, dtype=torch.int32)]
 
 
@@ -39,7 +41,7 @@ def _decode(q: Any, tiles: Any, splits: Any) -> tuple[Any, ...]:
     batch, queries, heads, _width = q.shape
     require(batch, "the batch must not be empty")
     if tiles is None:
-        tiles, splits = _schedule(q)
+        tiles, splits = _schedule(q, queries * heads)
     require(len(splits) == batch + 1, f"num_splits was planned for {len(splits) - 1} rows, not {batch}")
     output = memory.made_up(q, batch, queries, heads, _LATENT, dtype=torch.bfloat16)
     return output, memory.made_up(q, batch, heads, queries, dtype=torch.float32), tiles, splits

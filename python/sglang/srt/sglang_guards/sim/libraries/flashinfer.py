@@ -18,7 +18,7 @@ from ...patching.imports import after_import
 from ...releases import cache_dir
 from .. import gaps, memory
 from . import boundary
-from .records import answer, record, require
+from .records import answer, record, require, row_wise
 
 _WORKSPACE_BYTES = 1 << 20
 _GENERATOR = re.compile(r"gen_(\w+?)_module(\w*)")
@@ -71,13 +71,23 @@ def _compile_in_memory(module: Any) -> None:
     module.cute_dsl_cache_disabled = lambda: True
 
 
-@record("flashinfer.batch_mla*.plan", "batch_mla_binding.cu")
-def _plan_mla(*args: Any) -> Any:
-    """From 0.7 on, it also says how much of the workspace it has written."""
-    plan = [0] * 18
-    return plan if sys.modules["flashinfer"].__version__ < "0.7" else (plan, 0)
+row_wise("flashinfer.norm.*rmsnorm flashinfer.norm.layernorm", "norm.cu", 1)
+row_wise("flashinfer.cascade.merge_state", "cascade.cu", 1, 2, 3)
+row_wise("flashinfer.dsv3_fused_routing.NoAuxTc", "fused_moe/noAuxTcKernels.cu", 6, 7)
 
 
+@record("flashinfer.batch_mla*.plan", "batch_mla_plan.cu")
+def _plan_mla(*args: Any) -> list[int]:
+    require(len(args[3]), "it reads the first of the query's offsets")
+    return [0] * 18
+
+
+@record("flashinfer.batch_mla*.run", "batch_mla_run.cu")
+def _run_mla(float_workspace: Any, int_workspace: Any, plan: Any, q: torch.Tensor, *_: Any) -> None:
+    require(len(q), "it reads the rows that it planned, and there are none")
+
+
+record("flashinfer.batch_mla*.plan_with_staged_*", "batch_mla_plan.cu")(lambda *args: (_plan_mla(*args), 0))
 answer("flashinfer.*.plan", [0] * 15, "batch_prefill.cu, batch_decode.cu")
 answer("flashinfer.*.workspace_size", [0, 0], "batch_prefill.cu, batch_decode.cu")
 answer("flashinfer.*tactic_num flashinfer.*_tactic_count flashinfer.*_get_algos", 1, "fp4_gemm_cutlass.cu")

@@ -51,7 +51,17 @@ def require(holds: object, rule: str) -> None:
 
 def require_rows(rows: int, **tensors: torch.Tensor | None) -> None:
     for name, tensor in tensors.items():
-        require(tensor is None or len(tensor) == rows, f"{name} must have the {rows} rows of the query")
+        require(tensor is None or len(tensor) == rows, f"{name} must have {rows} rows, as the first has")
+
+
+def row_wise(patterns: str, source: str, *others: int) -> None:
+    """Records a kernel with a block for each row of its first argument, which `others` (positions) match."""
+
+    def check(*args: Any, **kwargs: Any) -> None:
+        require_rows(len(args[0]), **{f"argument {position + 1}": args[position] for position in others})
+        require(len(args[0]), "CUDA cannot launch it on no rows")
+
+    record(patterns, source)(check)
 
 
 class Kernel:

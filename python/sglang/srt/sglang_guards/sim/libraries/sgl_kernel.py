@@ -8,7 +8,7 @@ import torch
 from ...patching.imports import after_import
 from .. import drafts, memory
 from . import boundary
-from .records import record, require, require_rows
+from .records import record, require, row_wise
 
 
 def install() -> None:
@@ -33,12 +33,6 @@ def _scaled_product(a: Any, b: Any, a_scales: Any, b_scales: Any, dtype: torch.d
     return memory.made_up(a, len(a), b.shape[1], dtype=dtype)
 
 
-@record("sgl_kernel.fast_topk", "elementwise/topk.cu")
-def _top_k(scores: Any, indices: Any, lengths: Any, *_: Any) -> None:
-    require_rows(len(scores), lengths=lengths, indices=indices)
-    require(len(scores), "CUDA cannot launch it on no rows")
-
-
-@record("sgl_kernel.fast_topk_transform_*", "elementwise/topk.cu")
-def _top_k_of_pages(scores: Any, lengths: Any, indices: Any, *_: Any) -> None:
-    _top_k(scores, indices, lengths)
+row_wise("sgl_kernel.fast_topk sgl_kernel.fast_topk_transform_*", "elementwise/topk.cu", 1, 2)
+row_wise("sgl_kernel.moe_align_block_size", "moe/moe_align_kernel.cu")
+row_wise("sgl_kernel.moe_sum_reduce", "moe/moe_sum_reduce.cu", 1)
