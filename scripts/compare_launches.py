@@ -25,11 +25,10 @@ def idle_steps(logs: Path, rank: int) -> dict[str, list[str]]:
             name = (
                 {9: "zero-row", 1: "padded"}.get(sum(facts["peer_rows"])) if facts["mode"] == "IDLE" else None
             )
-        elif kind == "Launch":
-            # A library function may be reached through several modules.
-            kernel = facts["name"].rpartition(".")[2] if facts["source"] == "library" else facts["name"]
+        # A real GPU shows a library's Python calls, and the simulation its compiled ones.
+        elif kind == "Launch" and facts["source"] != "library":
             lines.append(
-                f"{facts['source']} {kernel} grid={facts['grid']} {facts['shapes']} {facts['where']}"
+                f"{facts['source']} {facts['name']} grid={facts['grid']} {facts['shapes']} {facts['where']}"
             )
         elif kind == "Collective":
             operation = RENAMED.get(facts["operation"], facts["operation"])

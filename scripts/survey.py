@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 
 
 def listed_commands(file):
-    listed = json.loads(file.read_text("utf-8"))
+    listed = json.loads(file.read_bytes())
     return [Entry(**{key: each[key] for key in Entry._fields if key in each}) for each in listed]
 
 

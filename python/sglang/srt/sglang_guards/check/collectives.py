@@ -70,12 +70,15 @@ def _where_they_part(calls: Calls, position: int) -> int:
 def _describe(calls: Calls, position: int) -> Finding:
     due = {rank: made[position] for rank, made in calls.items() if position < len(made)}
     first = min(due.values(), key=lambda call: (call.batch, call.event.layer or 0))
+    together = [call for call in due.values() if call.batch == first.batch]
+    alike = len({(call.event.operation, *call.event.elements) for call in together}) == 1
+    by_library = alike and len({call.event.library for call in together}) > 1
     sides: dict[str, list[int]] = defaultdict(list)
     for rank in calls:
         call = due.get(rank)
-        sides[_words(call) if call and call.batch == first.batch else "no call in this batch"].append(rank)
+        words = _words(call, by_library) if call and call.batch == first.batch else "no call in this batch"
+        sides[words].append(rank)
     message = "; ".join(f"{name_ranks(ranks)}: {what}" for what, ranks in sides.items())
-    together = [call for call in due.values() if call.batch == first.batch]
     mixed = len({call.replayed for call in together}) > 1
     headline = "some ranks replay a graph while others run eagerly" if mixed else "the ranks part ways"
     headline = "in a draft model: " * first.event.in_draft + headline
@@ -85,9 +88,9 @@ def _describe(calls: Calls, position: int) -> Finding:
     return Finding("collective", sorted(calls), first.scenario, where, f"{headline}. {message}")
 
 
-def _words(call: Call) -> str:
+def _words(call: Call, with_library: bool) -> str:
     event = call.event
     words = f"{event.operation} of {event.elements} {event.dtype} at {event.where}"
     words += "" if event.layer is None else f" in layer {event.layer}"
-    words += "" if event.library == "torch" else f", through {event.library}"
+    words += f", through {event.library}" * with_library
     return words + ", replayed from a graph" * call.replayed

@@ -15,7 +15,7 @@ ATTENTION = "srt/layers/attention/"
 _OURS = str(Path(__file__).parents[1])
 _DRAFT_FILE = re.compile(r"_(nextn|mtp|eagle\d?|dspark)\.py$")
 # Forwarding layers: a place in them says nothing about who asked.
-_PLUMBING = ("custom_op", "kernel_api_logging", "fused_op", "srt/distributed/")
+_PLUMBING = ("custom_op", "kernel_api_logging", "fused_op", "srt/distributed/", "communication/all_reduce.py")
 
 
 def is_ours(filename: str) -> bool:

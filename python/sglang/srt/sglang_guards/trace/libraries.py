@@ -1,4 +1,4 @@
-"""Reports SGLang's calls into the real kernel libraries. The simulation's stand-ins report their own."""
+"""Reports SGLang's calls into the real kernel libraries. The simulation reports their compiled calls."""
 
 import functools
 import inspect

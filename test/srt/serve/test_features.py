@@ -1,0 +1,60 @@
+"""What published commands switch on. Each must really run, not merely be accepted."""
+
+import json
+import tarfile
+
+import pytest
+from sglang_guards.check.client import Client, Prompt
+from sglang_guards.check.presets import PRESETS
+
+pytestmark = pytest.mark.long
+
+DP2 = "-- --tp 2 --ep 2 --attn-dp-size 2"
+
+
+@pytest.fixture
+def collectives(check, tmp_path):
+    """Those of a check that passes, as (library, operation)."""
+
+    def run(*arguments):
+        assert check("--sglang 1.0.1 --gpu b200 --logs", tmp_path, *arguments).passed
+        with tarfile.open(tmp_path / "trace.tar.gz") as trace:
+            files = [trace.extractfile(file) for file in trace if file.name.endswith(".jsonl")]
+            events = [json.loads(line) for file in files for line in file]
+        return {(facts["library"], facts["operation"]) for kind, _, facts in events if kind == "Collective"}
+
+    return run
+
+
+@pytest.fixture
+def bf16_experts(tmp_path):
+    config = {key: value for key, value in PRESETS["qwen3-30b-a3b"].items() if key != "quantization_config"}
+    (path := tmp_path / "bf16.json").write_text(json.dumps(config))
+    return path
+
+
+def test_mega_moe(collectives):
+    assert ("DeepGEMM", "mega_moe") in collectives("--preset v4-flash", DP2, "--moe-a2a-backend megamoe")
+
+
+def test_flashinfers_all_to_all(collectives, bf16_experts):
+    options = "--moe-a2a-backend flashinfer --moe-runner-backend flashinfer_cutlass --model-path"
+    seen = collectives(DP2, options, bf16_experts)
+    assert seen >= {("FlashInfer", "moe_a2a_dispatch"), ("FlashInfer", "moe_a2a_combine")}
+
+
+def test_the_custom_all_reduce(collectives):
+    assert ("NVLink", "all_reduce") in collectives("--preset qwen3-30b-a3b", DP2)
+
+
+def test_the_fused_all_reduce(collectives, dense_mla):
+    assert ("FlashInfer", "allreduce_fusion") in collectives("-- --tp 2 --model-path", dense_mla)
+
+
+def test_some_drafts_are_accepted_and_some_rejected(serve):
+    options = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
+    options += " --speculative-num-draft-tokens 3"
+    _, url = serve(sglang="1.0.1", preset="v3.2", serve_args=options.split())
+    facts = Client(url, None, 120).generate(Prompt((11, 12, 13), None, 13, logprobs=False))["meta_info"]
+    # After the prefill's token, a step gives one if it rejects both drafts and three if it accepts them.
+    assert facts["completion_tokens"] == 13 and 12 // 3 < facts["spec_verify_ct"] < 12
