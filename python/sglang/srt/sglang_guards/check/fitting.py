@@ -19,6 +19,7 @@ def to_simulation(args: ServeArgs, environment: dict[str, str]) -> None:
     unsimulated = ("--enable-torch-compile", "--enable-memory-saver", "--checkpoint-prepare-on-startup")
     args.drop(*unsimulated, *args.matching(_NCCL_MEMORY), why="the simulation has no counterpart")
     without_weights(args, "no weights are loaded")
+    args.drop("--hicache-size", "--hicache-ratio", why="the cache on the host would take real memory")
     if args.get("--mm-feature-transport") or environment.pop("SGLANG_USE_CUDA_IPC_TRANSPORT", None):
         args.set("--mm-feature-transport", "cpu", why="simulated processes share no device memory")
     if "--mem-fraction-static" in args.options:

@@ -96,6 +96,8 @@ def _devices(gpu: Gpu, count: int) -> dict[str, Any]:
         "get_device_capability": _always(gpu.capability),
         "get_device_properties": _always(properties),
         "current_blas_handle": _always(0),
+        "can_device_access_peer": _always(True),
+        "cudart": _always(gaps.Facts(cudaHostRegister=_always(0), cudaHostUnregister=_always(0))),
     }
 
 
@@ -132,6 +134,7 @@ def _allocator(gpu: Gpu) -> dict[str, Any]:
         "memory_snapshot": lambda *args, **kwargs: [],
         "MemPool": _MemPool,
         "use_mem_pool": lambda pool, device=None: contextlib.nullcontext(),
+        "set_per_process_memory_fraction": _always(None),
         "get_allocator_backend": _always("native"),
         **dict.fromkeys(counters, _always(0)),
         **dict.fromkeys(("empty_cache", "ipc_collect", "reset_peak_memory_stats"), _always(None)),
