@@ -58,10 +58,8 @@ def pins_or_nearest(root: Path | None) -> dict[str, str]:
 
 def kernel_libraries(pinned: dict[str, str]) -> list[Library]:
     """Fetches those that the cache lacks. If one cannot be had, the error names all that are missing."""
-    # An installed torchvision fits one build of torch only.
-    vision = Version(importlib.metadata.version("torch")).minor + _TORCHVISION_LEAD
     wanted = {name: pinned[name] for name in _KERNEL_LIBRARIES if name in pinned}
-    wanted["torchvision"] = f"0.{vision}.0"
+    wanted["torchvision"] = _torchvision_version()
     found: list[Library] = []
     for name, version in wanted.items():
         # FlashAttention 3 moved out of sglang-kernel, whose older versions serve for both.
@@ -86,6 +84,13 @@ def transformers(pinned: dict[str, str]) -> list[Path]:
             further = map(Requirement, fetched.requires or ())
             needed += (each for each in further if not each.marker or each.marker.evaluate({"extra": ""}))
     return list(folders.values())
+
+
+def _torchvision_version() -> str:
+    """Even an installed one gives only its Python, as its operators fit one build of torch."""
+    if installed := _installed("torchvision", SpecifierSet()):
+        return Version(installed.version).public
+    return f"0.{Version(importlib.metadata.version('torch')).minor + _TORCHVISION_LEAD}.0"
 
 
 def _folder(name: str, version: str) -> Path:
