@@ -133,3 +133,12 @@ def test_towers_keep_the_layers_whose_output_is_used():
 def test_a_draft_still_finds_the_layers_it_reads(algorithm, config, layers, left):
     assert cut(40, {}, draft=Reader(config, algorithm)) == (layers, {})
     assert config == left
+
+
+def test_each_pipeline_stage_keeps_two_layers_of_a_uniform_model():
+    assert cut(94, {}, stages=2) == (4, {})
+
+
+def test_a_model_with_kinds_of_layer_is_split_into_stages_whole():
+    fields = {"layer_types": [SLIDING, FULL] * 6}
+    assert cut(12, fields, stages=2) == (12, {"layer_types": [SLIDING, FULL] * 6})

@@ -16,19 +16,31 @@ _TOWER = re.compile(r"(vision|audio|sound)_config")
 _TOWER_OUTPUTS, _LAST_TWO = ("vision_feature_layer", "select_layer"), (None, -1, -2)
 
 
-def cut(config: Config, quantization: Config | None = None, draft: Reader | None = None) -> str | None:
+def cut(
+    config: Config, quantization: Config | None = None, draft: Reader | None = None, stages: int = 1
+) -> str | None:
     """Changes `config`, its `hf_quant_config.json` and its draft's config, and says what is left of it."""
-    cuts = [_cut_text(config, quantization, draft or Reader({})), *_cut_towers(config)]
+    if stages > 1 and not _may_be_split_anywhere(text_part(config)):
+        return None
+    cuts = [_cut_text(config, quantization, draft or Reader({}), stages), *_cut_towers(config)]
     return " and ".join(filter(None, cuts)) or None
 
 
-def _cut_text(config: Config, quantization: Config | None, draft: Reader) -> str | None:
+def _may_be_split_anywhere(text: Config) -> bool:
+    """Where kinds of layer take turns, a pipeline's stages must keep their own mix of them."""
+    total, periods = layer_count(text), layer_periods.read(text)
+    later = range(total // 2, total)
+    return len({(layer_fields.kind(text, total, n), layer_periods.kind(periods, n)) for n in later}) == 1
+
+
+def _cut_text(config: Config, quantization: Config | None, draft: Reader, stages: int) -> str | None:
     text = text_part(config)
     total = layer_count(text)
     holders = [config] if text is config else [config, text]
     stored = [part.get(key) for part in holders for key in ("quantization_config", "compression_config")]
     stored.append(quantization)
-    kept = _cut_stack(text, total, layer_names.kinds(stored, total), draft.layers(), draft.least_depth)
+    least = max(draft.least_depth, 2 * stages if stages > 1 else 0)
+    kept = _cut_stack(text, total, layer_names.kinds(stored, total), draft.layers(), least)
     if len(kept) == total:
         return None
     for part in holders:

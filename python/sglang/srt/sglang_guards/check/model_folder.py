@@ -64,10 +64,10 @@ def cut(
 ) -> None:
     separate = None if draft is model else draft
     algorithm = (args.get("--speculative-algorithm") or "").upper()
-    # Pipeline stages are cut at layer numbers, which must keep their meaning.
-    if not all_layers and layout.pp == 1 and not _overrides_layers(args):
+    has_own_stages = "SGLANG_PP_LAYER_PARTITION" in os.environ | args.environment
+    if not (all_layers or has_own_stages or _overrides_layers(args)):
         reader = Reader(separate.config, algorithm) if separate else None
-        if kept := depth.cut(model.config, model.quantization, reader):
+        if kept := depth.cut(model.config, model.quantization, reader, layout.pp):
             args.notes.append(f"Ran {kept}, among them one of each kind (see --all-layers).")
         # Only this kind of draft is a whole model.
         whole = separate and algorithm == "STANDALONE" and not configs.problem(separate.config)
