@@ -31,6 +31,7 @@ STATES = {
     "moe-fine-blocks": (N, N, N, N, A),
     "nemotron-padded-idle": (N, A, A, A, A),
     "verify-padding": (A, A, A, A, A),
+    "hybrid-empty-verify": (A, A, A, A, A),
     "dsa-draft-padding": (N, N, N, N, A),
     "overlap-verify": (N, N, N, N, A),
     "flashinfer-padding": (A, A, A, A, A),

@@ -75,15 +75,30 @@ def test_a_hybrid_model_verifies_on_its_idle_ranks(check, tmp_path):
     assert all("idle-as-verify" in shapes["no-graph"] for shapes in report["ranks"].values())
 
 
-@long
-def test_the_gated_delta_rule_needs_whole_requests_too(check, tmp_path):
+@pytest.fixture
+def qwen3_next(tmp_path):
     # The rest are SGLang's defaults for this model.
     config = {"architectures": ["Qwen3NextForCausalLM"], "model_type": "qwen3_next", "dtype": "bfloat16"}
     config |= {"vocab_size": 151936, "hidden_size": 2048, "num_attention_heads": 16, "num_hidden_layers": 4}
     config |= {"full_attention_interval": 4, "num_nextn_predict_layers": 1}
     (model := tmp_path / "qwen3-next.json").write_text(json.dumps(config))
-    command = "--sglang 1.0.1", PADDED, EAGLE, "--model-path", model
+    return model
+
+
+@long
+def test_the_gated_delta_rule_needs_whole_requests_too(check, qwen3_next):
+    command = "--sglang 1.0.1", PADDED, EAGLE, "--model-path", qwen3_next
     assert check("--stock", *command).fault["patch"] == "verify-padding"
+    assert check(*command).passed
+
+
+@long
+def test_a_hybrid_model_with_no_rows_to_verify(check, qwen3_next):
+    layout = (
+        "-- --tp 4 --attn-dp-size 4 --attention-backend trtllm_mha --disable-radix-cache --disable-cuda-graph"
+    )
+    command = "--sglang 1.0.1 --gpu b200", layout, EAGLE, "--model-path", qwen3_next
+    assert check("--stock", *command).fault["patch"] == "hybrid-empty-verify"
     assert check(*command).passed
 
 

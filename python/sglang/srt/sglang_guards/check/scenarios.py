@@ -56,6 +56,8 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
     # One token comes from the prefill, and one from the step at each length. Their values mean nothing.
     stretched = [[replace(prompt(_ODD, 0), new_tokens=4, logprobs=False)]]
     in_turn = [[prompt(_ODD, turn)] for turn in turns[:_LEAST_LONE]]
+    # Above DP2, a lone request leaves its peers with no rows, and only half of the ranks at work pad them.
+    eager = [*half_idle, in_turn[0]] if layout.attention_dp > 2 else in_turn
     # A busy rank is padded too, up to a busier peer.
     uneven = [replace(prompt(_ODD, turn), new_tokens=_OVERLAPPING) for turn in (0, *turns)]
     # The shortest prompt, and one short of what attention TP pads to.
@@ -76,7 +78,7 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
         *([Scenario("chunked", [[long]])] if server.chunk else []),
         *([Scenario("image", [[replace(prompt(0, 1), image=True)]])] if server.takes_images else []),
         Scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
-        Scenario("no-graph", [*(half_idle if layout.attention_dp > 2 else in_turn), uneven], Steering.EAGER),
+        Scenario("no-graph", [*eager, uneven], Steering.EAGER),
         Scenario("lengths", stretched, Steering.STRETCH),
         Scenario("lengths-eager", stretched, Steering.STRETCH | Steering.EAGER),
     ]

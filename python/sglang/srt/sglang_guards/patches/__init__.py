@@ -31,6 +31,7 @@ PATCHES = (
     fused_moe_triton.PATCH,
     nemotron_h.PATCH,
     forward_batch_info.PATCH,
+    forward_batch_info.EMPTY_VERIFY_PATCH,
     dsa_backend.PATCH,
     two_batch_overlap.PATCH,
     flashinfer_backends.PATCH,

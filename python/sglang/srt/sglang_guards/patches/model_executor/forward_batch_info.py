@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Patch, original, replace
 
 if TYPE_CHECKING:
     from sglang.srt.runtime_context import get_parallel
@@ -47,4 +47,28 @@ PATCH = Patch(
         ("srt/layers/attention/deepseek_v4_backend.py", "init_compression_metadata"),
         ("srt/layers/attention/linear/gdn_backend.py", "forward_extend"),
     ),
+)
+
+
+def only_with_rows(num_tokens: int) -> Any:
+    # With no rows there is nothing to verify, and attention would divide by the number of requests.
+    return original() and num_tokens > 0
+
+
+EMPTY_VERIFY_PATCH = Patch(
+    name="hybrid-empty-verify",
+    group="speculation",
+    title="Leave a hybrid model's idle rank idle when it has no rows to verify",
+    reason="With MTP above DP2, a hybrid model's idle rank runs an eager verify step of no rows, and dies.",
+    edits=(
+        Edit(
+            "srt/model_executor/forward_batch_info.py",
+            ("ForwardBatch.prepare_mlp_sync_batch",),
+            "self model_runner",
+            only_with_rows,
+            at=replace("if _: _ = _; _ = ForwardMode.TARGET_VERIFY", "_.is_idle()"),
+        ),
+    ),
+    probe="empty_verify",
+    raised_in=(("srt/layers/attention/trtllm_mha_backend.py", "init_forward_metadata"),),
 )
