@@ -1,5 +1,6 @@
 """Run by test_sim.py in a process of its own, since the simulated GPU cannot be uninstalled."""
 
+import pickle
 import sys
 
 import psutil
@@ -22,6 +23,13 @@ def test_tensors_know_their_device():
     with torch.device("cuda"):
         assert torch.tensor([1]).device == torch.device("cuda:3")
     assert torch.cuda.get_device_capability() == (10, 3)
+
+
+def test_a_pickled_tensor_comes_back_on_its_device():
+    known = torch.arange(6, device="cuda").view(2, 3)[:, 1:]
+    known, unknown = pickle.loads(pickle.dumps([known, memory.made_up(known)]))
+    assert (known.device, known.tolist()) == (torch.device("cuda:3"), [[1, 2], [4, 5]])
+    assert memory.any_made_up([unknown]) and not memory.any_made_up([known])
 
 
 def test_a_memory_pool_allocates_as_usual():

@@ -143,7 +143,9 @@ class Session:
             return
         # Until then the launcher has done nothing but read its arguments, the config and the tokenizer.
         if failures:
-            raise BadInput(f"SGLang refuses the command or the model: {failures[0].message}")
+            # Some of its checks are a bare `assert`, of which the place says more than the message.
+            place = f" ({failures[0].where})" if failures[0].message == "AssertionError" else ""
+            raise BadInput(f"SGLang refuses the command or the model{place}: {failures[0].message}")
         if usage := re.search(r"^sglang.*?: error: (.*)", self._log(), re.MULTILINE):
             flags = re.findall(r" (--[^\s=]+)", usage[1]) if usage[1].startswith("unrecognized") else []
             unknown = corrections.name_unknown(flags, self.plan.args.declared)

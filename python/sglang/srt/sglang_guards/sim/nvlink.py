@@ -52,7 +52,7 @@ def _empty_strided(size: Any, strides: Any, dtype: Any, device: Any, group_name:
 
 
 def share(tensor: torch.Tensor, group: Any) -> torch.Tensor:
-    named = dist.distributed_c10d._resolve_process_group(group) if isinstance(group, str) else group  # type: ignore[attr-defined]
+    named = dist.distributed_c10d._resolve_process_group(group) if isinstance(group, str) else group  # type: ignore[attr-defined, arg-type]
     tensor.untyped_storage().shared_with = named  # type: ignore[attr-defined]
     return memory.mark(tensor, memory.Contents.MADE_UP)
 

@@ -30,6 +30,24 @@ def install(gpu: Gpu, count: int) -> None:
     _default_to_cuda()
     _accept_device_arguments()
     _host_generators()
+    _pickle_through_the_host()
+
+
+def _pickle_through_the_host() -> None:
+    """An image processor sends the ranks device tensors, for which torch would ask the driver for room."""
+    reduce: Any = torch.Tensor.__reduce_ex__
+
+    def reduce_on_host(tensor: torch.Tensor, protocol: Any) -> Any:
+        if not tensor.is_cuda or type(tensor) is not torch.Tensor:
+            return reduce(tensor, protocol)
+        values = memory.host_view(tensor.detach()).clone()
+        return _unpickled, (values, tensor.device.index, memory.contents(tensor))
+
+    torch.Tensor.__reduce_ex__ = reduce_on_host  # type: ignore[method-assign]
+
+
+def _unpickled(values: torch.Tensor, index: int, state: memory.Contents) -> torch.Tensor:
+    return memory.mark(memory.device_view(values, index), state)
 
 
 def _switch_devices_for_free() -> None:
