@@ -121,6 +121,9 @@ def test_patches_are_switched_off_by_name_or_group(root):
         "moe-padded-idle",
         "nemotron-padded-idle",
         "verify-padding",
+        "hybrid-empty-verify",
+        "flashinfer-padding",
+        "flashinfer-mla-padding",
     ]
     assert "switched off idle-warmup, mhc-boundary" in done.stderr
 
