@@ -16,7 +16,11 @@ from sglang_guards.patching.plan import plan
 @pytest.fixture(scope="session")
 def run(release, tmp_path_factory):
     out = tmp_path_factory.mktemp("probes") / "results.json"
-    env = {name: value for name, value in os.environ.items() if not name.startswith("SGLANG_GUARDS_")}
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("SGLANG_GUARDS_") or name == "SGLANG_GUARDS_CACHE"
+    }
     env.pop("PYTHONDONTWRITEBYTECODE", None)
     env |= {"SGLANG_HOST_IP": "127.0.0.1", "SGLANG_GUARDS_STRICT": "1", "no_proxy": "127.0.0.1"}
     script = Path(__file__).with_name("patch_probe_runner.py")

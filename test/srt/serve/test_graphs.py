@@ -43,6 +43,7 @@ def test_a_model_that_reads_attention_metadata_gets_no_decode_graph(check, plant
     assert "reads the attention backend's forward_metadata" in logged(outcome)[-1]
 
 
+@pytest.mark.long
 def test_the_long_context_rule_shows_in_server_info(serve, small_llama):
     serve_args = ["SGLANG_GUARDS_DECODE_GRAPH=long-context", "--model-path", str(small_llama), "--tp", "2"]
     server, url = serve(

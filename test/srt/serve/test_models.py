@@ -36,7 +36,7 @@ def test_the_fault_shows_without_its_patch(check, patch):
 
 
 @pytest.mark.parametrize(
-    "patch", [*list(MENDED)[:2], *(pytest.param(patch, marks=long) for patch in list(MENDED)[2:])]
+    "patch", [*list(MENDED)[:1], *(pytest.param(patch, marks=long) for patch in list(MENDED)[1:])]
 )
 def test_the_patch_mends_it(check, patch):
     report = check(MENDED[patch]).passed

@@ -4,11 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from sglang_guards.check import network
 
 SCRIPTS = Path(__file__).parents[3] / "scripts"
 
 
+@pytest.mark.long
 def test_two_simulated_nodes_serve_and_are_told_that_their_patches_differ(tmp_path):
     address = f"127.0.0.1:{network.free_block(32)}"
 
