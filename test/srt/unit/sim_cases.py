@@ -159,6 +159,16 @@ def test_a_huge_table_from_small_inputs_is_not_computed():
     assert positions[lengths[:2, 0]].tolist() == [3, 5]
 
 
+def test_rows_picked_by_a_made_up_mask_mislead_the_callers(monkeypatch):
+    here = sys._getframe()
+    monkeypatch.setattr(gaps.frames, "calling_frame", lambda: here)
+    monkeypatch.setattr(gaps, "_missized", {})
+    rows = torch.ones(4, device="cuda")
+    assert len(rows[rows > 0]) == 4 and not gaps.misleading_read(here.f_back.f_code)
+    rows[memory.made_up(rows, dtype=torch.bool)]
+    assert gaps.misleading_read(here.f_back.f_code)
+
+
 def test_printing_a_made_up_value_is_no_read_of_it(monkeypatch):
     here = sys._getframe()
     monkeypatch.setattr(gaps.frames, "calling_frame", lambda: here)

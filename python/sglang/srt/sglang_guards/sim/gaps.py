@@ -58,6 +58,8 @@ class Facts(SimpleNamespace):
 misled: dict[CodeType, str] = {}
 # Attention plans a step in one function and runs it in others, so there such a read misleads them all.
 _misplanned: list[str] = []
+# Within a batch: the functions that a tensor is returned to whose size came from such a value.
+_missized: dict[CodeType, str] = {}
 
 
 def note_made_up_read() -> None:
@@ -69,6 +71,12 @@ def note_made_up_read() -> None:
             _misplanned[:] = [where]
 
 
+def note_made_up_size() -> None:
+    if reader := frames.calling_frame():
+        where = f"{frames.in_sglang(reader.f_code.co_filename)}:{reader.f_lineno}"
+        _missized.update((frame.f_code, where) for frame, _ in traceback.walk_stack(reader))
+
+
 def _is_printing(reader: FrameType) -> bool:
     """Printing a tensor, as into an error's message, decides nothing."""
     called = itertools.takewhile(lambda entry: entry[0] is not reader, traceback.walk_stack(sys._getframe()))
@@ -78,12 +86,15 @@ def _is_printing(reader: FrameType) -> bool:
 def forget_plan(event: events.Event) -> None:
     if isinstance(event, events.BatchEnd):
         _misplanned.clear()
+        _missized.clear()
 
 
 def misleading_read(code: CodeType) -> str | None:
     """Where a value that no kernel computed was read, if that may have led this function astray."""
     in_attention = (frames.in_sglang(code.co_filename) or "").startswith(frames.ATTENTION)
-    return misled.get(code) or (_misplanned[0] if in_attention and _misplanned else None)
+    return (
+        misled.get(code) or _missized.get(code) or (_misplanned[0] if in_attention and _misplanned else None)
+    )
 
 
 class Unknown:

@@ -20,6 +20,8 @@ _MOST_FLOATS = 1 << 12
 _MOST_BYTES = 1 << 15  # Quantised weights and KV pools are held as bytes.
 _MOST_INTEGERS = 1 << 24
 _MOST_MULTIPLIED = 1 << 21
+# With a mask, these return as many rows as it has true values.
+_SELECTING = ("index.Tensor", "masked_select")
 # These touch a few entries of a table, so its size does not matter.
 _INDEXING = {"index", "_index_put_impl_", "index_select", "gather", "scatter_", "index_copy_", "index_fill_"}
 # These change only sizes and strides, so the CPU's kernels serve any device.
@@ -131,6 +133,8 @@ def _run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             args = (*args[:position], torch.tensor(args[position], dtype=dtype), *args[position + 1 :])
     index = tensors[0].get_device() if tensors else memory.index_of(kwargs.get("device"))
     indexed = name.partition(".")[0] in _INDEXING
+    if name in _SELECTING and memory.any_made_up(each for each in tensors[1:] if each.dtype is torch.bool):
+        gaps.note_made_up_size()
     if any(is_bulk(tensor, indexed) for tensor in tensors):
         try:
             return shapes.infer(op, args, kwargs, index)
