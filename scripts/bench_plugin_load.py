@@ -6,8 +6,8 @@ import statistics
 import subprocess
 import sys
 
-from sglang_guards import releases
-from sglang_guards.errors import CommandError
+from sglang_guards.common import releases
+from sglang_guards.common.errors import CommandError
 
 BUDGET_MS = 50
 TIMED = """

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import torch
 from sglang_guards import plugin
-from sglang_guards.check.inside import loopback
+from sglang_guards.launch.hooks import loopback
 
 # Here, so that the scheduler process, which imports this file, gets it too.
 loopback.install()

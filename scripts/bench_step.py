@@ -27,7 +27,7 @@ STEPS = {(1, 0): ("busy decode", 0), (9, 0): ("zero-token", 1)}
 
 
 def load():
-    from sglang_guards.patching.imports import after_import
+    from sglang_guards.common.imports import after_import
 
     after_import("sglang.srt.model_executor.model_runner", intercept)
 
@@ -56,11 +56,11 @@ def intercept(module):
 def switches(runner):
     """(object, attribute, stock value, patched value) for every edit on the step's path."""
     import tilelang
-    from sglang_guards import releases
+    from sglang_guards.common import releases
     from sglang_guards.patches import PATCHES
-    from sglang_guards.patching import memory
+    from sglang_guards.patching import in_memory
+    from sglang_guards.patching.assessment import plan
     from sglang_guards.patching.patch import State
-    from sglang_guards.patching.plan import plan
 
     found = [
         (owner, name, getattr(owner, name).__wrapped__, getattr(owner, name))
@@ -70,9 +70,9 @@ def switches(runner):
     for step in (step for each in plan(releases.installed(), PATCHES) for step in each.steps):
         module = sys.modules.get(step.edit.module)
         if module and step.state is State.APPLIED and not step.edit.decorates:
-            function = memory._loaded(module, step.target)
+            function = in_memory._loaded(module, step.target)
             patched = function.__code__
-            memory.swap_code(module, step.target)
+            in_memory.swap_code(module, step.target)
             found.append((function, "__code__", function.__code__, patched))
             function.__code__ = patched
     return found
@@ -140,7 +140,7 @@ def count_lines(function):
 
     def on_call(frame, event, arg):
         module = frame.f_globals.get("__name__") or ""
-        return on_line if module.startswith(("sglang.", "sglang_guards.runtime.")) else None
+        return on_line if module.startswith(("sglang.", "sglang_guards.patches.")) else None
 
     sys.settrace(on_call)
     try:

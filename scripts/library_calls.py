@@ -14,8 +14,9 @@ import re
 import sys
 
 import torch
-from sglang_guards.patching.imports import after_import
-from sglang_guards.sim import gaps, memory
+from sglang_guards.common.imports import after_import
+from sglang_guards.sim import gaps
+from sglang_guards.sim.tensors import storage
 from sglang_guards.trace import frames, ranks
 
 _MOST_VALUES = 1 << 14
@@ -117,8 +118,8 @@ def _is_called_by_sglang(frame):
 
 def _encode_tensor(tensor):
     layout = {"shape": [*tensor.shape], "strides": [*tensor.stride()], "dtype": str(tensor.dtype)[6:]}
-    is_known = not tensor.is_floating_point() and memory.contents(tensor) is memory.Contents.REAL
-    values = memory.host_view(tensor).tolist() if is_known and tensor.numel() <= _MOST_VALUES else None
+    is_known = not tensor.is_floating_point() and storage.contents(tensor) is storage.Contents.REAL
+    values = storage.host_view(tensor).tolist() if is_known and tensor.numel() <= _MOST_VALUES else None
     return layout | {"on": tensor.device.type, "values": values}
 
 

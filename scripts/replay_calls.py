@@ -20,7 +20,8 @@ from pathlib import Path
 
 import library_calls
 import torch
-from sglang_guards import releases, sim
+from sglang_guards import sim
+from sglang_guards.common import releases
 from sglang_guards.sim.libraries import records
 
 REFUSED = "refused"
@@ -32,7 +33,7 @@ def record(file, check_arguments):
     calls = json.loads(file.read_text()) if file.exists() else []
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "sitecustomize.py").write_text(
-            "import sys\nif 'sglang_guards.check.inside.serve' in sys.orig_argv:\n"
+            "import sys\nif 'sglang_guards.launch.hooks.serve' in sys.orig_argv:\n"
             f"    import library_calls; library_calls.record_into({folder!r})\n"
         )
         path = os.pathsep.join([folder, str(Path(__file__).parent), os.getenv("PYTHONPATH", "")])

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import kept_checks
-from sglang_guards.check.presets import PRESETS
-from sglang_guards.patching.support import NEWEST
+from sglang_guards.common.versions import NEWEST
+from sglang_guards.launch.model.presets import PRESETS
 
 CONFIG_COMMAND = "sglang serve --model-path MODEL --tp 4 --ep 4 --attn-dp-size 2"
 BLACKWELL_FORMAT = re.compile("nvfp4|modelopt_fp4", re.IGNORECASE)

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from sglang_guards import releases
-from sglang_guards.check import plan
-from sglang_guards.check.client import Client
-from sglang_guards.check.options import Options
-from sglang_guards.check.presets import PRESETS
-from sglang_guards.check.server import Server
+from sglang_guards.check.traffic.client import Client
+from sglang_guards.common import releases
+from sglang_guards.launch import plan
+from sglang_guards.launch.model.presets import PRESETS
+from sglang_guards.launch.options import Options
+from sglang_guards.launch.server.processes import Server
 
 SUPPORTED = ("0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1")
 

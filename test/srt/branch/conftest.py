@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from sglang_guards import cli, releases
+from sglang_guards import cli
+from sglang_guards.common import releases
+from sglang_guards.common.versions import LANDMARKS
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching.patch import files_of
-from sglang_guards.patching.support import LANDMARKS
 
 # All that the command reads. A repository of these is made in a moment; one of a whole wheel takes seconds.
 READ = {

@@ -175,7 +175,7 @@ def test_a_committed_conflict(checkout, refused):
 
 
 def test_a_forks_own_support_file_is_not_replaced(checkout, refused):
-    file = checkout.module("srt/sglang_guards/runtime/idle_warmup.py")
+    file = checkout.module("srt/sglang_guards/patches/idle_warmup/warmup.py")
     file.parent.mkdir(parents=True)
     file.write_text("MINE = 1\n")
     checkout.commit()

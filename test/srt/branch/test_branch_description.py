@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from sglang_guards.check.report import Finding, Report
+from sglang_guards.check.report.record import Finding, Report
 
 ENGRAM = "dsv4-engram-idle"
 FAULT = Finding("exception", [2, 3], "warmup", "srt/layers/engram.py:7", "AssertionError:\nno mode")

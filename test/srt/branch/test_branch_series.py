@@ -5,13 +5,13 @@ import runpy
 import subprocess
 import sys
 
-from sglang_guards import status
 from sglang_guards.branch.support_code import FOLDER, PACKAGE
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source, tree
+from sglang_guards.patching.assessment import plan
 from sglang_guards.patching.edit import inserted_text
 from sglang_guards.patching.patch import State
-from sglang_guards.patching.plan import plan
+from sglang_guards.status import command as status
 
 # SGLang's pre-commit hooks, with their settings.
 HOOKS = (

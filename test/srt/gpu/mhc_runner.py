@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 from sglang_guards import plugin
-from sglang_guards.patches.probes import mhc
+from sglang_guards.patches.shared import mhc_probe
 from sglang_guards.patching import source
 
 
@@ -33,22 +33,22 @@ def attempt(function, *args):
 
 def outcomes(target):
     major, minor = torch.cuda.get_device_capability()
-    sample = mhc.SAMPLES[target]
+    sample = mhc_probe.SAMPLES[target]
     counts = sample.counts if 10 * major + minor >= sample.min_sm else ()
-    return {count: attempt(mhc.call, target, count) for count in (*counts, 0)}
+    return {count: attempt(mhc_probe.call, target, count) for count in (*counts, 0)}
 
 
 def main(root, shard, shards, out):
     sys.path.insert(0, root)
     targets = []
-    for target in mhc.SAMPLES:
+    for target in mhc_probe.SAMPLES:
         module, name = target.split(":")
         if source.find(source.read(root, module.split(".", 1)[1].replace(".", "/") + ".py") or "", name):
             targets.append(target)
     results = {target: {"stock": outcomes(target)} for target in targets[int(shard) :: int(shards)]}
     plugin.load()
     for target, result in results.items():
-        result.update(patched=outcomes(target), probe=attempt(mhc.probe, target))
+        result.update(patched=outcomes(target), probe=attempt(mhc_probe.probe, target))
     Path(out).write_text(json.dumps(results))
 
 

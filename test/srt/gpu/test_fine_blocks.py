@@ -3,13 +3,13 @@
 import subprocess
 import sys
 
-from sglang_guards import releases
+from sglang_guards.common import releases
 
 SCRIPT = """
 import sys, torch
 sys.path.insert(0, sys.argv[1])
 from sglang_guards import plugin
-from sglang_guards.patches.probes.fine_blocks import down_projection
+from sglang_guards.patches.moe_fine_blocks.probe import down_projection
 
 if sys.argv[2] == "patched":
     plugin.load()

@@ -4,8 +4,8 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sglang_guards.check import values
-from sglang_guards.check.client import Client, Prompt, graph_modes
+from sglang_guards.check.analysis import values
+from sglang_guards.check.traffic.client import Client, Prompt, graph_modes
 
 pytestmark = pytest.mark.usefixtures("hopper")
 

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from sglang_guards import releases
+from sglang_guards.common import releases
 
 # Compiling takes most of the time, and each process compiles one kernel at a time.
 SHARDS = 4

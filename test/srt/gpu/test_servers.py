@@ -5,7 +5,7 @@ import json
 import time
 
 import pytest
-from sglang_guards.check.presets import PRESETS
+from sglang_guards.launch.model.presets import PRESETS
 
 pytestmark = pytest.mark.usefixtures("hopper")
 

@@ -4,8 +4,8 @@ import subprocess
 import sys
 
 import pytest
-from sglang_guards import releases
-from sglang_guards.check.unproven import PROVEN
+from sglang_guards.check.analysis.unproven import PROVEN
+from sglang_guards.common import releases
 
 START = """
 import sys, torch

@@ -4,8 +4,8 @@ import json
 import tarfile
 
 import pytest
-from sglang_guards.check.client import Client, Prompt
-from sglang_guards.check.presets import PRESETS
+from sglang_guards.check.traffic.client import Client, Prompt
+from sglang_guards.launch.model.presets import PRESETS
 
 pytestmark = pytest.mark.long
 

@@ -1,7 +1,7 @@
 """The decode graph's mode, and a kernel that a graph has frozen, in simulated servers."""
 
 import pytest
-from sglang_guards.check.client import Client
+from sglang_guards.check.traffic.client import Client
 
 PIECEWISE = "SGLANG_GUARDS_DECODE_GRAPH=piecewise"
 

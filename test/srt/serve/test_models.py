@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from sglang_guards.check.presets import PRESETS
+from sglang_guards.launch.model.presets import PRESETS
 
 DP2 = "-- --tp 2 --attn-dp-size 2"
 EAGER = f"{DP2} --cuda-graph-backend-decode disabled"

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from sglang_guards.check import network
+from sglang_guards.launch.server import network
 
 SCRIPTS = Path(__file__).parents[3] / "scripts"
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from sglang_guards import releases
+from sglang_guards.common import releases
 
 DP2 = "-- --tp 2 --dp-size 2 --enable-dp-attention"
 HOPPER = (

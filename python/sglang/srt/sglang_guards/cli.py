@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import gpus, releases
-from .check.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
-from .check.presets import PRESETS
-from .errors import BadInput, CommandError, CouldNotTell
-from .patching.support import NEWEST
+from .common import gpus, releases
+from .common.errors import BadInput, CommandError, CouldNotTell
+from .common.versions import NEWEST
+from .launch.model.presets import PRESETS
+from .launch.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
 
 _EXIT_HELP = "Exit status: 0 pass, 1 fault found, 2 bad input, 3 could not tell."
 
@@ -141,9 +141,9 @@ def _positive(text: str) -> float:
 
 
 def _status(parsed: Any) -> int:
-    from . import status
+    from .status import command
 
-    return status.run(releases.locate_or_newest(parsed.sglang), parsed.json)
+    return command.run(releases.locate_or_newest(parsed.sglang), parsed.json)
 
 
 def _branch(parsed: Any) -> int:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from ..errors import BadInput
-from ..patching import support
+from ..common import versions
+from ..common.errors import BadInput
+from ..patching.assessment import Plan, plan
 from ..patching.patch import Patch, files_of
-from ..patching.plan import Plan, plan
 from .git import Repository
 
 
@@ -29,7 +29,7 @@ class Checkout:
         self.copy(self.package / "_version.py")
         # A clone has no _version.py in its commits, but a release has a tag.
         tags = [tag[1:] for tag in self.repository.tags(self.base) if re.match(r"v\d+\.\d+\.\d+", tag)]
-        self.version = support.version(self._root) or max(tags, default=None)
+        self.version = versions.version(self._root) or max(tags, default=None)
 
     def __str__(self) -> str:
         return f"SGLang {self.version} at {self.base[:10]}" if self.version else f"SGLang at {self.base[:10]}"
@@ -49,16 +49,16 @@ class Checkout:
         return file
 
     def plan(self, patches: Sequence[Patch]) -> list[Plan]:
-        for path in {*support.LANDMARKS, *files_of(patches)}:
+        for path in {*versions.LANDMARKS, *files_of(patches)}:
             self.copy(self.package / path)
-        if support.unsupported(self._root):
-            span = f"{support.OLDEST} to {support.NEWEST}"
+        if versions.unsupported(self._root):
+            span = f"{versions.OLDEST} to {versions.NEWEST}"
             raise BadInput(f"{self} is not supported (the patches are for {span})")
         return plan(self._root, patches)
 
     def built_version(self) -> str | None:
         """What an install wrote into the working tree, which is the version that a check of it reports."""
-        return support.version(self.repository.top / self.package.parent)
+        return versions.version(self.repository.top / self.package.parent)
 
     def _find_package(self, folder: Path) -> PurePosixPath:
         top, resolved = self.repository.top.resolve(), folder.resolve()

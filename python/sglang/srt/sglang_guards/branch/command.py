@@ -6,10 +6,10 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ..errors import BadInput
+from ..common.errors import BadInput
 from ..patches import PATCHES
+from ..patching.assessment import Plan
 from ..patching.patch import State
-from ..patching.plan import Plan
 from . import description, evidence, out_folder, series
 from .checkout import Checkout
 from .git import Change

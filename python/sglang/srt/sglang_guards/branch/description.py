@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from ..patching.assessment import Plan
 from ..patching.patch import State
-from ..patching.plan import Plan
 from .checkout import Checkout
 from .evidence import Run
 from .series import Commit

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..check.report import EXIT_STATUS, FORMAT
-from ..errors import BadInput
+from ..check.report.record import EXIT_STATUS, FORMAT
+from ..common.errors import BadInput
 from .checkout import Checkout
 
 _UNVERSIONED = "(unversioned)"

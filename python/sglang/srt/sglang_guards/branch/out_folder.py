@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..errors import BadInput
+from ..common.errors import BadInput
 
 
 def require_empty(folder: Path) -> None:

@@ -17,7 +17,7 @@ def path(patch: Patch, shared: bool) -> PurePosixPath:
     folder = PurePosixPath(patch.edits[0].path).parent
     if not folder.is_relative_to("kernels/ops"):
         folder = PurePosixPath("unit", *folder.parts[1:])
-    name = f"{patch.probe}_guards" if shared else patch.name.replace("-", "_")
+    name = f"{patch.probe.removeprefix('shared.')[:-6]}_guards" if shared else patch.name.replace("-", "_")
     return "test/registered" / folder / f"test_{name}.py"
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from ..errors import BadInput
+from ..common.errors import BadInput
 from ..patches import PATCHES
+from ..patching.assessment import Plan
 from ..patching.edit import edited_text
 from ..patching.patch import Edit, Patch, State
 from ..patching.pattern import Misplaced
-from ..patching.plan import Plan
 from . import prose, regression_test, support_code
 from .checkout import Checkout
 from .style import Style

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 import isort
 from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
 
-from ..errors import BadInput
+from ..common.errors import BadInput
 from . import git, prose
 from .checkout import Checkout
 

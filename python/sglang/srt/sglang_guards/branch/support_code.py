@@ -35,13 +35,14 @@ def files(patch: Patch) -> dict[str, str]:
         path = file.relative_to(_OURS)
         if path.as_posix() not in found:
             text = found[path.as_posix()] = _text(file)
-            inits = [_OURS / folder / "__init__.py" for folder in path.parents]
+            # The list of patches stays behind.
+            inits = [_OURS / folder / "__init__.py" for folder in path.parents if folder.name != "patches"]
             queue += [*filter(_has_code, inits), *(_imported(text) if file.suffix == ".py" else ())]
     return dict(sorted(found.items()))
 
 
 def probe_text(patch: Patch) -> str:
-    return _text(_OURS / "patches/probes" / f"{patch.probe}.py")
+    return _text(_OURS / "patches" / f"{patch.probe.replace('.', '/')}.py")
 
 
 def _text(file: Path) -> str:

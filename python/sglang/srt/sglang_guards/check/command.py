@@ -5,12 +5,13 @@ import signal
 import sys
 from pathlib import Path
 
-from ..errors import BadInput, CouldNotTell
-from . import junit, launched, live
-from .options import Options
+from ..common.errors import BadInput, CouldNotTell
+from ..launch.options import Options
+from . import launched, live
 from .progress import Progress
-from .render import render
-from .report import EXIT_STATUS, Finding, Report
+from .report import junit
+from .report.record import EXIT_STATUS, Finding, Report
+from .report.terminal import render
 
 
 def run(options: Options, report_file: Path | None, junit_file: Path | None = None) -> int:

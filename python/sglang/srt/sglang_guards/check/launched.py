@@ -5,14 +5,14 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ..patching import support
-from . import pasted
-from . import plan as plans
-from .corrections import Corrected
-from .options import Options
+from ..common import versions
+from ..launch import plan as plans
+from ..launch.options import Options
+from ..launch.server import pasted
+from ..launch.server.corrections import Corrected
+from ..launch.server.processes import Server
 from .progress import Progress
-from .report import Report
-from .server import Server
+from .report.record import Report
 from .session import ExpertsRefused, Session
 
 
@@ -46,7 +46,7 @@ def _check(options: Options, progress: Progress) -> Report:
         report = Report(
             on=options.on,
             gpu=plan.gpu,
-            sglang=support.version(plan.root) or "(unversioned)",
+            sglang=versions.version(plan.root) or "(unversioned)",
             model=plan.model.name,
             layout=str(plan.layout),
             notes=plan.args.notes,

@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..errors import BadInput, CouldNotTell
-from .client import Client, RequestFailed, graph_modes
-from .drive import Driver
-from .layout import Layout
-from .options import TOLERANCE, Options
+from ..common.errors import BadInput, CouldNotTell
+from ..launch.options import TOLERANCE, Options
+from ..launch.server.layout import Layout
+from ..launch.step_override import Steering
 from .progress import Progress
-from .report import Finding, Report
-from .steering import Steering
+from .report.record import Finding, Report
+from .traffic.client import Client, RequestFailed, graph_modes
+from .traffic.driver import Driver
 
 API_KEY = "SGLANG_GUARDS_API_KEY"
 # After a rank has died, SGLang takes about five seconds to close its port.

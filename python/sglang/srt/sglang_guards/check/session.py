@@ -5,17 +5,20 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from ..errors import BadInput
-from . import corrections, findings, frozen, model_folder, unproven, upstream
-from .client import Client, RequestFailed, graph_modes
-from .drive import Driver
-from .layout import Layout
-from .options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
-from .plan import Plan
+from ..common.errors import BadInput
+from ..launch.model import model_folder
+from ..launch.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
+from ..launch.plan import Plan
+from ..launch.server import corrections
+from ..launch.server.layout import Layout
+from ..launch.server.processes import Server
+from . import known_faults
+from .analysis import findings, frozen_kernels, unproven
+from .analysis.timeline import Timeline
 from .progress import Progress
-from .report import Finding, Report
-from .server import Server
-from .timeline import Timeline
+from .report.record import Finding, Report
+from .traffic.client import Client, RequestFailed, graph_modes
+from .traffic.driver import Driver
 from .watch import Stopped, Watch
 
 _DAY_SECONDS = 24 * 3600
@@ -51,7 +54,7 @@ class Session:
             self._explain(stopped.timed_out)
         else:
             report.faults += self.watch.disagreements(finished=True)
-        faults, warnings = frozen.findings(self.timeline)
+        faults, warnings = frozen_kernels.findings(self.timeline)
         report.faults += faults
         report.warnings += warnings
         if report.verdict == "pass":
@@ -60,7 +63,7 @@ class Session:
         report.warnings += findings.empty_grids(self.timeline)
         report.unproven += unproven.findings(self.timeline) if self.plan.setup.simulated_gpu else []
         for fault in report.faults:
-            fault.fixed_in = upstream.mending_release(fault, self.plan.root)
+            fault.fixed_in = known_faults.mending_release(fault, self.plan.root)
         if self.plan.setup.fewer_graphs and any(process.graphs for process in self.timeline.ranks.values()):
             report.notes.append("Captured a small and the largest graph of each phase (see --all-graphs).")
         if probes := ", ".join(sorted(self.timeline.probes)):

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable
 
-from .collectives import Comparison
-from .plan import Plan
+from ..launch.plan import Plan
+from ..launch.server.processes import Server, cpu_seconds, is_alive
+from ..launch.step_override import Steering
+from .analysis.collectives import Comparison
+from .analysis.timeline import Timeline
 from .progress import Progress
-from .report import Finding
-from .server import Server, cpu_seconds, is_alive
-from .steering import Steering
-from .timeline import Timeline
+from .report.record import Finding
 
 _POLL_SECONDS = 0.05
 # The overlap scheduler starts one more pass just after a request is answered.

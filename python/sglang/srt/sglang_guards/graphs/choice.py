@@ -6,9 +6,9 @@ import contextlib
 import importlib.metadata
 from typing import Any
 
-from ..messages import warn_once
-from ..policy.graph_mode import SHOWN_TO_SWITCH, Facts, Mode, decide, in_force, obstacle
+from ..common.messages import warn_once
 from . import setting
+from .policy import SHOWN_TO_SWITCH, Facts, Mode, decide, in_force, obstacle
 
 _SGLANGS_NAMES = {Mode.FULL: "full", Mode.PIECEWISE: "breakable", Mode.DISABLED: "disabled"}
 _UNSUPPORTED = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from ..policy.graph_mode import Wish
+from .policy import Wish
 
 NAME = "SGLANG_GUARDS_DECODE_GRAPH"
 

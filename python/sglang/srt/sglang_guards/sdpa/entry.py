@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..policy import sdpa_setting
+from . import setting
 from .router import attend
 
 
@@ -46,7 +46,7 @@ def _autocast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 
 def install() -> None:
     """Puts every SDPA call of this process under the policy, for good. CPU and ROCm builds are left alone."""
-    sdpa_setting.validate()  # A mistyped setting should stop the start, not the first image.
+    setting.validate()  # A mistyped setting should stop the start, not the first image.
     if torch.version.cuda is not None:
         _register()
 
@@ -76,4 +76,4 @@ def _hidden_from_dynamo(function: Any) -> Any:
 
 
 def _what_compiled_graphs_depend_on() -> str:
-    return f"{sdpa_setting.wish().name}:{sdpa_setting.deterministic()}"
+    return f"{setting.wish().name}:{setting.deterministic()}"

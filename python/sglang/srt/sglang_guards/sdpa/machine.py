@@ -8,8 +8,8 @@ import functools
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..policy import cudnn_faults
-from ..policy.cudnn_faults import Device
+from . import cudnn_faults
+from .cudnn_faults import Device
 
 
 @functools.cache

@@ -13,10 +13,9 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.backends import cuda
 from torch.nn.attention import SDPBackend
 
-from ..policy import sdpa_costs, sdpa_setting
-from ..policy.sdpa_choice import MOST_REMEMBERED, Call, Chooser, Decision, Mode, Route, Wish, for_short_call
-from ..policy.sdpa_costs import Shape
-from . import kernels, machine, shared_plan
+from . import costs, kernels, machine, setting, shared_plan
+from .choice import MOST_REMEMBERED, Call, Chooser, Decision, Mode, Route, Wish, for_short_call
+from .costs import Shape
 from .kernels import Inputs
 
 _Kernel = Callable[[Inputs], Tensor]
@@ -35,12 +34,12 @@ _outside_sdpa_kernel = torch._C._get_overrideable_sdp_enabled
 _SWITCHES: tuple[Callable[[], object], ...] = (
     *(torch._C._get_cudnn_sdp_enabled, torch._C._get_flash_sdp_enabled, torch._C._get_math_sdp_enabled),
     *(torch._C._get_mem_efficient_sdp_enabled, _outside_sdpa_kernel, torch._C._get_deterministic_algorithms),
-    *(torch._C._get_sdp_priority_order, sdpa_setting.deterministic),
+    *(torch._C._get_sdp_priority_order, setting.deterministic),
 )
 
 logger = logging.getLogger(__package__)
-_setting = functools.cache(sdpa_setting.wish)
-_shares_plans = functools.cache(sdpa_setting.share_plans)
+_setting = functools.cache(setting.wish)
+_shares_plans = functools.cache(setting.share_plans)
 _logged: set[tuple[str, str]] = set()
 
 
@@ -98,7 +97,7 @@ def _short_calls(
         return _NONE_IS_SHORT
     machine.settle_priority(index)  # Later, it could overwrite an order that the caller has set.
     decision = for_short_call(machine.device(index), query[2] == 1)
-    most_keys = _ANY if query[2] == 1 else sdpa_costs.SMALL // query.numel()
+    most_keys = _ANY if query[2] == 1 else costs.SMALL // query.numel()
     is_plain = most_keys is _ANY and query[3] <= 128 and dtype in (torch.float16, torch.bfloat16)
     is_plain = is_plain and machine.device(index).capability >= (8, 0)
     return most_keys, ("flash", decision.reason), decision, is_plain
@@ -226,7 +225,7 @@ def _describe(x: Inputs, other: _Kernel | None) -> Call:
 
 
 def _mode(query: Tensor, shape: Shape) -> Mode:
-    if sdpa_setting.deterministic() or torch.are_deterministic_algorithms_enabled():
+    if setting.deterministic() or torch.are_deterministic_algorithms_enabled():
         return Mode.DETERMINISTIC
     if type(query) is not Tensor and is_fake(query):
         dynamic = any(isinstance(size, torch.SymInt) for size in shape)

@@ -1,6 +1,6 @@
 """A simulated NVIDIA GPU, on which SGLang's own CUDA branches run."""
 
-from .. import gpus
+from ..common import gpus
 from ..trace.events import recording
 
 __all__ = ["install", "recording"]
@@ -12,12 +12,16 @@ def install(gpu: str, count: int = 8) -> None:
     import tvm_ffi  # noqa: F401
 
     from ..trace import launches
-    from . import adapters, collectives, libraries, nvlink, operators, runtime
+    from . import libraries
+    from .compilers import cute, jit, tilelang, triton
+    from .device import collectives, cuda_bindings, nvlink, runtime
+    from .tensors import operators, sdpa
 
     runtime.install(gpus.find(gpu), count)
     operators.install()
     collectives.install()
     nvlink.install()
     libraries.install()
-    adapters.install(gpus.find(gpu))
+    for adapter in (triton, tilelang, jit, cute, sdpa, cuda_bindings):
+        adapter.install(gpus.find(gpu))
     launches.install()

@@ -35,7 +35,7 @@ def is_own_error(error: BaseException, stack: list[FrameType]) -> bool:
     ours = f"{__package__}."
     module = stack[0].f_globals.get("__name__", "")
     if module.startswith(ours):
-        is_adapter = ".adapters." in module or ".libraries." in module
+        is_adapter = any(part in module for part in (".compilers.", ".libraries.", ".sdpa", ".cuda_bindings"))
         return is_adapter or not isinstance(error, (RuntimeError, IndexError))
     if module.partition(".")[0] in _NEED_A_DEVICE:
         return True

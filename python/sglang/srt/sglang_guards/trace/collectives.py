@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ..patching.imports import after_import
+from ..common.imports import after_import
 from . import events, frames, graphs, ranks
 
 PYNCCL = "sglang.srt.distributed.device_communicators.pynccl"

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from ..patching.imports import after_import
-from ..tilelang_grid import launch_grid
+from ..common.imports import after_import
+from ..common.tilelang_grid import launch_grid
 from . import events, frames
 
 JIT_LOADER = "sglang.kernels.jit.utils.compile.loader"

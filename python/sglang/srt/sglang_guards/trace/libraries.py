@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..patching.imports import after_import
+from ..common.imports import after_import
 from . import frames, launches
 
 _MODULES = (

@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ..patching.imports import after_import
+from ..common.imports import after_import
 from . import events
 
 SCHEDULER = "sglang.srt.managers.scheduler"

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ... import releases
-from ...fetch import libraries as fetch
+from ...common import releases
+from ..fetch import libraries as fetch
 from . import (
     boundary,
     deep_ep,

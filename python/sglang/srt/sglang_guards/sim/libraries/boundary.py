@@ -10,10 +10,10 @@ from typing import Any
 import torch
 import tvm_ffi
 
-from ...fetch.libraries import Library
-from ...patching.imports import after_import
+from ...common.imports import after_import
 from ...trace import events, frames
 from .. import gaps
+from ..fetch.libraries import Library
 from .records import Kernel
 
 # Each is called with every Python module of a library, once that has run.

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ...patching.imports import after_import
-from .. import gaps, memory
+from ...common.imports import after_import
+from .. import gaps
+from ..tensors import storage
 from .records import answer, require
 
 _NVLINK_RANKS = 8
@@ -92,8 +93,8 @@ class _Runtime:
         return self._rank % _NVLINK_RANKS if of_world else 0
 
     def get_dispatch_layout(self, routes: torch.Tensor, experts: int, *_: Any) -> tuple[Any, ...]:
-        per_rank, per_expert = (memory.made_up(routes, n, dtype=torch.int32) for n in (self._ranks, experts))
-        goes_to = memory.made_up(routes, len(routes), self._ranks, dtype=torch.bool)
+        per_rank, per_expert = (storage.made_up(routes, n, dtype=torch.int32) for n in (self._ranks, experts))
+        goes_to = storage.made_up(routes, len(routes), self._ranks, dtype=torch.bool)
         return per_rank, None, per_expert, goes_to, _Event()
 
     def _dispatch(self, sent: tuple[Any, ...], per_expert: Any, alignment: int, handles: int) -> Any:
@@ -103,7 +104,7 @@ class _Runtime:
         counts[self._rank] = len(tokens)
         dist.all_reduce(counts, group=self.group)
         rows = received_rows(counts.tolist(), self._rank)
-        received = [None if each is None else memory.made_up(each, rows, *each.shape[1:]) for each in sent]
+        received = [None if each is None else storage.made_up(each, rows, *each.shape[1:]) for each in sent]
         by_expert = [rows + -rows % alignment] + [0] * (len(per_expert) // self._ranks - 1)
         return *received, by_expert, *[gaps.Facts(sent=len(tokens), received=rows)] * handles, _Event()
 
@@ -116,7 +117,7 @@ class _Runtime:
     def intranode_combine(self, x: torch.Tensor, *args: Any) -> tuple[Any, ...]:
         handle = args[3]
         require(len(x) == handle.received, f"DeepEP delivered {handle.received} rows, and got {len(x)} back")
-        return memory.made_up(x, handle.sent, x.shape[1]), None, _Event()
+        return storage.made_up(x, handle.sent, x.shape[1]), None, _Event()
 
     internode_combine = intranode_combine
 
@@ -130,17 +131,17 @@ class _Runtime:
             routes.shape[1] <= _LOW_LATENCY_TOP_K, f"DeepEP takes a top-k of at most {_LOW_LATENCY_TOP_K}"
         )
         local, rows = experts // self._ranks, most_tokens * self._ranks
-        values, scales = memory.made_up(x, local, rows, width), None
+        values, scales = storage.made_up(x, local, rows, width), None
         if to_fp4:
-            values = memory.made_up(x, local, rows, width // 2, dtype=torch.uint8).permute(1, 2, 0)
+            values = storage.made_up(x, local, rows, width // 2, dtype=torch.uint8).permute(1, 2, 0)
             blocks = local, -(-rows // 128), width // _FP4_GROUP // 4, 32, 4, 4
-            scales = memory.made_up(x, *blocks, dtype=torch.float8_e4m3fn).permute(3, 4, 1, 5, 2, 0)
+            scales = storage.made_up(x, *blocks, dtype=torch.float8_e4m3fn).permute(3, 4, 1, 5, 2, 0)
         elif to_fp8:
             per_word, dtype = (4, torch.int32) if packs_scales else (1, torch.float32)
-            values = memory.made_up(values, dtype=torch.float8_e4m3fn)
-            scales = memory.made_up(x, local, width // _FP8_GROUP // per_word, rows, dtype=dtype).mT
-        return values, scales, memory.made_up(x, local, dtype=torch.int32), None, None, _Event(), _nothing
+            values = storage.made_up(values, dtype=torch.float8_e4m3fn)
+            scales = storage.made_up(x, local, width // _FP8_GROUP // per_word, rows, dtype=dtype).mT
+        return values, scales, storage.made_up(x, local, dtype=torch.int32), None, None, _Event(), _nothing
 
     def low_latency_combine(self, x: Any, routes: Any, weights: Any, *_: Any) -> tuple[Any, ...]:
         require(routes.shape == weights.shape, "DeepEP needs one weight for each route")
-        return memory.made_up(x, len(routes), x.shape[-1]), _Event(), _nothing
+        return storage.made_up(x, len(routes), x.shape[-1]), _Event(), _nothing

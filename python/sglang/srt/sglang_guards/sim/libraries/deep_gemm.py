@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from ...trace import collectives
-from .. import memory, nvlink
+from ..device import nvlink
+from ..tensors import storage
 from . import boundary
 from .records import Kernel, answer, record, require, require_rows
 
@@ -58,7 +59,7 @@ def _tma_aligned(count: int, element_size: int) -> int:
 
 
 def _column_major(like: torch.Tensor, rows: int, columns: int, dtype: torch.dtype) -> torch.Tensor:
-    block = memory.made_up(like, *like.shape[:-2], columns, _tma_aligned(rows, dtype.itemsize), dtype=dtype)
+    block = storage.made_up(like, *like.shape[:-2], columns, _tma_aligned(rows, dtype.itemsize), dtype=dtype)
     return block.mT[..., :rows, :]
 
 
@@ -103,13 +104,13 @@ def _prenorm_product(a: Any, b: Any, output: Any, squares: Any, *_: Any) -> None
 @record("deep_gemm.get_paged_mqa_logits_metadata", "attention.hpp")
 def _schedule(lengths: torch.Tensor, block: int, multiprocessors: int, *_: Any) -> torch.Tensor:
     require(lengths.dim() == 2 and len(lengths), "the lengths must be a matrix with at least one row")
-    return memory.made_up(lengths, multiprocessors + 1, 2, dtype=torch.int32)
+    return storage.made_up(lengths, multiprocessors + 1, 2, dtype=torch.int32)
 
 
 @record("deep_gemm.get_*mqa_logits_metadata", "attention.hpp")
 def _opaque_schedule(lengths: torch.Tensor, *_: Any) -> torch.Tensor:
     require(len(lengths), "there must be at least one query token")
-    return memory.made_up(lengths, 1024, dtype=torch.int32)
+    return storage.made_up(lengths, 1024, dtype=torch.int32)
 
 
 def _logits(weights: torch.Tensor, columns: int, options: tuple[Any, ...] = ()) -> torch.Tensor:
@@ -117,13 +118,13 @@ def _logits(weights: torch.Tensor, columns: int, options: tuple[Any, ...] = ()) 
     asked = [str(value) for value in options if isinstance(value, (str, torch.dtype))]
     dtype = torch.bfloat16 if "bfloat16" in str(asked or weights.dtype) else torch.float32
     stride = columns + -columns % (_LOGITS_ROW_BYTES // dtype.itemsize)
-    return memory.made_up(weights, len(weights), stride, dtype=dtype)[:, :columns]
+    return storage.made_up(weights, len(weights), stride, dtype=dtype)[:, :columns]
 
 
 @record("deep_gemm.fp8_fp4_*sparse_mqa_logits", "attention.hpp")
 def _sparse_logits(*args: Any) -> torch.Tensor:
     blocks, block_size = (value for value in args if type(value) is int)
-    return _logits(memory.on_device(args)[-2], blocks * block_size)
+    return _logits(storage.on_device(args)[-2], blocks * block_size)
 
 
 @record("deep_gemm.fp8_fp4_paged_mqa_logits", "attention.hpp")
@@ -165,7 +166,7 @@ def _mega_buffers(buffer: Any, ranks: int, experts: int, tokens: int, top_k: int
     hidden, _, kind = layout[:3]
 
     def rows(*width: int, dtype: torch.dtype) -> torch.Tensor:
-        return memory.made_up(buffer, tokens, *width, dtype=dtype)
+        return storage.made_up(buffer, tokens, *width, dtype=dtype)
 
     routing = rows(top_k, dtype=torch.int64), rows(top_k, dtype=torch.float32)
     if isinstance(kind, bool):  # Hopper's
@@ -191,4 +192,4 @@ def _mega_experts(output: torch.Tensor, *args: Any) -> None:
 @record("deep_gemm.bf16_mega_gate", "mega.hpp")
 def _gate(x: Any, weight: Any, top_k: int, shared_as_routed: bool, shared: int, *_: Any) -> tuple[Any, ...]:
     chosen = top_k + shared * shared_as_routed
-    return tuple(memory.made_up(x, len(x), chosen, dtype=dtype) for dtype in (torch.int64, torch.float32))
+    return tuple(storage.made_up(x, len(x), chosen, dtype=dtype) for dtype in (torch.int64, torch.float32))

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .. import memory
+from ..tensors import storage
 from .records import record, require
 
 _SOURCE = "hopper/flash_api.cpp"
@@ -33,8 +33,8 @@ class _FromSglangKernel:
 
 @record("sgl_*.get_scheduler_metadata", _SOURCE)
 def _schedule(batch: int, *args: Any) -> torch.Tensor:
-    lengths = memory.on_device(args)[0]
-    return memory.made_up(lengths, 1 + batch + -batch % 4, dtype=torch.int32)
+    lengths = storage.on_device(args)[0]
+    return storage.made_up(lengths, 1 + batch + -batch % 4, dtype=torch.int32)
 
 
 @record("sgl_*.fwd", _SOURCE)
@@ -48,5 +48,5 @@ def _attend(q: Any, k: Any, v: Any, *args: Any, **options: Any) -> tuple[Any, ..
     shape = (*q.shape[:-1], v.shape[-1])
     require(out is None or out.shape == shape, f"out must have the shape {shape}")
     if out is None:
-        out = memory.made_up(q, *shape, dtype=torch.bfloat16 if q.itemsize == 1 else q.dtype)
-    return out, memory.made_up(q, *q.shape[:-3], q.shape[-2], q.shape[-3], dtype=torch.float32), None, None
+        out = storage.made_up(q, *shape, dtype=torch.bfloat16 if q.itemsize == 1 else q.dtype)
+    return out, storage.made_up(q, *q.shape[:-3], q.shape[-2], q.shape[-3], dtype=torch.float32), None, None

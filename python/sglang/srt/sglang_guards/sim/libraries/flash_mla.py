@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .. import memory
+from ..tensors import storage
 from . import boundary
 from .records import Kernel, record, require, require_rows
 
@@ -33,8 +33,10 @@ def _require_heads(heads: int) -> None:
 def _schedule(lengths: torch.Tensor, query_heads: int, *_: Any) -> list[torch.Tensor]:
     """A tile takes 64 of a request's query heads, counted over its tokens."""
     require(len(lengths), "the batch must not be empty")
-    tiles = memory.made_up(lengths, max(1, _multiprocessors() // -(-query_heads // 64)), 8, dtype=torch.int32)
-    return [tiles, memory.made_up(lengths, len(lengths) + 1, dtype=torch.int32)]
+    tiles = storage.made_up(
+        lengths, max(1, _multiprocessors() // -(-query_heads // 64)), 8, dtype=torch.int32
+    )
+    return [tiles, storage.made_up(lengths, len(lengths) + 1, dtype=torch.int32)]
 
 
 def _decode(q: Any, tiles: Any, splits: Any) -> tuple[Any, ...]:
@@ -43,8 +45,8 @@ def _decode(q: Any, tiles: Any, splits: Any) -> tuple[Any, ...]:
     if tiles is None:
         tiles, splits = _schedule(q, queries * heads)
     require(len(splits) == batch + 1, f"num_splits was planned for {len(splits) - 1} rows, not {batch}")
-    output = memory.made_up(q, batch, queries, heads, _LATENT, dtype=torch.bfloat16)
-    return output, memory.made_up(q, batch, heads, queries, dtype=torch.float32), tiles, splits
+    output = storage.made_up(q, batch, queries, heads, _LATENT, dtype=torch.bfloat16)
+    return output, storage.made_up(q, batch, heads, queries, dtype=torch.float32), tiles, splits
 
 
 @record("*.sparse_decode_fwd", "sparse_decode.h")
@@ -73,8 +75,8 @@ def _planned_decode(q: Any, kv: Any, width: int, lengths: Any, table: Any, *args
 @record("flash_mla.small_heads", "sparse_fwd.h")
 def _prefill(q: torch.Tensor) -> list[torch.Tensor]:
     tokens, heads, _width = q.shape
-    statistics = (memory.made_up(q, tokens, heads, dtype=torch.float32) for _ in range(2))
-    return [memory.made_up(q, tokens, heads, _LATENT), *statistics]
+    statistics = (storage.made_up(q, tokens, heads, dtype=torch.float32) for _ in range(2))
+    return [storage.made_up(q, tokens, heads, _LATENT), *statistics]
 
 
 @record("*.sparse_prefill_fwd", "sparse_fwd.h")
@@ -89,9 +91,9 @@ def _fused(statistics: int, q: torch.Tensor) -> list[torch.Tensor]:
     """Attention for groups of 8 heads, quantised to FP8 with an int32 of scales for every 128 values."""
     tokens, heads = q.shape[:2]
     return [
-        memory.made_up(q, tokens, heads // 8, 8 * _LATENT, dtype=torch.float8_e4m3fn),
-        memory.made_up(q, tokens, heads // 8, 8 * _LATENT // 128, dtype=torch.int32),
-        *(memory.made_up(q, tokens, heads, dtype=torch.float32) for _ in range(statistics)),
+        storage.made_up(q, tokens, heads // 8, 8 * _LATENT, dtype=torch.float8_e4m3fn),
+        storage.made_up(q, tokens, heads // 8, 8 * _LATENT // 128, dtype=torch.int32),
+        *(storage.made_up(q, tokens, heads, dtype=torch.float32) for _ in range(statistics)),
     ]
 
 

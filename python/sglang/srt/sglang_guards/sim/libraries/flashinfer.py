@@ -14,9 +14,10 @@ from typing import Any
 
 import torch
 
-from ...patching.imports import after_import
-from ...releases import cache_dir
-from .. import gaps, memory
+from ...common.imports import after_import
+from ...common.releases import cache_dir
+from .. import gaps
+from ..tensors import storage
 from . import boundary
 from .records import answer, record, require, row_wise
 
@@ -129,9 +130,9 @@ def _trtllm_experts(function: str, *args: Any) -> list[Any]:
         return [given["output"]]
     rows, width = len(tokens) * top_k, tokens.shape[1] * (1 + (tokens.dtype is torch.uint8))
     return [
-        memory.made_up(tokens, rows, width, dtype=torch.bfloat16),
-        memory.made_up(tokens, len(tokens), top_k, dtype=torch.bfloat16),
-        memory.made_up(tokens, rows, dtype=torch.int32),
+        storage.made_up(tokens, rows, width, dtype=torch.bfloat16),
+        storage.made_up(tokens, len(tokens), top_k, dtype=torch.bfloat16),
+        storage.made_up(tokens, rows, dtype=torch.int32),
     ]
 
 

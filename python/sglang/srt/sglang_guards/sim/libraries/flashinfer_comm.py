@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 
-from ...patching.imports import after_import
+from ...common.imports import after_import
 from ...trace import collectives
-from .. import gaps, memory, nvlink
+from .. import gaps
+from ..device import nvlink
+from ..tensors import storage
 from .records import answer, record, require
 
 _SOURCE = "nvlink_one_sided_alltoall.cu, trtllm_moe_alltoall.cu"
@@ -61,7 +63,7 @@ class _SymmetricMemory:
 
 @record("flashinfer.*.trtllm*_allreduce_fusion", "trtllm_allreduce_fusion.cu, trtllm_mnnvl_allreduce.cu")
 def _fused_all_reduce(tokens: torch.Tensor, *args: Any) -> None:
-    tables = [each for each in memory.on_device(args) if each.dtype is torch.int64]
+    tables = [each for each in storage.on_device(args) if each.dtype is torch.int64]
     address = int(tables[0][0]) if tables else max(value for value in args if type(value) is int)
     collectives.report_fused("allreduce_fusion", "FlashInfer", nvlink.group_at(address), tokens)
 
@@ -101,4 +103,4 @@ def _dispatch(routes: Any, payloads: Any, workspace: Any, layout: Any, rows: int
 @record("flashinfer.*.moe_a2a_combine*", _SOURCE)
 def _combine(results: torch.Tensor, tokens: int, workspace: torch.Tensor, *_: Any) -> torch.Tensor:
     collectives.report_uneven("moe_a2a_combine", "FlashInfer", nvlink.group_sharing(workspace))
-    return memory.made_up(results, tokens, results.shape[-1])
+    return storage.made_up(results, tokens, results.shape[-1])

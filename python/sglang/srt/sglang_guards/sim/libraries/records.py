@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from ...trace import launches
-from .. import gaps, memory
+from .. import gaps
+from ..tensors import storage
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -72,10 +73,10 @@ class Kernel:
         self.default = self  # As in torch.ops.library.name.default
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        name, tensors = self.__name__, memory.on_device((*args, *kwargs.values()))
+        name, tensors = self.__name__, storage.on_device((*args, *kwargs.values()))
         if tensors:
             launches.report("library", name, tensors)
-        memory.left_uncomputed(tensors)
+        storage.left_uncomputed(tensors)
         if pattern := pattern_for(name):
             try:
                 return RECORDS[pattern].function(*args, **kwargs)

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from ...patching.imports import after_import
-from .. import drafts, memory
-from . import boundary
+from ...common.imports import after_import
+from ..tensors import storage
+from . import boundary, drafts
 from .records import record, require, row_wise
 
 
@@ -30,7 +30,7 @@ def _scaled_product(a: Any, b: Any, a_scales: Any, b_scales: Any, dtype: torch.d
     require(a.shape[1] == len(b), "the two matrices' shapes do not fit")
     require(a.shape[1] % 16 == 0 and b.shape[1] % 8 == 0, "rows must be whole multiples of 16 bytes")
     require(a_scales.numel() in (1, len(a)), "there must be one scale for each row")
-    return memory.made_up(a, len(a), b.shape[1], dtype=dtype)
+    return storage.made_up(a, len(a), b.shape[1], dtype=dtype)
 
 
 row_wise("sgl_kernel.fast_topk sgl_kernel.fast_topk_transform_*", "elementwise/topk.cu", 1, 2)

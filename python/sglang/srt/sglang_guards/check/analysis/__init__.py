@@ -1,0 +1,1 @@
+"""Reads findings off the trace and the answers. Nothing here talks to a server."""

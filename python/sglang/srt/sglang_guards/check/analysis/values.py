@@ -1,0 +1,93 @@
+"""Where values are real: a prompt's output must not depend on who serves it, or on what its peers do."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from ...launch.server.layout import Layout
+from ..report.record import Finding
+
+# How many runners-up to ask for, to tell a near tie from a wrong token.
+CANDIDATES = 10
+
+
+@dataclass
+class Output:
+    prompt: tuple[int, ...]
+    scenario: str
+    dp_rank: int
+    tokens: list[int]
+    # For each position, the log-probability by token. NaN arrives as null.
+    candidates: list[dict[int, float | None]]
+
+    @classmethod
+    def read(cls, prompt: tuple[int, ...], scenario: str, facts: dict[str, Any]) -> "Output":
+        chosen, best = facts.get("output_token_logprobs") or [], facts.get("output_top_logprobs") or []
+        candidates = [
+            {token: logprob for logprob, token, *_ in (*(others or ()), taken)}
+            for taken, others in zip(chosen, best, strict=False)
+        ]
+        return cls(prompt, scenario, facts.get("dp_rank") or 0, [entry[1] for entry in chosen], candidates)
+
+    @property
+    def is_finite(self) -> bool:
+        return all(
+            value is not None and math.isfinite(value) for row in self.candidates for value in row.values()
+        )
+
+    def logprob(self, position: int, token: int) -> float:
+        value = self.candidates[position].get(token)
+        return -math.inf if value is None else value
+
+
+def distance(a: Output, b: Output) -> float:
+    """The most that the two disagree on the log-probability of a token that either chose."""
+    worst = 0.0
+    for position, tokens in enumerate(zip(a.tokens, b.tokens, strict=False)):
+        worst = max(
+            worst, *(abs(a.logprob(position, token) - b.logprob(position, token)) for token in tokens)
+        )
+        if tokens[0] != tokens[1]:  # From here on they continue different texts.
+            break
+    return worst
+
+
+@dataclass
+class Judgement:
+    faults: list[Finding]
+    unknowns: list[Finding]
+    largest_difference: float | None
+
+
+def judge(outputs: list[Output], layout: Layout, tolerance: float) -> Judgement:
+    faults: dict[tuple[str, str], Finding] = {}
+
+    def blame(kind: str, output: Output, message: str) -> None:
+        finding = faults.setdefault((kind, output.scenario), Finding(kind, [], output.scenario, "", message))
+        finding.ranks = sorted({*finding.ranks, *layout.ranks_of(output.dp_rank)})
+
+    firsts: dict[tuple[int, ...], Output] = {}
+    differences = []
+    for output in (output for output in outputs if output.candidates):
+        if not output.is_finite:
+            blame("nan", output, "a logprob is not a finite number")
+        elif (first := firsts.setdefault(output.prompt, output)) is not output:
+            differences.append(difference := distance(first, output))
+            if difference > tolerance:
+                blame("values", output, _disagreement(first, output, difference, tolerance))
+    unknowns = []
+    references = list(firsts.values())
+    if not faults and not any(distance(references[0], other) > tolerance for other in references[1:]):
+        message = "different prompts gave outputs within the tolerance, or none, so agreement proves nothing"
+        unknowns.append(Finding("values", [], outputs[-1].scenario, "", message))
+    largest = max(differences, default=math.inf)
+    return Judgement(list(faults.values()), unknowns, largest if math.isfinite(largest) else None)
+
+
+def _disagreement(first: Output, other: Output, difference: float, tolerance: float) -> str:
+    size = f"logprobs differ by {difference:.3f}" if math.isfinite(difference) else "that is no near tie"
+    return (
+        f"a {len(first.prompt)}-token prompt gave {first.tokens} on DP rank {first.dp_rank} in"
+        f" {first.scenario} and {other.tokens} on DP rank {other.dp_rank} here; {size}"
+        f" (tolerance {tolerance:g})"
+    )

@@ -1,0 +1,1 @@
+"""The outcome of a check, and the forms in which it is written."""

@@ -1,0 +1,67 @@
+"""Finds the SGLang that `--sglang` names, downloading a release if need be."""
+
+import importlib.util
+import os
+import re
+import zipfile
+from pathlib import Path
+
+from . import wheels
+from .errors import BadInput, CouldNotTell
+from .versions import NEWEST
+
+_RELEASE = re.compile(r"v?(\d+(?:\.\d+)+(?:(?:a|b|rc)\d+)?(?:\.post\d+)?)")
+
+
+def cache_dir() -> Path:
+    if chosen := os.environ.get("SGLANG_GUARDS_CACHE"):
+        return Path(chosen).expanduser().resolve()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sglang-guards"
+
+
+def locate(spec: str | None) -> Path:
+    """The folder that holds `sglang/` for a release number, a directory or, by default, the installed one."""
+    if spec is None:
+        if root := installed():
+            return root
+        raise BadInput("SGLang is not installed: pass --sglang with a release number or a directory")
+    folder = Path(os.path.expanduser(spec)).resolve()
+    for root in (folder, folder / "python", folder.parent if folder.name == "sglang" else folder):
+        if _holds_sglang(root):
+            return root
+    if release := _RELEASE.fullmatch(spec):
+        return _download(release[1])
+    if folder.is_dir():
+        raise BadInput(f"{spec} is no SGLang checkout: it has neither sglang/ nor python/sglang/")
+    raise BadInput(f"--sglang {spec!r} is neither a release number nor a directory")
+
+
+def locate_or_newest(spec: str | None) -> Path:
+    """As `locate`, but where no SGLang is installed the default is the newest supported release."""
+    return locate(NEWEST if spec is None and not installed() else spec)
+
+
+def installed() -> Path | None:
+    spec = importlib.util.find_spec("sglang")
+    roots = (Path(folder).parent for folder in (spec and spec.submodule_search_locations) or ())
+    return next(filter(_holds_sglang, roots), None)
+
+
+def _holds_sglang(root: Path) -> bool:
+    return (root / "sglang" / "srt" / "server_args.py").is_file()
+
+
+def _download(version: str) -> Path:
+    root = cache_dir() / "releases" / version
+    try:
+        if not _holds_sglang(root):
+            with (
+                wheels.filling(root) as scratch,
+                wheels.downloaded(f"sglang=={version}", root.parent) as wheel,
+            ):
+                zipfile.ZipFile(wheel).extractall(scratch)
+    except wheels.NotFetched as error:
+        if error.offered:
+            raise BadInput(f"unknown SGLang release {version}; the newest is {error.offered[-1]}") from error
+        raise CouldNotTell(f"could not download SGLang {version}: {error}") from error
+    return root

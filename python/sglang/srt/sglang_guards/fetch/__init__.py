@@ -1,1 +1,0 @@
-"""Downloads what a check needs from the package index, into the cache."""

@@ -1,0 +1,1 @@
+"""Turns the user's command and model into a running, traced server."""

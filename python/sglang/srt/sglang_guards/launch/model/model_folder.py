@@ -1,0 +1,161 @@
+"""Chooses the model and its draft, cuts them, and points the command at our copies."""
+
+import importlib.util
+import json
+import os
+import re
+from pathlib import Path
+
+from ...check.report.record import Finding
+from ...common import versions
+from ...common.errors import BadInput, CouldNotTell
+from ..options import Options
+from ..server import fitting
+from ..server.layout import Layout
+from ..server.serve_args import ServeArgs
+from . import config as configs
+from . import depth, fewer_experts, processor, tokenizer
+from .draft import Reader
+from .model import Model
+
+_DRAFT_PATH = "--speculative-draft-model-path"
+_DRAFT_FORMAT = "--speculative-draft-load-format"
+# How transformers says that it has no config class for a model type, and that a folder lacks a file.
+_NO_CLASS = re.compile(r"has model type `(.*?)`")
+_NO_FILE = re.compile(r"/(model|draft) does not appear to have a file named (\S+?)\.?(\s|$)")
+_LOADS_TOKENIZER = re.compile(r"hf_transformers/(tokenizer|processor)\.py|srt/multimodal/")
+
+
+def choose(options: Options, args: ServeArgs, root: Path) -> Model:
+    has_v41 = (root / "sglang/srt/configs/deepseek_v41.py").exists()
+    if location := args.get("--model-path"):
+        if options.preset:
+            raise BadInput("give either --preset or a model path, not both")
+        model = Model.at(location, args.get("--revision"))
+    else:
+        model = Model.preset(options.preset or ("v4.1-flash" if has_v41 else "v4-flash"))
+    if model.config["model_type"] == "deepseek_v41" and not has_v41:
+        raise BadInput(f"{versions.describe(root)} has no DeepSeek-V4.1; the first release with it is 0.5.21")
+    return model
+
+
+def choose_draft(model: Model, args: ServeArgs) -> Model | None:
+    """`model` itself if the command gives one path for both."""
+    if alias := args.options.pop(_DRAFT_PATH.removesuffix("-path"), None):
+        args.options[_DRAFT_PATH] = alias
+    if not (location := args.get(_DRAFT_PATH)):
+        return None
+    if _is_at(model, location):
+        return model
+    try:
+        # Drafts come in many formats, and some leave even their sizes to the target.
+        return Model.at(location, args.get("--speculative-draft-model-revision"), configs.read_json)
+    except BadInput as error:
+        raise BadInput(f"{_DRAFT_PATH}: {error}") from error
+
+
+def _is_at(model: Model, location: str) -> bool:
+    path = Path(os.path.expanduser(location))
+    folder = path.parent if path.name == "config.json" else path
+    return location == model.name or (folder.exists() and folder.resolve() == model.source)
+
+
+def cut(
+    model: Model, draft: Model | None, args: ServeArgs, layout: Layout, all_layers: bool, random_weights: bool
+) -> None:
+    separate = None if draft is model else draft
+    algorithm = (args.get("--speculative-algorithm") or "").upper()
+    has_own_stages = "SGLANG_PP_LAYER_PARTITION" in os.environ | args.environment
+    if not (all_layers or has_own_stages or _overrides_layers(args)):
+        reader = Reader(separate.config, algorithm) if separate else None
+        if kept := depth.cut(model.config, model.quantization, reader, layout.pp):
+            args.notes.append(f"Ran {kept}, among them one of each kind (see --all-layers).")
+        # Only this kind of draft is a whole model.
+        whole = separate and algorithm == "STANDALONE" and not configs.problem(separate.config)
+        if separate and whole and (kept := depth.cut(separate.config, separate.quantization)):
+            args.notes.append(f"Of the draft model, ran {kept}.")
+    if random_weights:
+        fitting.without_weights(args, "the model has no weights here, so they are random")
+        if left := fewer_experts.cut(model.config, layout.tp):
+            args.notes.append(f"Ran {' and '.join(left)}, at the model's own widths.")
+        if separate:
+            fewer_experts.cut(separate.config, layout.tp)
+
+
+def _overrides_layers(args: ServeArgs) -> bool:
+    """SGLang applies the overrides to the config that it is given, so they would not fit a cut one."""
+    overrides = args.get("--json-model-override-args") or ""
+    return re.search("layer|ratios|pattern|dense|text_config|_freq|_interval|_offset", overrides) is not None
+
+
+def place(model: Model, draft: Model | None, args: ServeArgs, root: Path, folder: Path) -> bool:
+    """Returns whether SGLang's own chat encoding has to give way to a plain template."""
+    if (location := args.get("--tokenizer-path")) and _is_at(model, location):
+        del args.options["--tokenizer-path"]
+    settings = _stand_in_for_processor(model, args)
+    _write(model, args, "--model-path", folder / "model")
+    if settings is not None:
+        (folder / "model" / processor.FILES[0]).write_text(json.dumps(settings))
+    if draft is model:
+        args.options[_DRAFT_PATH] = args.options["--model-path"]
+    elif draft:
+        _write(draft, args, _DRAFT_PATH, folder / "draft")
+        if not draft.has_weights and args.get("--load-format") != "dummy":
+            args.set(_DRAFT_FORMAT, "dummy", why="the draft model has no weights here, so they are random")
+    has_tokenizer = _has_tokenizer(model, args)
+    if not has_tokenizer:
+        args.notes.append("The model has no tokenizer, so one was made up.")
+    uses_recipe = (root / "sglang/srt/parser/deepseek_recipe_renderer.py").exists()
+    lacks_recipe = uses_recipe and not importlib.util.find_spec("deepseek_recipe")
+    if has_tokenizer and not (lacks_recipe and model.config["model_type"].startswith("deepseek_v4")):
+        return False
+    template = folder / "chat.jinja"
+    template.write_text(tokenizer.chat_template(model.config, folder / "model"), "utf-8")
+    args.drop(*args.matching("^--(chat-template|(tool-call|reasoning)-parser)$"), why="chat is not exercised")
+    args.set("--chat-template", template)
+    return True
+
+
+def _stand_in_for_processor(model: Model, args: ServeArgs) -> configs.Config | None:
+    """Returns the settings of a default processor if one will do, and else leaves the images out."""
+    # SGLang takes the processor from where it takes the tokenizer.
+    if not processor.is_needed(model.config) or "--tokenizer-path" in args.options or model.has_processor:
+        return None
+    if processor.convention(model.config) and not model.has(*processor.FILES):
+        args.notes.append(f"The model has no {processor.FILES[0]}, so its processor had default settings.")
+        return processor.default_settings(model.config)
+    model.config["language_model_only"] = True
+    args.notes.append("Only text was checked: images need the model's own processor files.")
+    return None
+
+
+def _write(model: Model, args: ServeArgs, flag: str, folder: Path) -> None:
+    # Without that flag the code is never looked for, and SGLang may rightly ask for the flag.
+    if "--trust-remote-code" in args.options:
+        model.forget_absent_code()
+    if file := model.missing_code.get("AutoConfig"):
+        args.notes.append(f"{model.name} has no {file}, so SGLang's or transformers' class read its config.")
+    model.write(folder)
+    args.options[flag] = [str(folder)]
+
+
+def _has_tokenizer(model: Model, args: ServeArgs) -> bool:
+    return model.has_tokenizer or "--tokenizer-path" in args.options
+
+
+def raise_if_incomplete(model: Model, draft: Model | None, args: ServeArgs, failure: Finding) -> None:
+    """A server that did not start for want of one of the model's files has refused nothing."""
+    if unknown := _NO_CLASS.search(failure.message):
+        for each in filter(None, (model, draft)):
+            if each.config.get("model_type") == unknown[1] and (file := each.missing_code.get("AutoConfig")):
+                raise BadInput(
+                    f"{each.name} lacks {file}, and neither SGLang nor transformers has a class"
+                    f" for the model type {unknown[1]}"
+                )
+    if absent := _NO_FILE.search(failure.message):
+        raise BadInput(f"{draft.name if draft and absent[1] == 'draft' else model.name} lacks {absent[2]}")
+    if not _has_tokenizer(model, args) and any(map(_LOADS_TOKENIZER.search, failure.stack)):
+        raise CouldNotTell(
+            f"what the check made up for {model.name} will not do, so add the model's own tokenizer and"
+            f" processor files: {failure.message}"
+        )

@@ -1,0 +1,160 @@
+"""Turns the user's command into one that can run here, noting each difference."""
+
+import importlib.util
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..common import gpus, releases, versions
+from ..common.errors import BadInput, CouldNotTell
+from ..patches import selection, setting_errors
+from ..sim.fetch import libraries
+from . import regress
+from .hooks.setup import Setup
+from .model import model_folder
+from .model.model import Model
+from .options import Options
+from .server import accepted_options, cards, corrections, fitting, network
+from .server.layout import Layout
+from .server.serve_args import ServeArgs
+
+_DAY_SECONDS = "86400"
+# The smallest layout in which ranks are both left idle and padded.
+_DEFAULT_ARGS = ["--tp-size", "4", "--ep-size", "4", "--attn-dp-size", "2"]
+
+
+@dataclass
+class Plan:
+    root: Path
+    gpu: str
+    model: Model
+    layout: Layout
+    nodes: list[int]  # Those to start here.
+    args: ServeArgs
+    setup: Setup
+    environment: dict[str, str]
+    corrected: corrections.Corrected
+    draft: Model | None = None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.args.get('--port')}"
+
+
+def make(options: Options, folder: Path) -> Plan:
+    simulated = options.on == "sim"
+    gpu_key = options.gpu or "h200"
+    gpu = gpus.find(gpu_key).name
+    root = releases.locate_or_newest(options.sglang)
+    args, corrected, model, layout = _read_command(options, root)
+    nodes = list(range(layout.nodes)) if options.node is None else [options.node]
+    environment = _environment(options, args)
+    if simulated:
+        shared_cards = 0
+        fitting.to_simulation(args, environment)
+        args.notes += _fetch_libraries(root)
+    else:
+        names = cards.names(environment)
+        gpu, shared_cards = names[0], fitting.cards_to_share(layout, len(nodes), len(names))
+        ranks_here = layout.ranks_per_node * len(nodes)
+        if shared_cards:
+            fitting.to_shared_cards(args, environment, ranks_here, shared_cards, model.is_recurrent)
+        else:
+            fitting.to_own_cards(args, environment)
+    random_weights = not simulated and not model.has_weights
+    draft = model_folder.choose_draft(model, args)
+    if simulated or random_weights:
+        model_folder.cut(model, draft, args, layout, options.all_layers, random_weights)
+    plain_chat = model_folder.place(model, draft, args, root, folder)
+    on_loopback = network.confine(args, one_of_several_nodes=options.node is not None, simulated=simulated)
+    environment |= network.LOOPBACK_ONLY if on_loopback else {}
+
+    (folder / "trace").mkdir()
+    setup = Setup(
+        sglang_root=str(root),
+        trace_dir=str(folder / "trace"),
+        simulated_gpu=gpu_key if simulated else None,
+        simulated_cards=max(8, layout.ranks),
+        shared_cards=shared_cards,
+        random_weights=random_weights,
+        on_loopback=on_loopback,
+        regress=options.regress,
+        tokenizer=args.get("--tokenizer-path") or str(folder / "model"),
+        plain_chat=plain_chat,
+        fewer_graphs=simulated and not options.all_graphs,
+        architectures=model.architectures + (draft.architectures if draft else []),
+    )
+    environment |= setup.to_environment()
+    return Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft)
+
+
+def _read_command(options: Options, root: Path) -> tuple[ServeArgs, corrections.Corrected, Model, Layout]:
+    args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root)
+    setting_errors.refuse(os.environ | args.environment)
+    corrected = _correct(args, options, root)
+    model = model_folder.choose(options, args, root)
+    corrected.changes.extend(model.complete_quantization())
+    if options.exact and corrected.changes:
+        raise corrected.refusal()
+    layout = args.layout()
+    layout.validate(model.config)
+    if options.node is not None and options.node not in range(layout.nodes):
+        raise BadInput(f"--node {options.node} is not below the command's --nnodes {layout.nodes}")
+    args.respell_dp_attention()
+    if not options.serve_args:
+        args.notes.clear()
+    if options.regress:
+        regress.validate(options.regress, root)
+        args.notes.append(f"SGLang's own {options.regress} early-out was taken out, in memory (--regress).")
+    _require("torch", "triton", "tilelang", "transformers", "fastapi")
+    return args, corrected, model, layout
+
+
+def _correct(args: ServeArgs, options: Options, root: Path) -> corrections.Corrected:
+    corrected = corrections.apply(args)
+    if not options.serve_args:
+        return corrections.Corrected([], "")
+    unknown = corrections.name_unknown(corrections.unknown_flags(args), args.declared)
+    if unknown and accepted_options.is_complete(root, os.environ | args.environment):
+        raise BadInput(
+            "; ".join([f"{versions.describe(root)} would refuse the command: {unknown}", *corrected.changes])
+        )
+    if options.exact and corrected.changes:
+        raise corrected.refusal()
+    args.drop("--dry-run", why="the check has to start the server")
+    return corrected
+
+
+def _fetch_libraries(root: Path) -> list[str]:
+    """Returns a note for each that is not at its pinned version."""
+    _require("cutlass", "pynvml")
+    pinned = libraries.pins_or_nearest(root)
+    libraries.transformers(pinned)
+    return [
+        f"Ran the Python of {each.name} {each.version}, as the package index has no {each.pinned}."
+        for each in libraries.kernel_libraries(pinned)
+        if each.version != each.pinned
+    ]
+
+
+def _require(*modules: str) -> None:
+    if missing := [name for name in modules if not importlib.util.find_spec(name)]:
+        raise CouldNotTell(f"the check needs {', '.join(missing)}: install sglang-guards[sim]")
+
+
+def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
+    environment = {name: os.environ[name] for name in os.environ if name not in args.unset} | args.environment
+    if environment.pop("PYTHONDONTWRITEBYTECODE", None):
+        # Compiling SGLang anew in every process takes minutes. The user's folders still stay clean.
+        environment.setdefault("PYTHONPYCACHEPREFIX", str(releases.cache_dir() / "bytecode"))
+    if options.stock:
+        environment[selection.DISABLE] = "all"
+    # /health then only tells whether warmup is over.
+    environment["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] = "0"
+    # SGLang would take a kernel's first compilation for a hang. --timeout is what ends a real one.
+    args.options["--watchdog-timeout"] = [_DAY_SECONDS]
+    environment["SGLANG_WARMUP_TIMEOUT"] = _DAY_SECONDS
+    if environment.pop("SGLANG_ENABLE_CUDA_GRAPH_DEDUP", None):
+        args.notes.append("Left out SGLANG_ENABLE_CUDA_GRAPH_DEDUP: such replays cannot be traced.")
+    # As under the `sglang` script, the working directory is not searched for modules.
+    return environment | {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}

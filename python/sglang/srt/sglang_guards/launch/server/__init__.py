@@ -1,0 +1,1 @@
+"""The server's arguments, ports and processes."""

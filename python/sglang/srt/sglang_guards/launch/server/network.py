@@ -1,0 +1,98 @@
+"""Gives a server free ports on the loopback interface, and nothing that reaches further."""
+
+import random
+import secrets
+import socket
+from collections import deque
+
+from ...common.errors import BadInput, CouldNotTell
+from .serve_args import ServeArgs
+
+# Below the range from which the system hands out ports for outgoing connections.
+_RANGE = (15000, 32000)
+_BLOCK = 100
+_claims: deque[socket.socket] = deque(maxlen=8)
+# What would reach beyond this run: other machines, other ports, or the user's files.
+_OUTSIDE = (
+    r"^--(ssl-|enable-ssl|delete-ckpt|disaggregation-|encoder-(only|urls)|language-only|enable-trace|otlp-"
+    r"|kv-events|grpc|use-ray|crash-dump|export-metrics|log-requests-target|debug-tensor-dump|remote-instance"
+    r"|hicache-storage|checkpoint-engine|sidecar|smg-|encoder-(register|bootstrap)|gated-launch|spec-trace-dir"
+    r"|modelopt-(checkpoint-save|export)|(enable-)?unified-cache-external-linker"
+    # SGLang refuses these without one of the above.
+    r"|load-publish-endpoint|enable-(prefix-mm-cache|adaptive-dispatch-to-encoder|linker-mla-dedup"
+    r"|pd-role-switch|kv-cache-sharding|dsa-cache-layer-split)$)"
+)
+# The same, for one value of an option.
+_OUTSIDE_VALUES = {"--hicache-host-memory-mode": "buffer_only", "--load-format": "remote_instance"}
+_DECODE_SERVER = ("--disaggregation-mode", "--disaggregation-transfer-backend")
+LOOPBACK_ONLY = {
+    "SGLANG_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_IB_DISABLE": "1",
+    # SGLang refuses these without a real transfer backend, or a separate encoder.
+    "SGLANG_DISAGG_STAGING_BUFFER": "0",
+    "SGLANG_ENABLE_EXTERNAL_ENCODER_HANDOFF": "0",
+    "NO_PROXY": "127.0.0.1",
+    "no_proxy": "127.0.0.1",
+}
+# After the HTTP port come NCCL's, the ranks' meeting point, those derived from that, and other nodes' HTTP.
+OTHER_NODES_OFFSET = 16
+
+
+def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool) -> bool:
+    """Returns whether the ranks, too, talk over loopback only."""
+    # With no prompt in its cache a real decode server would give values that mean nothing.
+    decodes_only = simulated and args.is_decode_server
+    outside = [flag for flag in args.matching(_OUTSIDE) if not (decodes_only and flag in _DECODE_SERVER)]
+    outside += [flag for flag, value in _OUTSIDE_VALUES.items() if args.options.get(flag) == [value]]
+    if args.get("--disaggregation-mode") == "prefill" and args.count("--pp-size") > 1:
+        args.drop(
+            *args.matching("^--speculative-"), why="with pipeline stages, only a prefill server takes them"
+        )
+    args.drop(*outside, why="the check stays on this machine and writes only its own files")
+    if decodes_only:
+        args.set(_DECODE_SERVER[1], "fake", why="there is no prefill server to fetch a prompt's cache from")
+    args.drop("--node-rank", why="the check starts every node, or the one that --node names")
+    for key in args.matching("api-key$"):  # SGLang logs its arguments, and people share logs.
+        args.options[key] = [secrets.token_hex(16)]
+    layout = args.layout()
+    port = free_block(OTHER_NODES_OFFSET + layout.nodes)
+    args.set("--host", "127.0.0.1")
+    args.set("--port", port)
+    if layout.replicas > 1 and layout.nodes == 1:
+        args.drop("--nccl-port", "--dist-init-addr", why="replicas pick their own ports")
+        return True
+    args.set("--nccl-port", port + 1)
+    if not one_of_several_nodes:
+        args.set("--dist-init-addr", f"127.0.0.1:{port + 2}")
+    if not (meeting_point := args.get("--dist-init-addr")):
+        raise BadInput("--node needs the command's --dist-init-addr, at which the nodes meet")
+    return meeting_point.startswith(("127.", "localhost:"))
+
+
+def free_block(count: int) -> int:
+    """The first of `count` free ports in a row, as SGLang derives several from each that it is given."""
+    for _ in range(100):
+        first = random.SystemRandom().randrange(*_RANGE, _BLOCK)
+        if all(map(_is_free, range(first, first + count))) and (claim := _bind(first + _BLOCK - 1)):
+            # A server binds its ports only after many seconds. Until then this one keeps other checks off.
+            _claims.append(claim)
+            return first
+    raise CouldNotTell(f"found no {count} free ports in a row on the loopback interface")
+
+
+def _bind(port: int) -> socket.socket | None:
+    bound = socket.socket()
+    try:
+        bound.bind(("127.0.0.1", port))
+    except OSError:
+        bound.close()
+        return None
+    return bound
+
+
+def _is_free(port: int) -> bool:
+    if probe := _bind(port):
+        probe.close()
+    return probe is not None

@@ -1,0 +1,68 @@
+"""A command line as the user typed or pasted it, and as it may be shown again."""
+
+import os
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ...common.errors import BadInput
+
+MASK = "***"
+_LAUNCHER = re.compile(r"(\S*/)?(sglang serve|python[\d.]*( -\w+)* -m sglang\.launch_server|serve)( |$)")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+# shlex knows no continued lines, and takes a # inside a word for a comment.
+_BLANK_OR_QUOTED = re.compile(r"""\\[ \t]*\r?\n|(?<!\S)#[^\n]*|('[^']*'|"(?:\\.|[^"\\])*"|\\.)""", re.DOTALL)
+_SECRET_NAME = re.compile(
+    r"secret|passw|credential|(^|[-_]|api)(keys?([-_]\w)?|auth|authorization|(?<!per.)(?<!first.)token)$",
+    re.IGNORECASE,
+)
+_JSON_FIELD = re.compile(r'("([^"]*)"\s*:\s*)("(?:\\.|[^"\\])*"|\[[^]]*\]|\d+)')
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
+
+
+class Parts(NamedTuple):
+    settings: dict[str, str]
+    launcher: list[str]
+    arguments: list[str]
+
+
+def split(words: Sequence[str]) -> list[str]:
+    """Splits a command that came in one pair of quotes, by the shell's rules."""
+    if len(words) != 1 or os.path.exists(words[0]):
+        return list(words)
+    if not (_LAUNCHER.search(words[0]) or _ASSIGNMENT.match(words[0]) or re.search(r"(^|\s)--", words[0])):
+        return list(words)
+    try:
+        return shlex.split(_BLANK_OR_QUOTED.sub(lambda found: found[1] or " ", words[0]))
+    except ValueError as error:
+        raise BadInput(f"cannot make sense of the serve command: {error}") from error
+
+
+def parts(command: Sequence[str]) -> Parts:
+    words, settings = split(command), {}
+    while words and (words[0] in ("env", "export", "&&") or _ASSIGNMENT.fullmatch(words[0])):
+        if assignment := _ASSIGNMENT.fullmatch(words.pop(0)):
+            settings[assignment[1]] = assignment[2]
+    length = next((n for n in range(len(words), 0, -1) if _LAUNCHER.fullmatch(" ".join(words[:n]))), 0)
+    return Parts(settings, words[:length] if length > 1 else ["sglang", "serve"], words[length:])
+
+
+def show_settings(settings: Mapping[str, str]) -> list[str]:
+    return [f"{name}={shlex.quote(_masked(name, value))}" for name, value in settings.items()]
+
+
+def show_option(name: str, words: Sequence[str]) -> str:
+    """The words may have the flag cut short, or none at all, so it takes the full name to spot a secret."""
+    shown = []
+    for word in words:
+        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
+        shown.append(flag + equals + (value and _masked(name, value)))
+    return shlex.join(shown)
+
+
+def _masked(name: str, value: str) -> str:
+    if _SECRET_NAME.search(name):
+        return MASK
+    value = _JSON_FIELD.sub(lambda at: f'{at[1]}"{MASK}"' if _SECRET_NAME.search(at[2]) else at[0], value)
+    return _LOGIN_IN_URL.sub(MASK, value)

@@ -1,0 +1,46 @@
+"""The choice of a decode runner's graph backend."""
+
+from typing import Any
+
+from ...graphs.hook import choose_decode_graph
+from ...patching.patch import Edit, Patch
+
+
+def resolve_decode_backend(cuda_graph_runner: Any) -> Any:
+    from ...graphs.choice import backend_for
+
+    # A graph freezes the attention kernel that Python picked at capture. This one leaves attention out.
+    if (piecewise := backend_for(cuda_graph_runner)) is not None:
+        return piecewise
+
+
+PATCH = Patch(
+    name="decode-graph",
+    group="graphs",
+    title="Add piecewise decode, and a policy that chooses the decode graph",
+    reason="A full decode graph replays the attention kernel picked at capture, whatever the length.",
+    report="https://github.com/vllm-project/vllm/issues/27057",
+    edits=(
+        Edit(
+            "srt/model_executor/runner_backend/utils.py",
+            ("resolve_decode_backend",),
+            "cuda_graph_runner",
+            resolve_decode_backend,
+        ),
+        Edit(
+            "srt/arg_groups/attention_hook.py",
+            ("handle_attention_backend_compatibility",),
+            "server_args",
+            choose_decode_graph,
+            decorates=True,
+        ),
+    ),
+    probe="decode_graph.probe",
+    raised_in=(),
+    symptom="Unsupported BCG output type",
+    support=(
+        *(f"graphs/{name}.py" for name in ("choice", "hook", "piecewise", "rehearsal", "setting")),
+        "common/messages.py",
+        "graphs/policy.py",
+    ),
+)

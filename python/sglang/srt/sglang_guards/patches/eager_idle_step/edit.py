@@ -1,0 +1,29 @@
+"""The eager runner's idle steps."""
+
+from ...patching.patch import Edit, Patch
+from .idle_step import guard_idle_step
+
+PATCH = Patch(
+    name="eager-idle-step",
+    group="runner",
+    title="Skip empty TileLang launches in idle steps, and explain failures",
+    reason="One unguarded TileLang kernel kills an idle rank, with an error that does not say it was idle.",
+    report="https://github.com/sgl-project/sglang/issues/38952",
+    edits=(
+        Edit(
+            "srt/model_executor/runner/eager_runner.py",
+            ("EagerRunner.execute",),
+            "self forward_batch pp_proxy_tensors? kwargs?",
+            guard_idle_step,
+            decorates=True,
+        ),
+    ),
+    probe="eager_idle_step.probe",
+    raised_in=(),
+    support=(
+        "patches/eager_idle_step/idle_step.py",
+        "patches/eager_idle_step/empty_launches.py",
+        "common/tilelang_grid.py",
+        "common/imports.py",
+    ),
+)

@@ -1,0 +1,32 @@
+"""The HTTP server's startup warmup."""
+
+from typing import Any
+
+from ...patching.patch import Edit, Patch
+
+
+def _execute_server_warmup(server_args: Any) -> Any:
+    from .warmup import warm_up_idle_ranks
+
+    # This comes first because the warmup below ends by marking the server as up.
+    if not warm_up_idle_ranks(server_args):
+        return False
+
+
+PATCH = Patch(
+    name="idle-warmup",
+    group="warmup",
+    title="Make every DP-attention rank idle during warmup",
+    reason="Warmup may keep every DP rank busy, so a ready server can die on its first lone request.",
+    edits=(
+        Edit(
+            "srt/entrypoints/http_server.py",
+            ("_execute_server_warmup",),
+            "server_args",
+            _execute_server_warmup,
+        ),
+    ),
+    probe="idle_warmup.probe",
+    raised_in=(),
+    support=("patches/idle_warmup/warmup.py",),
+)

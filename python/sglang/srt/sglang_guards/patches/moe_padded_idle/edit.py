@@ -1,0 +1,35 @@
+"""The test by which several models' expert layers decide whether to route a batch."""
+
+from typing import Any
+
+from ...patching.patch import Edit, Patch
+
+
+def is_non_idle_and_non_empty(forward_mode: Any, hidden_states: Any) -> Any:
+    if forward_mode is not None and forward_mode.is_idle() and hidden_states.shape[0] > 0:
+        # Pad rows are dispatched like any others, so they need a route, as they have in a graph.
+        return True
+
+
+PATCH = Patch(
+    name="moe-padded-idle",
+    group="moe",
+    title="Route the pad rows of an idle batch",
+    reason="Under two-batch overlap, an idle rank sends its pad rows to the experts with an empty routing.",
+    edits=tuple(
+        Edit(
+            path,
+            ("is_non_idle_and_non_empty",),
+            "forward_mode hidden_states",
+            is_non_idle_and_non_empty,
+            fixed=lambda function: "is_idle()" not in function.text,
+            sign="def is_non_idle_and_non_empty",
+        )
+        for path in ("srt/utils/common.py", "srt/models/utils.py")
+    ),
+    probe="moe_padded_idle.probe",
+    raised_in=tuple(
+        ("srt/batch_overlap/two_batch_overlap.py", name)
+        for name in ("_handle_key", "_model_forward_tbo_merge_key")
+    ),
+)

@@ -1,0 +1,43 @@
+"""Nemotron-H's Mamba and attention layers."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ...patching.patch import Edit, Patch
+from ...patching.upstream_fixes import idle_early_out
+
+if TYPE_CHECKING:
+    import torch
+
+
+def forward(self: Any, hidden_states: Any, forward_batch: Any) -> Any:
+    if forward_batch.forward_mode.is_idle() and forward_batch.input_ids.shape[0] > 0:
+        # Pad rows skip the mixer, but the next stage still expects an output for them.
+        nothing = torch.zeros_like(self.boundary.prepare(hidden_states, forward_batch))
+        if hasattr(self.boundary.plan, "direct_handoff"):
+            # Here a mixer still finishes through its exit scope.
+            with self.boundary.exit(forward_batch) as scope:
+                pass
+            return scope.finish(nothing)
+        return self.boundary.finish(nothing, forward_batch)
+
+
+PATCH = Patch(
+    name="nemotron-padded-idle",
+    group="models",
+    title="Finish Nemotron-H's mixer stages on a padded idle batch",
+    reason="An idle rank that is padded in an eager step leaves Nemotron-H's residual stream half written.",
+    edits=(
+        Edit(
+            "srt/models/nemotron_h.py",
+            ("NemotronHAttnLikeDecoderLayer.forward",),
+            "self hidden_states forward_batch",
+            forward,
+            fixed=lambda function: not idle_early_out(function),
+            sign="self.boundary",
+        ),
+    ),
+    probe="nemotron_padded_idle.probe",
+    raised_in=(("srt/layers/layer_boundary/residual/stream.py", "check"),),
+)

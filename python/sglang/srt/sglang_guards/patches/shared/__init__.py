@@ -1,0 +1,1 @@
+"""What several patches have in common."""

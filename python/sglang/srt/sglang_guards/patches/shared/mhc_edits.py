@@ -1,0 +1,15 @@
+"""Early-outs that give an mHC wrapper's usual outputs for zero tokens, with no launch and no compile."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...patching.patch import Edit
+from ...patching.upstream_fixes import empty_early_out
+
+
+def early_out(
+    module: str, code: Callable[..., Any], params: str, *, sign: str | None = None, formerly: str = ""
+) -> Edit:
+    """Puts `code` at the top of the wrapper of the same name in `sglang/kernels/ops/<module>.py`."""
+    names = (code.__name__, *formerly.split())
+    return Edit(f"kernels/ops/{module}.py", names, params, code, fixed=empty_early_out, sign=sign)

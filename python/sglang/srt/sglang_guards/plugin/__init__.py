@@ -1,0 +1,5 @@
+"""Loads the patches in each of a server's processes, compares what the ranks carry, and reports it."""
+
+from .loading import applied, load
+
+__all__ = ["applied", "load"]

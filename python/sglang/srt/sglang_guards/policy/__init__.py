@@ -1,1 +1,0 @@
-"""Decisions from plain facts. Nothing here imports torch."""

@@ -1,1 +1,0 @@
-"""Takes the patches to each of a server's processes, compares what they carry, and reports it."""

@@ -1,1 +1,0 @@
-"""Code that patched SGLang functions call while serving."""

@@ -1,0 +1,60 @@
+"""The part of `status` that says which SDPA rules apply on this machine."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+
+from . import choice, cudnn_faults, setting
+from .choice import Wish
+from .cudnn_faults import Device
+
+
+def survey() -> dict[str, list[str]]:
+    """The rules for each kind of GPU here."""
+    return _survey_with_torch(setting.wish()) if _may_have_gpu() else {}
+
+
+def render(survey: dict[str, list[str]]) -> str:
+    if not survey:
+        return "\nSDPA: torch sees no NVIDIA GPU here, so no rule applies"
+    return "".join(f"\nSDPA on {device}:" + "\n  ".join(["", *rules]) for device, rules in survey.items())
+
+
+def rules(device: Device, wish: Wish, preferred: bool) -> list[str]:
+    """`preferred` says whether torch by itself would pick cuDNN."""
+    found = []
+    if fault := cudnn_faults.fault(device, one_query=True):
+        found.append(f"broken: {fault}; such calls go to another backend, or fail if only cuDNN is allowed")
+    if wish is not Wish.NOTHING:
+        found.append(f"setting: {setting.NAME} {'asks for' if wish is Wish.ONLY else 'forbids'} cuDNN")
+    elif preferred and not cudnn_faults.builds_no_plan(device):
+        found += [
+            "growing KV: no cuDNN while the key length changes",
+            f"varying shapes: a cuDNN plan once it would have paid off, {choice.MOST_PLANS} at most",
+        ]
+        if setting.share_plans() and device.capability == (9, 0):
+            found.append(f"shared plans: mixed lengths may share one, unless {setting.SHARE_PLANS}=0")
+    return [*found, "math: a call that the efficient kernel can take once reshaped goes there instead"]
+
+
+def _may_have_gpu() -> bool:
+    """Importing torch takes seconds, so look for the driver first."""
+    try:
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return importlib.util.find_spec("torch") is not None
+
+
+def _survey_with_torch(wish: Wish) -> dict[str, list[str]]:
+    import torch
+
+    from . import machine
+
+    if torch.version.cuda is None or not torch.cuda.is_available():
+        return {}
+    devices = {machine.device(index) for index in range(torch.cuda.device_count())}
+    machine.settle_priority(0)
+    preferred = torch._C._get_sdp_priority_order()[0] == torch.nn.attention.SDPBackend.CUDNN_ATTENTION.value
+    return {str(device): rules(device, wish, preferred) for device in sorted(devices, key=str)}

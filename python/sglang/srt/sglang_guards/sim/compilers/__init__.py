@@ -1,0 +1,1 @@
+"""One adapter for each way in which SGLang compiles a kernel."""

@@ -1,0 +1,75 @@
+"""SGLang's JIT-compiled CUDA. Most kernels write into their arguments and need no entry here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...common.gpus import Gpu
+from ...common.imports import after_import
+from ...trace import collectives
+from ...trace.launches import JIT_LOADER
+from .. import gaps
+from ..libraries import drafts
+from ..tensors import storage
+from . import jit_objects
+
+
+def install(gpu: Gpu) -> None:
+    results: dict[str, Callable[..., Any]] = {
+        "get_max_active_clusters": lambda size, *_: gpu.multiprocessors // size,
+        "max_active_ctas": lambda *_: gpu.multiprocessors,
+        "occupancy": lambda: 2,
+        "get_max_occupancy": lambda: 2,
+        "all_reduce": lambda communicator, values, *_: storage.made_up(values),
+        # These take raw addresses. Told that they declined, SGLang copies the tensors in another way.
+        "small_field_copy_host_desc": lambda *_: 1,
+        "small_field_copy_host_desc_vec": lambda *_: 1,
+        "verify_tree_greedy": drafts.verify,
+        "plan_decode": _decode_plan,
+        "plan_prefill": _prefill_plan,
+    }
+
+    def replace(module: Any) -> None:
+        module.load_jit = lambda name, *args, **options: _Module(name, results)
+
+    after_import(JIT_LOADER, replace)
+    jit_objects.install()
+
+
+class _Module:
+    def __init__(self, name: str, results: dict[str, Callable[..., Any]]) -> None:
+        self._name, self._results = name, results
+
+    def __getattr__(self, export: str) -> Callable[..., Any]:
+        if export.startswith("__"):
+            raise AttributeError(export)
+
+        def call(*args: Any) -> Any:
+            storage.left_uncomputed(args)
+            _report_if_collective(export, args)
+            if export in self._results:
+                return self._results[export](*args)
+            return gaps.Unknown(f"the JIT kernel {self._name}.{export}")
+
+        return call
+
+
+def _report_if_collective(export: str, args: tuple[Any, ...]) -> None:
+    """Every rank of a communicator's group has to launch a kernel that is given it."""
+    for communicator in (value for value in args if isinstance(value, jit_objects.JitObject)):
+        if export == "all_reduce":
+            collectives.report_fused(export, "NVLink", communicator.group, args[1])
+        else:
+            collectives.report_uneven(export, "NVLink", communicator.group)
+
+
+# DeepSeek-V4's compressor plans are arrays of 16-byte and 8-byte records.
+def _decode_plan(requests: torch.Tensor, *_: Any) -> torch.Tensor:
+    return storage.made_up(requests, len(requests), 16, dtype=torch.uint8)
+
+
+def _prefill_plan(requests: torch.Tensor, *args: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    tokens, ratio = args[5:7]
+    compress = storage.made_up(requests, tokens // ratio, 16, dtype=torch.uint8)
+    return compress, storage.made_up(requests, tokens, 8, dtype=torch.uint8)

@@ -1,0 +1,1 @@
+"""The card and its driver: properties, streams, graphs and the links between cards."""

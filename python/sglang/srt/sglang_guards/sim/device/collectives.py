@@ -1,0 +1,130 @@
+"""NCCL's collectives, over gloo.
+
+Bulk tensors hold no values, so nothing is sent for them. The check still compares every rank's calls.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ...common.imports import after_import
+from ...trace.collectives import PYNCCL, TORCH_COLLECTIVES
+from .. import gaps
+from ..tensors import storage
+from ..tensors.operators import is_bulk
+from . import graphs
+
+# NCCL looks only at the sizes of these buffers, where gloo minds their shapes too.
+_FLAT = ("all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single")
+
+
+def install() -> None:
+    for name in ("init_process_group", "new_group"):
+        setattr(dist, name, _on_gloo(getattr(dist, name)))
+    for name in TORCH_COLLECTIVES:
+        setattr(dist, name, _on_host(getattr(dist, name)))
+    dist.distributed_c10d._check_op = lambda op: None  # It knows only torch's own isend and irecv.
+    dist.batch_isend_irecv = lambda p2p_op_list: [
+        each.op(each.tensor, each.peer, each.group, each.tag) for each in p2p_op_list
+    ]
+    barrier = dist.barrier
+    dist.barrier = lambda *args, device_ids=None, **kwargs: barrier(*args, **kwargs)
+    after_import(PYNCCL, _replace_pynccl)
+
+
+def _on_gloo(create: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(create)
+    def create_on_gloo(*args: Any, pg_options: Any = None, device_id: Any = None, **kwargs: Any) -> Any:
+        return create(*args, **kwargs | {"backend": "gloo"})
+
+    return create_on_gloo
+
+
+class _Finished:
+    def wait(self, timeout: Any = None) -> bool:
+        return True
+
+    is_completed = wait
+
+
+def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(collective)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        tensors = storage.on_device((*args, *kwargs.values()))
+        if not tensors:
+            return collective(*args, **kwargs)
+        # Rows may differ between ranks, so only the dtype can decide alike on all of them.
+        if tensors[0].dtype in (torch.int32, torch.int64) or not _may_be_bulk(collective, tensors):
+            state = storage.Contents.MADE_UP if storage.any_made_up(tensors) else storage.Contents.REAL
+            given = storage.to_host(args)
+            if collective.__name__ in _FLAT:
+                given = [each.view(-1) if torch.is_tensor(each) else each for each in given]
+            work = collective(*given, **storage.to_host(kwargs))
+            graphs.on_replay(lambda: (again := run(*args, **kwargs)) and again.wait())
+        else:
+            state = storage.Contents.MADE_UP
+            work = _Finished() if kwargs.get("async_op") or collective.__name__[0] == "i" else None
+        for tensor in storage.on_device((*args, *kwargs.values())[:1]):
+            storage.mark(tensor, state)
+        return work
+
+    return run
+
+
+def _may_be_bulk(collective: Callable[..., Any], tensors: list[torch.Tensor]) -> bool:
+    uneven = collective.__name__.startswith("all_to_all")
+    return uneven or tensors[0].dtype.itemsize < 4 or any(map(is_bulk, tensors))
+
+
+def _replace_pynccl(module: Any) -> None:
+    """SGLang also calls libnccl through ctypes. Its communicator keeps its interface and uses torch's."""
+
+    def start(self: Any, group: Any, device: Any, *args: Any, **kwargs: Any) -> None:
+        self.group, self.device = group, torch.device(device)
+        self.rank, self.world_size = dist.get_rank(group), dist.get_world_size(group)
+        self.available, self.disabled = self.world_size > 1, True
+
+    def all_reduce(self: Any, tensor: Any, op: Any = dist.ReduceOp.SUM) -> None:
+        dist.all_reduce(tensor, op, self.group)
+
+    def outplace_all_reduce(self: Any, in_tensor: Any, out_tensor: Any = None, **options: Any) -> Any:
+        result = in_tensor.clone() if out_tensor is None else out_tensor.copy_(in_tensor)
+        all_reduce(self, result, **options)
+        return result
+
+    def all_gather(self: Any, output_tensor: Any, input_tensor: Any, sizes: Any = None) -> None:
+        if sizes is None:
+            dist.all_gather_into_tensor(output_tensor.view(-1), input_tensor.reshape(-1), self.group)
+            return
+        parts = output_tensor.split(list(sizes))
+        parts[self.rank].copy_(input_tensor)
+        for root, part in enumerate(parts):
+            broadcast(self, part, root)
+
+    def reduce_scatter(
+        self: Any, output_tensor: Any, input_tensor: Any, op: Any = dist.ReduceOp.SUM, sizes: Any = None
+    ) -> None:
+        total = outplace_all_reduce(self, input_tensor, op=op)
+        parts = total.view(-1).tensor_split(self.world_size) if sizes is None else total.split(list(sizes))
+        output_tensor.copy_(parts[self.rank].view_as(output_tensor))
+
+    def all_to_all_single(self: Any, output_tensor: Any, input_tensor: Any) -> None:
+        dist.all_to_all_single(output_tensor, input_tensor, group=self.group)
+
+    def broadcast(self: Any, tensor: Any, src: int) -> None:
+        dist.broadcast(tensor, group=self.group, group_src=src)
+
+    def when_enabled(method: Callable[..., Any]) -> Callable[..., Any]:
+        return functools.wraps(method)(
+            lambda self, *args, **kwargs: None if self.disabled else method(self, *args, **kwargs)
+        )
+
+    communicator = module.PyNcclCommunicator
+    communicator.__init__ = start
+    communicator.group_start = communicator.group_end = lambda self: None
+    communicator._resolve_stream = lambda self: gaps.gap("a direct NCCL send or receive")
+    for method in (all_reduce, outplace_all_reduce, all_gather, reduce_scatter, all_to_all_single, broadcast):
+        setattr(communicator, method.__name__, when_enabled(method))

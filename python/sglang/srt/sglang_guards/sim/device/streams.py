@@ -1,0 +1,89 @@
+"""Streams, events and memory pools. All simulated work is done by the time its call returns."""
+
+import itertools
+import threading
+from typing import Any
+
+import torch
+
+from ..tensors import storage
+
+_handles = itertools.count(1)
+
+
+class Event:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.cuda_event = next(_handles)
+
+    def record(self, stream: Any = None) -> None: ...
+
+    def wait(self, stream: Any = None) -> None: ...
+
+    def synchronize(self) -> None: ...
+
+    def query(self) -> bool:
+        return True
+
+    def elapsed_time(self, end: "Event") -> float:
+        return 0.0
+
+
+class Stream:
+    def __init__(self, *args: Any, priority: int = 0, **kwargs: Any) -> None:
+        self.cuda_stream = self.stream_id = next(_handles)
+        self.priority = priority
+        self.device_index = storage.current.device
+        self.device = torch.device("cuda", self.device_index)
+
+    @staticmethod
+    def priority_range() -> tuple[int, int]:
+        return 0, -3
+
+    def wait_stream(self, stream: "Stream") -> None: ...
+
+    def wait_event(self, event: Event) -> None: ...
+
+    def synchronize(self) -> None: ...
+
+    def query(self) -> bool:
+        return True
+
+    def record_event(self, event: Event | None = None) -> Event:
+        return event or Event()
+
+    def __enter__(self) -> "Stream":
+        _active.stack.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _active.stack.pop()
+
+
+class StreamContext:
+    def __init__(self, stream: Stream | None) -> None:
+        self.stream = stream
+
+    def __enter__(self) -> None:
+        _active.stack.append(self.stream or current_stream())
+
+    def __exit__(self, *exception: object) -> None:
+        _active.stack.pop()
+
+
+DEFAULT = Stream()
+
+
+class _Active(threading.local):
+    def __init__(self) -> None:
+        self.stack = [DEFAULT]
+
+
+_active = _Active()
+
+
+def current_stream(device: Any = None) -> Stream:
+    return _active.stack[-1]
+
+
+def set_stream(stream: Stream) -> None:
+    _active.stack[-1] = stream

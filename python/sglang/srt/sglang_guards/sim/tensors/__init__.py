@@ -1,0 +1,1 @@
+"""Tensors on the simulated card, and torch's operators on them."""

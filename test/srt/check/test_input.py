@@ -1,0 +1,99 @@
+"""Bad input exits 2 with one line that names the cause."""
+
+import json
+
+import pytest
+from sglang_guards import cli
+from sglang_guards.launch.model import config
+from sglang_guards.launch.model.presets import PRESETS
+
+V4 = PRESETS["v4-flash"]
+
+
+@pytest.fixture
+def refusal(capsys):
+    def run(*words):
+        assert cli.main(["check", "--sglang", "0.5.21", *map(str, words)]) == 2
+        captured = capsys.readouterr()
+        (line,) = captured.err.splitlines()
+        assert captured.out == ""
+        return line
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--gpu a100", "unknown GPU 'a100'"),
+        ("--sglang 0.5.999", "unknown SGLang release 0.5.999"),
+        ("--sglang latest", "neither a release number nor a directory"),
+        ("--sglang /usr", "no SGLang checkout"),
+        ("--sglang 0.5.20 --preset v4.1-flash", "has no DeepSeek-V4.1"),
+        ("--on gpu --gpu h100", "--gpu does not go with --on gpu"),
+        ("--node 1", "--node 1 is not below"),
+        ("--report /etc/passwd/x", "cannot write the report"),
+        ("-- --model-path=", "--model-path is empty"),
+        ("-- --model-path ~nobody-at-all/x", "does not exist"),
+        ("-- --tp 2 --dp 2 --enable-dp-attention /my/model", "put --model-path before it"),
+        ("-- nohup sglang serve --tp 2", "cannot make sense of 'nohup sglang'"),
+        ("-- SGLANG_GUARDS_DISABLE=typo sglang serve --tp 2", "names 'typo'"),
+        ("--preset v5", "unknown preset 'v5'"),
+        ("--regress softmax", "softmax"),
+        ("--timeout soon", "'soon' is not a positive number"),
+        ("--report /no/such/folder/report.json", "cannot write the report"),
+        ("--tp 2", "the server's arguments go after --"),
+        ("-- --tp 4 --dp 3 --enable-dp-attention", "size 3 does not divide --tp-size 4"),
+        ("-- --tp 4 --ep 8", "size 8 does not divide --tp-size 4"),
+        ("-- --tp 3", "64 attention heads do not split over 3 ranks"),
+        ("-- --tp 128 --attn-dp-size 128", "has 128 ranks, and the check starts at most 64"),
+        ("--report /tmp/same --junit /tmp/../tmp/same", "name the same file"),
+        ("--junit /no/such/folder/junit.xml", "cannot write the report"),
+        ("-- SGLANG_GUARDS_DECODE_GRAPH=half --tp 2", "use auto, long-context, piecewise"),
+        ("-- SGLANG_GUARDS_SDPA=flash --tp 2", "use auto, cudnn, no-cudnn"),
+        ("-- --tp 0", "--tp-size must be a positive whole number, not '0'"),
+        ("-- --tp two", "not 'two'"),
+        ("-- --tp", "--tp-size takes one value"),
+        ("-- --tp 4 --dp 2 --enable-dp-attention --attn-dp-size 4", "contradicts"),
+        ("-- --model-path /no/such/model", "/no/such/model does not exist"),
+        ("-- --config /no/such.yaml", "cannot read --config"),
+    ],
+)
+def test_bad_arguments(refusal, words, cause):
+    assert cause in refusal(*words.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "cannot read"),
+        ("", "not valid JSON"),
+        ('{"a": 1,}', "line 1 column"),
+        ("[]", "must hold a JSON object"),
+        (json.dumps(V4 | {"architectures": "X"}), '"architectures"'),
+        (json.dumps({key: V4[key] for key in V4 if key != "hidden_size"}), 'lacks "hidden_size"'),
+        (json.dumps(V4 | {"num_hidden_layers": "43"}), '"num_hidden_layers": "43"'),
+        (json.dumps(V4 | {"num_hidden_layers": 10**9}), "takes at most 1024"),
+        (json.dumps(V4 | {"vocab_size": 10**12}), "takes at most 2097152"),
+        (json.dumps(V4 | {"n_routed_experts": 10**7}), "takes at most 16384"),
+        (json.dumps(V4 | {"compress_ratios": [0]}), "for each of its 43 layers"),
+    ],
+)
+def test_bad_configs(refusal, tmp_path, text, cause):
+    if text is not None:
+        (tmp_path / "config.json").write_text(text)
+    line = refusal("--", tmp_path)
+    assert cause in line and "config.json" in line
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
+def test_a_config_saved_on_windows_reads_the_same(tmp_path, encoding):
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(V4, indent=2), encoding, newline="\r\n")
+    assert config.read(path) == V4
+
+
+def test_an_option_that_sglang_does_not_know(check):
+    outcome = check("--sglang 0.5.21 -- --no-such-option")
+    assert outcome.status == 2, str(outcome)
+    assert "unrecognized arguments: --no-such-option" in outcome.err.splitlines()[-1]

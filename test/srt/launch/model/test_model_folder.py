@@ -1,0 +1,137 @@
+"""A model's config.json is enough."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from sglang_guards.check.report.record import Finding
+from sglang_guards.common.errors import BadInput, CouldNotTell
+from sglang_guards.launch import plan
+from sglang_guards.launch.model import model_folder
+from sglang_guards.launch.options import Options
+from tokenizers import Tokenizer
+
+SIZES = {"vocab_size": 1000, "hidden_size": 64, "num_attention_heads": 4, "num_hidden_layers": 12}
+TEXT = {"architectures": ["X"], "model_type": "x", **SIZES}
+VISION = {"architectures": ["X"], "text_config": SIZES, "vision_config": {"patch_size": 16}}
+CODE = {"auto_map": {"AutoConfig": "configuration_x.XConfig", "AutoModel": "other/repo--modeling_x.X"}}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    def write(name, config, **files):
+        (path := tmp_path / name).mkdir()
+        for stem, content in {"config": config, **files}.items():
+            (path / f"{stem}.json").write_text(json.dumps(content))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def make(tmp_path):
+    (work := tmp_path / "work").mkdir()
+    return lambda *words: plan.make(Options(sglang="0.5.21", serve_args=list(map(str, words))), work)
+
+
+@pytest.fixture
+def ran(tmp_path):
+    return lambda name: json.loads((tmp_path / f"work/{name}.json").read_text())
+
+
+def explain(made, message, *stack):
+    failure = Finding("exception", [], "startup", "", message, stack=list(stack))
+    model_folder.raise_if_incomplete(made.model, made.draft, made.args, failure)
+
+
+def test_a_config_file_brings_its_quantisation_along_and_that_stays_unchanged(folder, make, ran):
+    given = {"exclude_modules": ["model.layers.12*"]}
+    model = folder("m", TEXT, hf_quant_config=given)
+    make(model / "config.json")
+    assert ran("model/hf_quant_config") == {"exclude_modules": ["model.layers.2*"]}
+    assert json.loads((model / "hf_quant_config.json").read_text()) == given
+
+
+def test_absent_code_is_forgotten_and_named_if_no_class_takes_its_place(folder, make, ran):
+    made = make(folder("m", TEXT | CODE), "--trust-remote-code")
+    assert ran("model/config")["auto_map"] == {"AutoModel": "other/repo--modeling_x.X"}
+    with pytest.raises(BadInput, match=r"/m lacks configuration_x\.py"):
+        explain(made, "ValueError: The checkpoint has model type `x` but it is unknown")
+
+
+@pytest.mark.parametrize("trusted", [True, False])
+def test_code_that_is_there_is_left_to_the_users_own_flag(folder, make, ran, trusted):
+    model = folder("m", TEXT | CODE)
+    (model / "configuration_x.py").write_text("raise SystemExit")
+    made = make(model, *["--trust-remote-code"] * trusted)
+    assert ran("model/config")["auto_map"] == CODE["auto_map"]
+    assert ("--trust-remote-code" in made.args.options) == trusted
+
+
+def test_a_made_up_tokenizer_that_fails_is_not_sglangs_refusal(folder, make):
+    with pytest.raises(CouldNotTell, match="add the model's own tokenizer"):
+        explain(make(folder("m", TEXT)), "KeyError: 'x'", "srt/hf_transformers/processor.py:1 in f")
+
+
+def test_a_default_processor_gets_the_towers_sizes_and_its_tokens(folder, make, ran, tmp_path):
+    make(folder("m", VISION | {"model_type": "qwen3_vl_moe", "image_token_id": 999}))
+    assert ran("model/preprocessor_config")["patch_size"] == 16
+    image = "<|vision_start|><|image_pad|><|vision_end|>"
+    assert image in (tmp_path / "work/chat.jinja").read_text()
+    config = ran("model/config")
+    numbers = Tokenizer.from_file(str(tmp_path / "work/model/tokenizer.json")).encode(image).ids
+    assert numbers == [config["vision_start_token_id"], 999, config["vision_end_token_id"]]
+    assert len(set(numbers)) == 3
+
+
+@pytest.mark.parametrize(
+    ("files", "text_only"),
+    [
+        ({}, True),
+        ({"preprocessor_config": {"auto_map": {"AutoProcessor": "absent.Processor"}}}, True),
+        ({"preprocessor_config": {}}, False),
+    ],
+)
+def test_only_text_is_checked_without_a_processor(folder, make, ran, files, text_only):
+    made = make(folder("m", VISION | {"model_type": "x"}, **files))
+    assert ran("model/config").get("language_model_only", False) == text_only
+    assert any("Only text" in note for note in made.args.notes) == text_only
+
+
+def test_one_path_for_target_draft_and_tokenizer_means_one_copy(folder, make):
+    model = folder("m", TEXT)
+    made = make(model, "--speculative-draft-model", f"{model}/", "--tokenizer-path", model)
+    assert made.args.get("--speculative-draft-model-path") == made.args.get("--model-path") != str(model)
+    assert made.setup.tokenizer == made.args.get("--model-path")
+
+
+def test_a_separate_draft_follows_its_targets_cut(folder, make, ran, tmp_path):
+    draft = folder("d", {"architectures": ["Draft"], "dflash_config": {"target_layer_ids": [4, 8]}})
+    made = make(folder("m", TEXT), "--speculative-algorithm=DFLASH", "--speculative-draft-model-path", draft)
+    assert made.args.get("--speculative-draft-model-path") == str(tmp_path / "work/draft")
+    assert ran("draft/config")["dflash_config"] == {"target_layer_ids": [1, 2]}
+    assert made.setup.architectures == ["X", "Draft"]
+
+
+def test_a_draft_without_a_config_is_named(folder, make, tmp_path):
+    with pytest.raises(BadInput, match=r"^--speculative-draft-model-path: cannot read .*/work/config\.json"):
+        make(folder("m", TEXT), "--speculative-draft-model-path", tmp_path / "work")
+
+
+def test_a_hidden_model_file_is_found_when_sglang_asks_for_its_class(tmp_path):
+    script = """
+import sys
+from sglang_guards.common import releases
+from sglang_guards import sim
+from sglang_guards.launch.hooks import speedups
+sys.path.insert(0, str(releases.locate("1.0.1")))
+sim.install("h200")
+speedups.import_only(["OPTForCausalLM"])
+from sglang.srt.models.registry import ModelRegistry
+assert "sglang.srt.models.mimo_mtp" not in sys.modules
+assert "MiMoMTP" in ModelRegistry.get_supported_archs()
+assert ModelRegistry.resolve_model_cls(["GPT2LMHeadModel"])[0].__name__ == "GPT2LMHeadModel"
+assert "NoSuchModel" not in ModelRegistry.get_supported_archs()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=tmp_path)

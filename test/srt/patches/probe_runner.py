@@ -1,0 +1,129 @@
+"""probe_runner.py ROOT OUT: tries the SGLang in ROOT on a simulated GPU, before and after the plugin.
+
+Importing SGLang is slow, so one process collects everything that the tests assert on, as JSON in OUT.
+"""
+
+import importlib
+import json
+import shutil
+import ssl
+import subprocess
+import sys
+import traceback
+from pathlib import Path
+
+from sglang_guards import plugin, sim
+from sglang_guards.patches import PATCHES
+from sglang_guards.patching import source
+from sglang_guards.patching.assessment import plan
+
+
+def failure(function, *args):
+    try:
+        function(*args)
+    except Exception:
+        return traceback.format_exc()
+    return None
+
+
+def run_probes(plans):
+    """By patch, then by edited function: how its probe failed, or None."""
+    results = {}
+    for each in plans:
+        probe = importlib.import_module(f"sglang_guards.patches.{each.patch.probe}").probe
+        results[each.patch.name] = {target: failure(probe, target) for target in each.targets}
+    return results
+
+
+def wrappers(root):
+    from sglang_guards.patches.shared.mhc_probe import SAMPLES
+
+    for target in SAMPLES:
+        module, name = target.split(":")
+        if source.find(source.read(root, module.split(".", 1)[1].replace(".", "/") + ".py") or "", name):
+            yield target
+
+
+def launches(target, tokens):
+    from sglang_guards.patches.shared.mhc_probe import call
+
+    with sim.recording() as recorded:
+        call(target, tokens)
+    return [(launch.source, launch.name, launch.grid) for launch in recorded]
+
+
+def busy_launches(targets):
+    from sglang_guards.patches.shared.mhc_probe import SAMPLES
+
+    return {target: [launches(target, count) for count in SAMPLES[target].counts] for target in targets}
+
+
+def line_of_failure():
+    """Where a traceback places a failed assert in the patched mhc_pre."""
+    import torch
+    from sglang.kernels.ops.layernorm.mhc import mhc_pre
+
+    try:
+        mhc_pre(torch.zeros(1, 4, 8), *[None] * 8)
+    except AssertionError as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        return [frame.filename, frame.lineno, frame.name]
+
+
+def copied_inputs():
+    """A step's lengths and sampled tokens, after SGLang has copied both into a runner's buffers."""
+    import torch
+    from sglang.srt.model_executor.cuda_graph_buffer_registry import _grouped_foreach_copy_
+    from sglang_guards.sim.tensors import storage
+
+    lengths = torch.tensor([10, 11], dtype=torch.int32, device="cuda")
+    buffers = [torch.full((2,), 99, device="cuda") for _ in range(2)]
+    _grouped_foreach_copy_(buffers, [lengths, storage.made_up(buffers[1])])
+    return [[storage.contents(buffer).name, buffer.tolist()] for buffer in buffers]
+
+
+def tls_settings(folder):
+    cert, key = str(folder / "cert.pem"), str(folder / "key.pem")
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", cert, "-keyout", key], check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(cert, key)
+    return {"tls": context, "ssl_certfile": cert, "ssl_keyfile": key, "ssl_ca_certs": cert}
+
+
+def warmups(folder):
+    from sglang_guards.patches.idle_warmup.probe import warm_up
+
+    cases = {
+        "no DP attention": {"dp_ranks": 1},
+        "no tokenizer": {"dp_ranks": 2, "skip_tokenizer_init": True},
+        "embedding": {"dp_ranks": 2, "generates": False},
+        "prefill server": {"dp_ranks": 2, "disaggregation_mode": "prefill"},
+        "decode server": {"dp_ranks": 2, "disaggregation_mode": "decode"},
+        "tokenizer workers": {"dp_ranks": 2, "tokenizer_worker_num": 2},
+        "refused": {"dp_ranks": 2, "routed_status": 400},
+    }
+    if shutil.which("openssl"):
+        cases["TLS"] = {"dp_ranks": 2, **tls_settings(folder)}
+    return {name: warm_up(**case) for name, case in cases.items()}
+
+
+def main(root, out):
+    sys.path.insert(0, str(root))
+    sim.install("b200")
+    from sglang_guards.patches.shared import mhc_probe
+
+    plans = plan(root, PATCHES)
+    edited = [target for each in plans if each.patch.probe == "shared.mhc_probe" for target in each.targets]
+    stock = {"probes": run_probes(plans), "launches": busy_launches(edited), "line": line_of_failure()}
+    stock["copied inputs"] = copied_inputs()
+    plugin.load()
+    patched = {"probes": run_probes(plans), "launches": busy_launches(edited), "line": line_of_failure()}
+    patched["wrappers"] = {target: failure(mhc_probe.probe, target) for target in wrappers(root)}
+    patched["idle launches"] = {target: launches(target, 0) for target in wrappers(root)}
+    patched["warmups"] = warmups(out.parent)
+    out.write_text(json.dumps({"stock": stock, "patched": patched, "applied": plugin.applied()}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]))

@@ -1,0 +1,107 @@
+"""Each patch against each real SGLang release, on a simulated GPU."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from sglang_guards.patches import PATCHES
+from sglang_guards.patching.assessment import plan
+from sglang_guards.patching.patch import State
+from sglang_guards.status import command as status
+
+
+@pytest.fixture(scope="session")
+def run(release, tmp_path_factory):
+    out = tmp_path_factory.mktemp("probes") / "results.json"
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("SGLANG_GUARDS_") or name == "SGLANG_GUARDS_CACHE"
+    }
+    env.pop("PYTHONDONTWRITEBYTECODE", None)
+    env |= {"SGLANG_HOST_IP": "127.0.0.1", "SGLANG_GUARDS_STRICT": "1", "no_proxy": "127.0.0.1"}
+    script = Path(__file__).with_name("probe_runner.py")
+    done = subprocess.run(
+        [sys.executable, script, release.root, out], env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return json.loads(out.read_text()) | {"log": done.stderr}
+
+
+@pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.name)
+def test_probe_fails_exactly_where_the_patch_is_needed_and_passes_with_it(release, run, patch):
+    (planned,) = plan(release.root, [patch])
+    stock, patched = run["stock"]["probes"][patch.name], run["patched"]["probes"][patch.name]
+    found = [step for step in planned.steps if step.target]
+    assert bool(found) == (planned.state is not State.NOT_APPLICABLE)
+    for step, target in zip(found, planned.targets, strict=True):
+        assert (stock[target] is not None) == (step.state is State.APPLIED), stock[target]
+        assert patched[target] is None, patched[target]
+
+
+def test_the_plugin_carries_what_status_says(release, run):
+    assert run["applied"] == [
+        each.name for each in status.survey(release.root) if each.state is State.APPLIED
+    ]
+
+
+def test_the_simulation_copies_real_lengths_beside_made_up_tokens(run):
+    assert run["stock"]["copied inputs"] == [["REAL", [10, 11]], ["MADE_UP", [0, 0]]]
+
+
+def test_every_wrapper_takes_zero_tokens(run):
+    assert len(run["patched"]["wrappers"]) >= 10
+    assert {target: error for target, error in run["patched"]["wrappers"].items() if error} == {}
+    assert {target: seen for target, seen in run["patched"]["idle launches"].items() if seen} == {}
+
+
+def test_wrappers_with_tokens_launch_what_they_did(run):
+    assert all(all(by_count) for by_count in run["stock"]["launches"].values())
+    assert run["patched"]["launches"] == run["stock"]["launches"]
+
+
+def test_tracebacks_keep_sglangs_file_and_line(run):
+    path, line, name = run["patched"]["line"]
+    assert [path, line, name] == run["stock"]["line"]
+    assert name == "mhc_pre"
+    assert "assert residual.dtype" in Path(path).read_text(encoding="utf-8").split("\n")[line - 1]
+
+
+def test_a_skipped_kernel_is_noted_once(run):
+    assert run["log"].count("skipped TileLang kernel hc_split_sinkhorn_kernel") == 1
+
+
+@pytest.mark.parametrize(
+    ("case", "route"),
+    [
+        ("no tokenizer", "/generate"),
+        ("embedding", "/encode"),
+        ("prefill server", "/generate"),
+        ("decode server", "/generate"),
+        ("tokenizer workers", "/generate"),
+        ("TLS", "/generate"),
+    ],
+)
+def test_idle_warmup_comes_first_on_every_kind_of_server(run, case, route):
+    if case == "TLS" and case not in run["patched"]["warmups"]:
+        pytest.skip("making a certificate needs openssl")
+    ready, requests = run["patched"]["warmups"][case]
+    assert ready and len(requests) > 2
+    for rank, (sent_to, body, _, server_was_up) in enumerate(requests[:2]):
+        assert (sent_to, body["routed_dp_rank"], server_was_up) == (route, rank, False)
+        assert "text" not in body and len(body["input_ids"]) % 2 == 1
+        assert ("bootstrap_room" in body) == case.endswith("server")
+
+
+def test_no_idle_warmup_without_dp_attention(run):
+    ready, requests = run["patched"]["warmups"]["no DP attention"]
+    assert ready and len(requests) == 1
+
+
+def test_a_server_that_refuses_the_idle_warmup_still_starts(run):
+    ready, _ = run["patched"]["warmups"]["refused"]
+    assert ready
+    assert "no idle warmup: HTTP 400" in run["log"]

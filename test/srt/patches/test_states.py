@@ -1,0 +1,112 @@
+"""What the patches make of each real release's source."""
+
+import ast
+import re
+
+import pytest
+from sglang_guards.patches import PATCHES
+from sglang_guards.patching import source, tree
+from sglang_guards.patching.assessment import judge, plan
+from sglang_guards.patching.edit import edited_text, inserted_text
+from sglang_guards.patching.patch import State
+from sglang_guards.status import command as status
+
+A, F, N = State.APPLIED, State.FIXED_UPSTREAM, State.NOT_APPLICABLE
+VERSIONS = ("0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1")
+STATES = {
+    "mhc-sinkhorn": (A, F, F, F, F),
+    "mhc-pre-post": (A, A, A, A, A),
+    "mhc-combine": (A, A, A, A, A),
+    "mhc-stats": (N, A, A, A, A),
+    "mhc-boundary": (N, A, A, A, A),
+    "mhc-gated-residual": (A, A, A, A, A),
+    "dsv4-low-ratio-padding": (N, A, A, F, F),
+    "dsv4-engram-idle": (N, A, A, F, F),
+    "eager-idle-step": (A, A, A, A, A),
+    "idle-warmup": (A, A, A, A, A),
+    "sdpa-policy": (A, A, A, A, A),
+    "decode-graph": (A, A, A, A, A),
+    "moe-padded-idle": (A, A, A, A, A),
+    "moe-mxfp4-empty": (A, F, F, F, F),
+    "moe-fine-blocks": (N, N, N, N, A),
+    "nemotron-padded-idle": (N, A, A, A, A),
+    "verify-padding": (A, A, A, A, A),
+    "hybrid-empty-verify": (A, A, A, A, A),
+    "dsa-draft-padding": (N, N, N, N, A),
+    "overlap-verify": (N, N, N, N, A),
+    "flashinfer-padding": (A, A, A, A, A),
+    "flashinfer-mla-padding": (A, A, A, A, A),
+}
+
+# Public functions of the hyper-connection kernel modules that have no sample inputs.
+NO_TOKEN_ARGUMENT = re.compile(r"_supported$|_ok$|_weight$|^prewarm_|^get_|^pad_|_kernel$|_tilelang$")
+NEED_OTHER_HARDWARE = {
+    "npu_hc_pre",
+    "hc_mix",
+    "rmsnorm_with_sinkhorn",
+    "hc_boundary_fused_deferred",
+    "hc_fused_mix",
+    "hc_apply_inject",
+}
+
+
+def applied_steps(release):
+    return [step for each in plan(release.root, PATCHES) for step in each.steps if step.state is A]
+
+
+def test_states(release):
+    column = VERSIONS.index(release.version)
+    found = {each.name: each.state for each in status.survey(release.root)}
+    assert found == {name: states[column] for name, states in STATES.items()}
+
+
+@pytest.mark.parametrize(
+    ("file", "function", "patch"),
+    [
+        ("flashinfer_backend.py", "forward_extend", "flashinfer-padding"),
+        ("flashinfer_mla_backend.py", "forward", "flashinfer-mla-padding"),
+    ],
+)
+def test_a_query_that_flashinfer_refuses_names_its_patch(release, file, function, patch):
+    frames = [(f"srt/layers/attention/{file}", function), ("srt/layers/radix_attention.py", "forward")]
+    assert status.mending(release.root, frames, "q.shape[0] (10) does not match qo_indptr[-1] (9)") == patch
+
+
+def test_every_mhc_wrapper_has_sample_inputs(release):
+    from sglang_guards.patches.shared.mhc_probe import SAMPLES
+
+    ops = release.root / "sglang/kernels/ops"
+    # The all-reduce fusions under communication/ are collectives, which no rank may skip.
+    files = [
+        f for f in ops.glob("*/*.py") if re.match("m?hc[_.]", f.name) and f.parent.name != "communication"
+    ]
+    public = {
+        f"sglang.kernels.ops.{file.parent.name}.{file.stem}:{node.name}"
+        for file in files
+        for node in ast.parse(file.read_text(encoding="utf-8")).body
+        if isinstance(node, ast.FunctionDef)
+        and not (node.name.startswith("_") or node.decorator_list or NO_TOKEN_ARGUMENT.search(node.name))
+        and node.name not in NEED_OTHER_HARDWARE
+    }
+    assert len(public) >= 10
+    assert public - SAMPLES.keys() == set()
+
+
+def test_the_edited_file_holds_the_code_that_the_plugin_runs(release):
+    for step in applied_steps(release):
+        text = edited_text(step.target.module_text, step.target.name, step.edit)
+        written = source.find(text, step.target.name).node
+        if step.edit.decorates:
+            assert ast.dump(written) == ast.dump(step.target.node)
+            assert f"import {step.edit.code.__name__}\n" in text
+            ast.parse(text)
+        else:
+            compiled = tree.edited(step.target.node, step.edit.at, inserted_text(step.edit))
+            assert ast.dump(written) == ast.dump(compiled)
+
+
+@pytest.mark.parametrize("package", ["sglang_guards", "sglang.srt.sglang_guards"])
+def test_nothing_is_applied_twice(release, package):
+    for step in applied_steps(release):
+        text = edited_text(step.target.module_text, step.target.name, step.edit, package)
+        assert judge(step.edit, text).state is F, step.target.name

@@ -1,0 +1,175 @@
+"""The patching machinery, on small modules written for the purpose."""
+
+import ast
+import importlib.util
+import textwrap
+import traceback
+from pathlib import Path
+
+import pytest
+from sglang_guards import patches
+from sglang_guards.patching import in_memory, source, upstream_fixes
+from sglang_guards.patching.assessment import judge
+from sglang_guards.patching.edit import edited_text, inserted_text
+from sglang_guards.patching.patch import Edit, State
+
+
+def guard(rows):
+    """Not part of the edit."""
+    if len(rows) == 0:
+        # Part of the edit.
+        nothing = 0
+        return nothing, math.nan  # noqa: F821
+
+
+def edit(name="mean", **fields):
+    return Edit("m.py", (name,), "self? rows scale?", guard, fixed=upstream_fixes.empty_early_out, **fields)
+
+
+MODULE = '''\
+import functools
+import math
+
+def cached(function):
+    def wrapper(*args):
+        return function(*args)
+    return wrapper
+
+@cached
+def mean(
+    rows,
+):
+    """A docstring,
+with a line that starts in the first column.
+"""
+    # A comment on the body.
+    return len(rows), sum(rows) / len(rows)
+
+TABLE = (mean,)
+
+class Base:
+    def mean(self, rows):
+        return 1, 2
+
+class Derived(Base):
+    __offset = 10
+
+    def mean(self, rows):
+        return super().mean(rows)[0], self.__offset
+'''
+
+
+def load(tmp_path, text):
+    (tmp_path / "m.py").write_text(text)
+    spec = importlib.util.spec_from_file_location("m", tmp_path / "m.py")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def patched(tmp_path, name):
+    module = load(tmp_path, MODULE)
+    in_memory.apply(module, source.find(MODULE, name), edit(name))
+    return module
+
+
+def test_a_wrapped_function_is_patched_wherever_it_is_held(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        load(tmp_path, MODULE).TABLE[0]([])
+    module = patched(tmp_path, "mean")
+    assert module.TABLE[0]([])[0] == 0
+    assert module.mean([1, 3]) == (2, 2)
+
+
+def test_a_method_keeps_super_and_private_names(tmp_path):
+    module = patched(tmp_path, "Derived.mean")
+    assert module.Derived().mean([])[0] == 0
+    assert module.Derived().mean([5]) == (1, 10)
+    assert module.Base().mean([]) == (1, 2)
+
+
+def test_tracebacks_keep_their_lines(tmp_path):
+    with pytest.raises(TypeError) as caught:
+        patched(tmp_path, "mean").mean(["a"])
+    frame = traceback.extract_tb(caught.tb)[-1]
+    assert (frame.filename, frame.line) == (str(tmp_path / "m.py"), "return len(rows), sum(rows) / len(rows)")
+
+
+def test_a_replaced_function_is_left_alone(tmp_path):
+    module = load(tmp_path, MODULE + "mean = lambda rows: 'theirs'\n")
+    with pytest.raises(in_memory.CannotPatch, match="was replaced"):
+        in_memory.apply(module, source.find(MODULE, "mean"), edit())
+    assert module.mean([]) == "theirs"
+
+
+def test_the_written_edit_goes_between_the_docstring_and_the_body(tmp_path):
+    text = edited_text(MODULE, "mean", edit())
+    assert '"""\n    if len(rows) == 0:\n        # Part of the edit.\n' in text
+    assert "\n\n    # A comment on the body.\n" in text
+    assert "Not part" not in text
+    assert load(tmp_path, text).mean([])[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "why"),
+    [
+        ("    rows,\n", "    rows, axis,\n", "gained axis"),
+        ("    rows,\n", "    values,\n", "lost rows"),
+        ("def mean(\n", "def average(\n", "is gone"),
+        ("import math\n", "", "no longer has math"),
+        ("/ len(rows)", "/ len(rows), 0", "returns 3 values"),
+        ("/ len(rows)", "/ nothing", "global nothing"),
+        ("/ len(rows)", "/ /", "does not parse"),
+    ],
+)
+def test_drift(old, new, why):
+    step = judge(edit(), MODULE.replace(old, new))
+    assert step.state is State.DRIFTED and why in step.detail
+
+
+def test_a_known_new_parameter_or_a_new_body_is_no_drift():
+    text = MODULE.replace("    rows,\n", "    rows, scale=1,\n").replace("sum(rows)", "scale * sum(rows)")
+    assert judge(edit(), text).state is State.APPLIED
+
+
+def test_a_missing_target_is_drift_only_where_its_sign_shows():
+    assert judge(edit("median", sign="middle"), MODULE).state is State.NOT_APPLICABLE
+    assert judge(edit("median", sign="middle"), None).state is State.NOT_APPLICABLE
+    assert judge(edit("median", sign="TABLE"), MODULE).state is State.DRIFTED
+    assert judge(edit("median"), None).state is State.DRIFTED
+
+
+@pytest.mark.parametrize(
+    ("body", "guarded"),
+    [
+        ("if x.shape[0] == 0: return x", True),
+        ("if not x.numel(): return x", True),
+        ("b, s, _ = x.size()\nif b * s == 0 or off: return x", True),
+        ("if x.shape[0] % 8 == 0: return x", False),
+        ("if x.shape[0] == 0 and on: return x", False),
+        ("if mode == 0: return x", False),
+        ("if hip: return port(x)\nif x.shape[0] == 0: return x", False),
+        ("kernel[grid](x)\nif x.shape[0] == 0: return x", False),
+    ],
+)
+def test_upstreams_early_out_counts_only_if_it_comes_before_any_backend(body, guarded):
+    function = source.find(f"def f(x):\n{textwrap.indent(body, '    ')}\n    launch(x)\n", "f")
+    assert (upstream_fixes.empty_early_out(function) is not None) == guarded
+
+
+@pytest.mark.parametrize("patch", patches.PATCHES, ids=lambda patch: patch.name)
+def test_a_patch_can_leave_this_package(patch):
+    package = Path(patches.__file__).parent.parent
+    probe = ast.parse((package / "patches" / f"{patch.probe.replace('.', '/')}.py").read_text())
+    assert not any(isinstance(node, ast.ImportFrom) and node.level for node in ast.walk(probe))
+    for each in patch.edits:
+        needs_us = each.decorates or "from sglang_guards" in inserted_text(each)
+        assert needs_us == bool(patch.support)
+    for path in patch.support:
+        for node in ast.walk(ast.parse((package / path).read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                folder = Path(path).parents[node.level - 1]
+                module = folder / (node.module or "").replace(".", "/")
+                is_package = (package / module).is_dir()
+                for needed in [module / name.name for name in node.names] if is_package else [module]:
+                    assert f"{needed.as_posix()}.py" in patch.support

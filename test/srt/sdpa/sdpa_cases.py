@@ -1,0 +1,384 @@
+"""Run by test_sdpa_routing.py in a process of its own: the simulated GPU and the policy stay for good."""
+
+import contextlib
+import ctypes
+import importlib
+import logging
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from sglang_guards import sim
+from sglang_guards.sdpa import status
+from sglang_guards.sim import gaps
+from sglang_guards.trace import events
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.bias import causal_upper_left
+from torch.nn.functional import scaled_dot_product_attention as attention
+
+GPU = os.environ["SIMULATED_GPU"]
+sim.install(GPU)
+# The simulated GPU has to be there first, as a real one is.
+sdpa = importlib.import_module("sglang_guards.sdpa")
+router, kernels = sdpa.router, sdpa.kernels
+sdpa.install()
+
+CUDNN, FLASH = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION
+EFFICIENT, MATH = SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH
+on_hopper = pytest.mark.skipif(GPU != "h100", reason="needs a working cuDNN")
+on_sm107 = pytest.mark.skipif(GPU != "sm107", reason="needs a broken cuDNN")
+
+
+@pytest.fixture(autouse=True)
+def fresh_policy():
+    router.forget()
+
+
+def rand(*shape, dtype=torch.float16):
+    return torch.randn(shape).to(dtype).cuda()
+
+
+def image(patches):
+    return [torch.empty(1, patches, 16, 64, dtype=torch.float16, device="cuda").transpose(1, 2)] * 3
+
+
+def ran(function, *args, **kwargs):
+    with sim.recording() as launches:
+        function(*args, **kwargs)
+    return launches[0].name.removeprefix("torch.").removesuffix("_attention") if launches else "math"
+
+
+def stock(query, key, value, mask=None, gqa=False):
+    return kernels.torchs_choice(kernels.Inputs(query, key, value, mask, 0.0, False, None, gqa))
+
+
+def flags():
+    names = ("cudnn", "flash", "mem_efficient", "math", "overrideable")
+    return [getattr(torch._C, f"_get_{n}_sdp_enabled")() for n in names], torch._C._get_sdp_priority_order()
+
+
+@contextlib.contextmanager
+def disabled(*names):
+    switches = [getattr(torch.backends.cuda, f"enable_{name}_sdp") for name in names]
+    with contextlib.ExitStack() as stack:
+        for switch in switches:
+            switch(False)
+            stack.callback(switch, True)
+        yield
+
+
+@on_sm107
+def test_torch_crashes_where_the_policy_does_not():
+    assert ran(attention, *image(4096)) == ran(sdpa.scaled_dot_product_attention, *image(4096)) == "flash"
+    with pytest.raises(gaps.DeviceError, match="no attention plan"):
+        stock(*image(4096))
+
+
+@on_sm107
+def test_only_cudnn_is_removed():
+    assert ran(attention, *image(64), rand(64, 64)) == "efficient"
+    for backend, name in ((FLASH, "flash"), (EFFICIENT, "efficient"), (MATH, "math")):
+        with sdpa_kernel([CUDNN, backend], set_priority=True):
+            assert ran(attention, *image(64)) == name
+
+
+@on_sm107
+def test_asking_for_the_broken_cudnn_is_a_clear_error(monkeypatch):
+    with sdpa_kernel(CUDNN), pytest.raises(sdpa.BrokenCudnnError, match=r"SM 10\.7"):
+        attention(*image(64))
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA", "cudnn")
+    router.forget()
+    before = flags()
+    with pytest.raises(sdpa.BrokenCudnnError, match=r"SM 10\.7"):
+        attention(*image(64))
+    assert flags() == before
+
+
+@on_sm107
+def test_torchs_own_modules_are_covered():
+    layer = torch.nn.MultiheadAttention(64, 2, device="cuda", dtype=torch.float16).requires_grad_(False)
+    tokens = rand(8, 1, 64)
+    assert ran(layer, tokens, tokens, tokens, need_weights=False) == "flash"
+    assert ran(attention, *image(64), causal_upper_left(64, 64)) == "flash"
+    assert ran(sdpa.scaled_dot_product_attention, *image(64), causal_upper_left(64, 64)) == "flash"
+
+
+@on_hopper
+def test_decode_leaves_cudnn():
+    query, cache = rand(1, 8, 1, 16), rand(1, 2, 9, 16)
+    assert ran(stock, query, cache, cache, gqa=True) == "cudnn"
+    assert ran(attention, query, cache, cache, enable_gqa=True) == "flash"
+
+
+@on_hopper
+def test_a_growing_masked_cache_never_gets_cudnn():
+    query = image(16384)[0]
+    for keys in (65536, 81920):
+        cache, mask = image(keys)[0], torch.empty(1, keys, dtype=torch.float16, device="cuda")
+        assert {ran(attention, query, cache, cache, mask) for _ in range(8)} == {"efficient"}
+
+
+@on_hopper
+def test_a_recurring_shape_moves_to_cudnn_on_its_own_thread():
+    inputs = image(32768)
+    chosen = [ran(attention, *inputs) for _ in range(16)]
+    assert (chosen[0], chosen[-1]) == ("flash", "cudnn")
+    with ThreadPoolExecutor(1) as other_thread:
+        assert other_thread.submit(ran, attention, *inputs).result() == "flash"
+    with disabled("cudnn"):
+        assert ran(attention, *inputs) == "flash"
+
+
+@on_hopper
+def test_deterministic_inference_keeps_one_backend(monkeypatch):
+    monkeypatch.setenv("SGLANG_ENABLE_DETERMINISTIC_INFERENCE", "1")
+    assert {ran(attention, *image(32768)) for _ in range(16)} == {"flash"}
+
+
+@pytest.mark.parametrize("queries", [1, 8])
+def test_a_disabled_backend_stays_disabled(queries):
+    query, cache = rand(1, 2, queries, 16), rand(1, 2, 8, 16)
+    with disabled("flash"):
+        assert ran(attention, query, cache, cache) == "efficient"
+    with disabled("flash", "mem_efficient"):
+        assert ran(attention, query, cache, cache) == "math"
+    with sdpa_kernel(EFFICIENT):
+        assert ran(attention, query, cache, cache) == "efficient"
+    with sdpa_kernel([MATH, FLASH], set_priority=True):
+        assert ran(attention, query, cache, cache) == "math"
+    with sdpa_kernel(FLASH), pytest.raises(RuntimeError, match="No available kernel"):
+        attention(query, cache, cache, rand(queries, 8))
+
+
+@on_hopper
+@pytest.mark.parametrize("queries", [1, 8])
+def test_a_request_for_cudnn_is_honoured(monkeypatch, queries):
+    query, cache = rand(1, 2, queries, 16), rand(1, 2, 8, 16)
+    for backends in ([CUDNN], [CUDNN, FLASH, EFFICIENT, MATH]):
+        with sdpa_kernel(backends, set_priority=True):
+            assert ran(attention, query, cache, cache) == "cudnn"
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA", "cudnn")
+    router.forget()
+    assert ran(attention, query, cache, cache) == "cudnn"
+    with sdpa_kernel([FLASH, CUDNN], set_priority=True):
+        assert ran(attention, query, cache, cache) == "cudnn"
+    with disabled("cudnn"):
+        assert ran(attention, query, cache, cache) == "flash"
+        assert ran(attention, query, cache, cache, rand(queries, 8, dtype=torch.float32)) == "efficient"
+
+
+@on_hopper
+def test_the_setting_can_forbid_cudnn(monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA", "no-cudnn")
+    assert {ran(attention, *image(32768)) for _ in range(16)} == {"flash"}
+
+
+def test_a_mistyped_setting_stops_the_install(monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA", "on")
+    with pytest.raises(ValueError, match="SGLANG_GUARDS_SDPA is 'on'"):
+        sdpa.install()
+
+
+def test_another_thread_sees_torchs_flags_unchanged_during_a_call():
+    attention(*image(64))  # Torch sets its order at its first choice.
+    before, seen = flags(), []
+
+    def look(event):
+        thread = threading.Thread(target=lambda: seen.append(flags()))
+        thread.start()
+        thread.join()
+
+    events.listeners.append(look)
+    try:
+        attention(*image(64))
+        attention(*image(64), rand(64, 64))
+    finally:
+        events.listeners.remove(look)
+    assert seen == [before, before]
+
+
+def keep(*shape):
+    mask = torch.rand(shape) > 0.4
+    mask[..., 0] = True
+    return mask.cuda()
+
+
+@pytest.mark.parametrize(
+    ("query", "key", "value_width", "mask", "options", "backend"),
+    [
+        ((2, 4, 5, 16), (2, 4, 5, 16), 16, None, {"is_causal": True, "scale": 0.5}, "flash"),
+        ((2, 4, 1, 12), (2, 2, 5, 12), 12, None, {}, "flash"),
+        ((4, 5, 16), (4, 5, 16), 16, None, {}, "flash"),
+        ((4, 5, 16), (4, 5, 16), 16, lambda: keep(4, 5, 5), {}, "efficient"),
+        ((2, 4, 3, 16), (2, 2, 5, 16), 16, None, {"is_causal": True}, "efficient"),
+        ((2, 4, 1, 16), (2, 2, 5, 16), 16, None, {"is_causal": True}, "efficient"),
+        ((2, 4, 3, 16), (2, 2, 5, 16), 8, None, {}, "efficient"),
+        ((2, 4, 3, 16), (2, 2, 5, 16), 16, lambda: keep(2, 1, 3, 5), {}, "efficient"),
+        ((2, 4, 1, 16), (2, 2, 5, 16), 16, lambda: keep(1, 5), {}, "efficient"),
+        ((2, 4, 1, 16), (2, 2, 5, 16), 16, lambda: rand(2, 4, 1, 5), {}, "efficient"),
+        ((2, 4, 3, 12), (2, 4, 5, 12), 12, lambda: keep(3, 5), {}, "efficient"),
+        ((2, 4, 3, 16), (2, 4, 8, 16), 16, lambda: rand(8, 3).T, {}, "efficient"),
+        ((2, 4, 3, 16), (2, 4, 8, 16), 16, lambda: rand(3, 1), {}, "efficient"),
+        ((2, 4, 3, 16), (2, 4, 5, 16), 16, lambda: rand(3, 5, dtype=torch.float32), {}, "efficient"),
+        ((2, 4, 3, 16), (1, 4, 5, 16), 16, None, {}, "math"),
+    ],
+)
+def test_reshaped_calls_give_the_same_values(query, key, value_width, mask, options, backend):
+    inputs = [rand(*query), rand(*key), rand(*key[:-1], value_width), *([mask()] if mask else [])]
+    options = options | {"enable_gqa": True}
+    assert ran(attention, *inputs, **options) == backend
+    on_host = [t.cpu().float() if t.is_floating_point() else t.cpu() for t in inputs]
+    expected = attention(*on_host, **options)
+    assert backend == "flash" or attention(*inputs, **options).is_contiguous()
+    torch.testing.assert_close(attention(*inputs, **options).cpu().float(), expected, atol=5e-3, rtol=5e-3)
+
+
+def test_float32_groups_need_no_math_kernel():
+    query, cache = rand(1, 4, 3, 16, dtype=torch.float32), rand(1, 2, 5, 16, dtype=torch.float32)
+    assert ran(stock, query, cache, cache, gqa=True) == "math"
+    assert ran(attention, query, cache, cache, enable_gqa=True) == "efficient"
+
+
+def test_bad_and_empty_calls_end_as_in_torch():
+    query = rand(1, 2, 4, 16)
+    with pytest.raises(RuntimeError, match="same dtype"):
+        attention(query, query.float(), query)
+    with pytest.raises(RuntimeError, match="attn_mask dtype"):
+        attention(query, query, query, torch.ones(4, 4, dtype=torch.int64).cuda())
+    with pytest.raises(RuntimeError, match="must match"):
+        attention(rand(1, 4, 4, 16), query, query)
+    for shape in ((0, 2, 1, 16), (1, 2, 0, 16)):
+        assert attention(*[rand(*shape)] * 3).shape == shape
+
+
+def test_cpu_calls_keep_their_gradients():
+    inputs = [torch.randn(1, 2, 3, 4, dtype=torch.float64, requires_grad=True) for _ in range(3)]
+    assert torch.autograd.gradcheck(attention, inputs)
+
+
+@pytest.mark.parametrize(
+    "function", [attention, sdpa.scaled_dot_product_attention], ids=["installed", "called"]
+)
+@pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiled_graphs(monkeypatch, function, context, dynamic):
+    # The compiler saves the GPU's random state, which the simulation does not have.
+    monkeypatch.setattr(torch.cuda, "get_rng_state", torch.get_rng_state)
+    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda *_: None)
+    torch.compiler.reset()
+    compiled = torch.compile(
+        lambda x: function(x, x, x), backend="aot_eager", fullgraph=True, dynamic=dynamic
+    )
+    with context():
+        assert ran(compiled, image(4096)[0]) == ("cudnn" if GPU == "h100" and not dynamic else "flash")
+
+
+def test_graphs_cached_without_the_policy_are_not_reused():
+    assert "sglang-guards-sdpa" in torch.compiler.config.cache_key_tag
+
+
+def test_a_decision_is_logged_once(caplog):
+    with caplog.at_level(logging.INFO):
+        for patches in (4096, 4096, 4100):
+            attention(*image(patches))
+    (record,) = caplog.records
+    assert "flash" in record.message
+    assert ("cannot build" if GPU == "sm107" else "not yet recurred") in record.message
+    assert record.levelname == ("WARNING" if GPU == "sm107" else "INFO")
+
+
+def test_status_shows_this_machines_rules(monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA", "auto")
+    monkeypatch.setattr(status, "_may_have_gpu", lambda: True)
+    text = status.render(status.survey())
+    assert ("SDPA on SM 10.7" in text and "broken" in text) == (GPU == "sm107")
+    assert ("SDPA on SM 9.0" in text and "growing KV" in text) == (GPU == "h100")
+
+
+class PlanOverHostMemory:
+    """Takes the place of cuDNN, and like it knows a call only by its addresses."""
+
+    workspace_bytes = 0
+
+    def __init__(self, handle, **operands):
+        self.shapes = [operands[name] for name in ("query", "key", "value", "output")]
+
+    def execute(self, stream, workspace, pointers):
+        tensors = []
+        for address, offsets, (_, heads, _, width) in zip(pointers, pointers[4:], self.shapes, strict=False):
+            start, end = (ctypes.c_int32 * 2).from_address(offsets)
+            elements = (ctypes.c_int16 * end).from_address(address)
+            tensor = torch.frombuffer(elements, dtype=torch.float16)[start:].view(-1, heads, width)
+            assert all(len(tensor) == ctypes.c_int32.from_address(length).value for length in pointers[8:10])
+            tensors.append(tensor.transpose(0, 1))
+        scale = ctypes.c_float.from_address(pointers[10]).value
+        tensors[3].copy_(attention(*tensors[:3], scale=scale, enable_gqa=True))
+
+
+@pytest.fixture
+def shared_plan(monkeypatch):
+    module = sdpa.shared_plan
+    monkeypatch.setattr(module, "_thread", module._Thread())
+    monkeypatch.setattr(module, "_is_available", lambda index: True)
+    monkeypatch.setattr(module.cudnn_api, "create_handle", lambda: None)
+    monkeypatch.setattr(module.cudnn_api, "tensor", lambda uid, data_type, sizes, strides, **more: sizes)
+    monkeypatch.setattr(module.cudnn_api, "AttentionPlan", PlanOverHostMemory)
+    return module
+
+
+def test_one_shared_plan_serves_every_length_layout_and_scale(shared_plan):
+    for length, scale, packed in ((5, None, True), (9, 0.4, True), (7, None, False)):
+        tensors = [rand(1, length, heads, 16).transpose(1, 2) for heads in (4, 2, 2)]
+        tensors = [t if packed else t.contiguous() for t in tensors]
+        x = kernels.Inputs(*tensors, None, 0.0, False, scale, True)
+        assert (shared_plan.copies(x) == 0) == packed
+        output = shared_plan.run(x)
+        torch.testing.assert_close(output.cpu(), kernels.flash(x).cpu(), atol=5e-3, rtol=5e-3)
+        assert output.stride()[1:] == x.query.stride()[1:]
+    assert len(shared_plan._thread.plans) == 1
+
+
+@on_hopper
+@pytest.mark.parametrize("builds", [True, False])
+def test_mixed_lengths_go_to_the_shared_plan_if_it_builds(shared_plan, monkeypatch, caplog, builds):
+    def refuse():
+        raise shared_plan.cudnn_api.CudnnError("no engine")
+
+    executed = []
+    monkeypatch.setattr(PlanOverHostMemory, "execute", lambda *call: executed.append(call))
+    if not builds:
+        monkeypatch.setattr(shared_plan.cudnn_api, "create_handle", refuse)
+    for patches in range(30001, 30101):
+        attention(*image(patches))
+    executed.clear()
+    with sim.recording() as launches:
+        attention(*image(5329), scale=0.3)
+    assert (len(executed), len(launches)) == ((1, 0) if builds else (0, 1))
+    assert caplog.text.count("does without a shared cuDNN plan") == (not builds)
+
+
+@on_hopper
+def test_a_repeated_call_still_follows_the_callers_flags():
+    inputs = image(30001)
+    while ran(attention, *inputs) != "cudnn":
+        pass
+    for backend, name in ((FLASH, "flash"), (EFFICIENT, "efficient")):
+        assert ran(attention, *inputs) == "cudnn"
+        with sdpa_kernel(backend):
+            assert ran(attention, *inputs) == name
+    assert ran(attention, *inputs, is_causal=True) == "flash"
+
+
+@on_hopper
+def test_sharing_can_be_switched_off(shared_plan, monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA_SHARE_PLANS", "0")
+    assert {ran(attention, *image(patches)) for patches in range(30001, 30101)} == {"flash"}
+    assert not shared_plan._thread.handles
+
+
+def test_a_small_call_is_logged_with_the_weightier_reason(caplog):
+    with caplog.at_level(logging.INFO):
+        assert ran(attention, *image(64)) == "flash"
+    assert ("cannot build" if GPU == "sm107" else "too small") in caplog.text
