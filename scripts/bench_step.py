@@ -59,7 +59,7 @@ def switches(runner):
     from sglang_guards.common import releases
     from sglang_guards.patches import PATCHES
     from sglang_guards.patching import in_memory
-    from sglang_guards.patching.assessment import plan
+    from sglang_guards.patching.assessment import assess
     from sglang_guards.patching.patch import State
 
     found = [
@@ -67,7 +67,7 @@ def switches(runner):
         for owner, name in ((type(runner), "execute"), (tilelang.JITKernel, "__call__"))
         if hasattr(getattr(owner, name), "__wrapped__")
     ]
-    for step in (step for each in plan(releases.installed(), PATCHES) for step in each.steps):
+    for step in (step for each in assess(releases.installed(), PATCHES) for step in each.steps):
         module = sys.modules.get(step.edit.module)
         if module and step.state is State.APPLIED and not step.edit.decorates:
             function = in_memory._loaded(module, step.target)

@@ -8,7 +8,7 @@ import sys
 from sglang_guards.branch.support_code import FOLDER, PACKAGE
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source, tree
-from sglang_guards.patching.assessment import plan
+from sglang_guards.patching.assessment import assess
 from sglang_guards.patching.edit import inserted_text
 from sglang_guards.patching.patch import State
 from sglang_guards.status import command as status
@@ -21,7 +21,7 @@ HOOKS = (
 )
 
 
-def assert_plugins_code(checkout, step, plans):
+def assert_plugins_code(checkout, step, assessments):
     written = source.find(checkout.module(step.edit.path).read_text("utf-8"), step.target.name)
     if step.edit.decorates:
         decorator = step.edit.code
@@ -30,7 +30,7 @@ def assert_plugins_code(checkout, step, plans):
         assert f"from sglang.srt.{decorator.__module__} import" in written.module_text
     else:
         compiled = step.target.node
-        for edit, state, _, target in (other for each in plans for other in each.steps):
+        for edit, state, _, target in (other for each in assessments for other in each.steps):
             if state is State.APPLIED and (edit.path, target.name) == (step.edit.path, step.target.name):
                 compiled = tree.edited(compiled, edit.at, inserted_text(edit, PACKAGE))
         assert ast.dump(written.node) == ast.dump(compiled)
@@ -54,9 +54,9 @@ def test_the_series(release, checkout_of, branch, tmp_path):
     checkout = checkout_of(release.version)
     said = branch(checkout.path, "--out", tmp_path / "out")
     name = f"sglang-guards-{release.version}"
-    plans = plan(release.root, PATCHES)
-    needed = [each for each in plans if each.state is State.APPLIED]
-    for each in plans:
+    assessments = assess(release.root, PATCHES)
+    needed = [each for each in assessments if each.state is State.APPLIED]
+    for each in assessments:
         assert f"{each.patch.name} {each.state}" in " ".join(said.split())
 
     checkout.git("switch", "--quiet", "--create", "mailed")
@@ -74,7 +74,7 @@ def test_the_series(release, checkout_of, branch, tmp_path):
         if not each.patch.support:
             assert not brought and "sglang_guards" not in checkout.git("show", "--format=", commit)
         for step in steps:
-            assert_plugins_code(checkout, step, plans)
+            assert_plugins_code(checkout, step, assessments)
     # SGLang's own lines all stay, but for the statements in which an edit replaces something.
     replaced = {}
     for edit, state, _, target in (step for each in needed for step in each.steps):

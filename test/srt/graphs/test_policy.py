@@ -1,7 +1,7 @@
 import pytest
 from sglang_guards.check.analysis import frozen_kernels
 from sglang_guards.graphs import setting
-from sglang_guards.graphs.policy import Facts, Mode, Wish, decide
+from sglang_guards.graphs.policy import Facts, GraphSetting, Mode, decide
 from sglang_guards.trace.events import Kernel
 
 AT_RISK = Facts((10, 0), "trtllm_mha", {"sglang": "1.0.1"}, 131073, Mode.FULL, explicit=False)
@@ -26,7 +26,7 @@ AT_RISK = Facts((10, 0), "trtllm_mha", {"sglang": "1.0.1"}, 131073, Mode.FULL, e
     ],
 )
 def test_the_rule_steps_down_only_as_far_as_it_must(change, mode):
-    decision = decide(AT_RISK._replace(**change), Wish.LONG_CONTEXT)
+    decision = decide(AT_RISK._replace(**change), GraphSetting.LONG_CONTEXT)
     assert decision.mode is mode
     if mode is Mode.FULL:
         assert decision.warning is None
@@ -40,28 +40,31 @@ def test_by_default_it_holds_only_for_versions_that_are_shown_to_switch():
     assert decide(AT_RISK, switching={("sglang", "1.0.1")}).mode is Mode.PIECEWISE
 
 
-@pytest.mark.parametrize("wish", [Wish.LONG_CONTEXT, Wish.PIECEWISE])
+@pytest.mark.parametrize("chosen", [GraphSetting.LONG_CONTEXT, GraphSetting.PIECEWISE])
 @pytest.mark.parametrize("mode", Mode)
-def test_an_explicit_choice_stands(mode, wish):
-    decision = decide(AT_RISK._replace(requested=mode, explicit=True), wish)
+def test_an_explicit_choice_stands(mode, chosen):
+    decision = decide(AT_RISK._replace(requested=mode, explicit=True), chosen)
     assert (decision.mode, decision.warning is not None) == (mode, mode is Mode.FULL)
 
 
 def test_piecewise_can_be_had_anywhere_or_it_says_why_not():
     hopper = AT_RISK._replace(capability=(9, 0), backend="fa3", context_length=4096)
-    assert decide(hopper, Wish.PIECEWISE).mode is Mode.PIECEWISE
-    for facts, wish in ((hopper, Wish.PIECEWISE), (hopper._replace(requested=Mode.PIECEWISE), Wish.AUTO)):
-        mode, warning = decide(facts._replace(backend="dsv4"), wish)
+    assert decide(hopper, GraphSetting.PIECEWISE).mode is Mode.PIECEWISE
+    for facts, chosen in (
+        (hopper, GraphSetting.PIECEWISE),
+        (hopper._replace(requested=Mode.PIECEWISE), GraphSetting.AUTO),
+    ):
+        mode, warning = decide(facts._replace(backend="dsv4"), chosen)
         assert mode is Mode.DISABLED and "does not support the dsv4 attention backend" in warning
 
 
 def test_the_setting():
-    assert [setting.wish({setting.NAME: value}) for value in ("", " Piecewise")] == [
-        Wish.AUTO,
-        Wish.PIECEWISE,
+    assert [setting.read({setting.NAME: value}) for value in ("", " Piecewise")] == [
+        GraphSetting.AUTO,
+        GraphSetting.PIECEWISE,
     ]
     with pytest.raises(ValueError, match="use auto, long-context, piecewise"):
-        setting.wish({setting.NAME: "1"})
+        setting.read({setting.NAME: "1"})
 
 
 def compare(*steps):

@@ -15,7 +15,7 @@ from pathlib import Path
 from sglang_guards import plugin, sim
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source
-from sglang_guards.patching.assessment import plan
+from sglang_guards.patching.assessment import assess
 
 
 def failure(function, *args):
@@ -26,10 +26,10 @@ def failure(function, *args):
     return None
 
 
-def run_probes(plans):
+def run_probes(assessments):
     """By patch, then by edited function: how its probe failed, or None."""
     results = {}
-    for each in plans:
+    for each in assessments:
         probe = importlib.import_module(f"sglang_guards.patches.{each.patch.probe}").probe
         results[each.patch.name] = {target: failure(probe, target) for target in each.targets}
     return results
@@ -113,12 +113,18 @@ def main(root, out):
     sim.install("b200")
     from sglang_guards.patches.shared import mhc_probe
 
-    plans = plan(root, PATCHES)
-    edited = [target for each in plans if each.patch.probe == "shared.mhc_probe" for target in each.targets]
-    stock = {"probes": run_probes(plans), "launches": busy_launches(edited), "line": line_of_failure()}
+    assessments = assess(root, PATCHES)
+    edited = [
+        target for each in assessments if each.patch.probe == "shared.mhc_probe" for target in each.targets
+    ]
+    stock = {"probes": run_probes(assessments), "launches": busy_launches(edited), "line": line_of_failure()}
     stock["copied inputs"] = copied_inputs()
     plugin.load()
-    patched = {"probes": run_probes(plans), "launches": busy_launches(edited), "line": line_of_failure()}
+    patched = {
+        "probes": run_probes(assessments),
+        "launches": busy_launches(edited),
+        "line": line_of_failure(),
+    }
     patched["wrappers"] = {target: failure(mhc_probe.probe, target) for target in wrappers(root)}
     patched["idle launches"] = {target: launches(target, 0) for target in wrappers(root)}
     patched["warmups"] = warmups(out.parent)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from sglang_guards.patches import PATCHES
-from sglang_guards.patching.assessment import plan
+from sglang_guards.patching.assessment import assess
 from sglang_guards.patching.patch import State
 from sglang_guards.status import command as status
 
@@ -33,7 +33,7 @@ def run(release, tmp_path_factory):
 
 @pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.name)
 def test_probe_fails_exactly_where_the_patch_is_needed_and_passes_with_it(release, run, patch):
-    (planned,) = plan(release.root, [patch])
+    (planned,) = assess(release.root, [patch])
     stock, patched = run["stock"]["probes"][patch.name], run["patched"]["probes"][patch.name]
     found = [step for step in planned.steps if step.target]
     assert bool(found) == (planned.state is not State.NOT_APPLICABLE)

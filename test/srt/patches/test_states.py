@@ -6,7 +6,7 @@ import re
 import pytest
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source, tree
-from sglang_guards.patching.assessment import judge, plan
+from sglang_guards.patching.assessment import assess, judge
 from sglang_guards.patching.edit import edited_text, inserted_text
 from sglang_guards.patching.patch import State
 from sglang_guards.status import command as status
@@ -51,7 +51,7 @@ NEED_OTHER_HARDWARE = {
 
 
 def applied_steps(release):
-    return [step for each in plan(release.root, PATCHES) for step in each.steps if step.state is A]
+    return [step for each in assess(release.root, PATCHES) for step in each.steps if step.state is A]
 
 
 def test_states(release):

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sglang_guards.patching import in_memory, pattern, source, upstream_fixes
-from sglang_guards.patching.assessment import judge, plan
+from sglang_guards.patching.assessment import assess, judge
 from sglang_guards.patching.edit import edited_text
 from sglang_guards.patching.patch import Edit, Patch, State, after, before, original, replace
 
@@ -113,7 +113,7 @@ def load(folder, text):
 def planned(folder, text, *patches):
     Path(folder, "sglang").mkdir(exist_ok=True)
     Path(folder, "sglang/m.py").write_text(text, "utf-8")
-    return plan(folder, [Patch("name", "group", "reason", tuple(edits), "probe") for edits in patches])
+    return assess(folder, [Patch("name", "group", "reason", tuple(edits), "probe") for edits in patches])
 
 
 def both_ways(folder, edits):

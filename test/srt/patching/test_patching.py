@@ -133,9 +133,9 @@ def test_a_known_new_parameter_or_a_new_body_is_no_drift():
 
 
 def test_a_missing_target_is_drift_only_where_its_sign_shows():
-    assert judge(edit("median", sign="middle"), MODULE).state is State.NOT_APPLICABLE
-    assert judge(edit("median", sign="middle"), None).state is State.NOT_APPLICABLE
-    assert judge(edit("median", sign="TABLE"), MODULE).state is State.DRIFTED
+    assert judge(edit("median", expected_with="middle"), MODULE).state is State.NOT_APPLICABLE
+    assert judge(edit("median", expected_with="middle"), None).state is State.NOT_APPLICABLE
+    assert judge(edit("median", expected_with="TABLE"), MODULE).state is State.DRIFTED
     assert judge(edit("median"), None).state is State.DRIFTED
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from sglang_guards.common import releases
 from sglang_guards.patching import source
-from sglang_guards.plugin.hooks import SEAMS
+from sglang_guards.plugin.hooks import HOOKS
 
 TARGETS = {
     "sglang.srt.distributed.parallel_state": "init_world_group",
@@ -40,7 +40,7 @@ def path_of(module):
 
 
 def test_every_release_has_the_targets(release):
-    assert {seam.module for seam in SEAMS if seam.module.startswith("sglang.")} == set(TARGETS)
+    assert {hook.module for hook in HOOKS if hook.module.startswith("sglang.")} == set(TARGETS)
     for module, name in TARGETS.items():
         assert source.find(source.read(release.root, path_of(module)), name), name
 

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from sglang_guards.sdpa import choice, costs, cudnn_faults, setting, status
-from sglang_guards.sdpa.choice import BrokenCudnnError, Call, Chooser, Mode, Route, Wish
+from sglang_guards.sdpa.choice import BrokenCudnnError, Call, Chooser, CudnnPreference, Mode, Route
 from sglang_guards.sdpa.costs import Shape
 from sglang_guards.sdpa.cudnn_faults import Device
 
@@ -49,7 +49,9 @@ def test_version_numbers(number, parts):
 def test_only_sm_10_7_before_cudnn_9_25_loses_cudnn(capability, cudnn, too_old):
     chooser = Chooser(Device("cuda", capability, cudnn_faults.version(cudnn)))
     broken = too_old and capability == (10, 7)
-    assert chooser.choose(image(4096, wish=Wish.FIRST)).route is (Route.OTHER if broken else Route.CUDNN)
+    assert chooser.choose(image(4096, preference=CudnnPreference.FIRST)).route is (
+        Route.OTHER if broken else Route.CUDNN
+    )
 
 
 @pytest.mark.parametrize(
@@ -71,8 +73,8 @@ def test_only_sm_10_7_before_cudnn_9_25_loses_cudnn(capability, cudnn, too_old):
 def test_one_query_loses_cudnn_where_it_is_wrong(capability, affected, cudnn, in_range):
     chooser = Chooser(Device("cuda", capability, cudnn_faults.version(cudnn)))
     expected = Route.OTHER if affected and in_range else Route.CUDNN
-    assert chooser.choose(cached(1, 4096, wish=Wish.FIRST)).route is expected
-    assert chooser.choose(cached(2, 4096, wish=Wish.FIRST)).route is Route.CUDNN
+    assert chooser.choose(cached(1, 4096, preference=CudnnPreference.FIRST)).route is expected
+    assert chooser.choose(cached(2, 4096, preference=CudnnPreference.FIRST)).route is Route.CUDNN
 
 
 @pytest.mark.parametrize(
@@ -94,14 +96,16 @@ def test_a_broken_cudnn_is_never_chosen(mode):
 )
 def test_insisting_on_a_broken_cudnn_is_an_error(device, call, words):
     with pytest.raises(BrokenCudnnError, match=words):
-        Chooser(device).choose(call._replace(wish=Wish.ONLY))
+        Chooser(device).choose(call._replace(preference=CudnnPreference.ONLY))
 
 
 @pytest.mark.parametrize("mode", Mode)
 def test_the_callers_word_stands(mode):
-    growing = [cached(1, keys, mode=mode, wish=Wish.ONLY) for keys in range(512, 520)]
+    growing = [cached(1, keys, mode=mode, preference=CudnnPreference.ONLY) for keys in range(512, 520)]
     assert set(routes(Chooser(H100), growing)) == {Route.CUDNN}
-    assert set(routes(Chooser(H100), [image(8192, mode=mode, wish=Wish.NEVER)] * 50)) == {Route.OTHER}
+    assert set(routes(Chooser(H100), [image(8192, mode=mode, preference=CudnnPreference.NEVER)] * 50)) == {
+        Route.OTHER
+    }
 
 
 @pytest.mark.parametrize(
@@ -198,26 +202,31 @@ def test_capture_does_not_start_cudnn():
 
 
 @pytest.mark.parametrize(
-    ("value", "wish"),
-    [("", Wish.NOTHING), ("auto", Wish.NOTHING), (" cuDNN", Wish.ONLY), ("no-cudnn", Wish.NEVER)],
+    ("value", "preference"),
+    [
+        ("", CudnnPreference.NOTHING),
+        ("auto", CudnnPreference.NOTHING),
+        (" cuDNN", CudnnPreference.ONLY),
+        ("no-cudnn", CudnnPreference.NEVER),
+    ],
 )
-def test_the_setting(monkeypatch, value, wish):
+def test_the_setting(monkeypatch, value, preference):
     monkeypatch.setenv("SGLANG_GUARDS_SDPA", value)
-    assert setting.wish() is wish
+    assert setting.preference() is preference
 
 
 @pytest.mark.parametrize(
-    ("device", "wish", "preferred", "names"),
+    ("device", "preference", "preferred", "names"),
     [
-        (H100, Wish.NOTHING, True, ["growing KV", "varying shapes", "shared plans", "math"]),
-        (B200, Wish.NOTHING, True, ["broken", "growing KV", "varying shapes", "math"]),
-        (SM107, Wish.NOTHING, True, ["broken", "math"]),
-        (H100, Wish.ONLY, True, ["setting", "math"]),
-        (Device("cuda", (8, 0), (9, 20, 0)), Wish.NOTHING, False, ["math"]),
+        (H100, CudnnPreference.NOTHING, True, ["growing KV", "varying shapes", "shared plans", "math"]),
+        (B200, CudnnPreference.NOTHING, True, ["broken", "growing KV", "varying shapes", "math"]),
+        (SM107, CudnnPreference.NOTHING, True, ["broken", "math"]),
+        (H100, CudnnPreference.ONLY, True, ["setting", "math"]),
+        (Device("cuda", (8, 0), (9, 20, 0)), CudnnPreference.NOTHING, False, ["math"]),
     ],
 )
-def test_status_lists_only_the_rules_that_apply(device, wish, preferred, names):
-    assert [rule.split(":")[0] for rule in status.rules(device, wish, preferred)] == names
+def test_status_lists_only_the_rules_that_apply(device, preference, preferred, names):
+    assert [rule.split(":")[0] for rule in status.rules(device, preference, preferred)] == names
 
 
 def test_a_shape_that_stays_leaves_the_shared_plan_for_its_own():

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from ..common import versions
 from ..common.errors import BadInput
-from ..patching.assessment import Plan, plan
+from ..patching.assessment import Assessment, assess
 from ..patching.patch import Patch, files_of
 from .git import Repository
 
@@ -48,13 +48,13 @@ class Checkout:
         file.write_bytes(content)
         return file
 
-    def plan(self, patches: Sequence[Patch]) -> list[Plan]:
+    def assess(self, patches: Sequence[Patch]) -> list[Assessment]:
         for path in {*versions.LANDMARKS, *files_of(patches)}:
             self.copy(self.package / path)
         if versions.unsupported(self._root):
             span = f"{versions.OLDEST} to {versions.NEWEST}"
             raise BadInput(f"{self} is not supported (the patches are for {span})")
-        return plan(self._root, patches)
+        return assess(self._root, patches)
 
     def built_version(self) -> str | None:
         """What an install wrote into the working tree, which is the version that a check of it reports."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..common.errors import BadInput
 from ..patches import PATCHES
-from ..patching.assessment import Plan
+from ..patching.assessment import Assessment
 from ..patching.patch import State
 from . import description, evidence, out_folder, series
 from .checkout import Checkout
@@ -33,22 +33,22 @@ def run(
         raise BadInput("--report fills in the pull-request description, which needs --out")
     with tempfile.TemporaryDirectory(prefix="sglang-guards-") as scratch:
         checkout = Checkout(folder, Path(scratch, "base"))
-        plans = checkout.plan([patch for patch in PATCHES if patch.name in chosen])
+        assessments = checkout.assess([patch for patch in PATCHES if patch.name in chosen])
         runs = [evidence.read(file, checkout) for file in reports]
-        if drifted := [each for each in plans if each.state is State.DRIFTED]:
-            _print_states(checkout, plans, {})
+        if drifted := [each for each in assessments if each.state is State.DRIFTED]:
+            _print_states(checkout, assessments, {})
             raise BadInput(
                 f"no branch was made, as {drifted[0].patch.name} has drifted: {drifted[0].detail}; "
                 f"to write the others, pass --skip {','.join(each.patch.name for each in drifted)}"
             )
-        if not any(each.state is State.APPLIED for each in plans):
-            _print_states(checkout, plans, {})
+        if not any(each.state is State.APPLIED for each in assessments):
+            _print_states(checkout, assessments, {})
             print("Nothing is left to apply, so no branch was made.")
             return 0
         name = f"sglang-guards-{checkout.version or checkout.base[:10]}" if name is None else name
-        made = _write(checkout, plans, name, out, runs, Path(scratch, "out"))
+        made = _write(checkout, assessments, name, out, runs, Path(scratch, "out"))
 
-    _print_states(checkout, plans, made)
+    _print_states(checkout, assessments, made)
     if checkout.repository.is_dirty():
         print("Your uncommitted changes are as they were, and are not on the branch.")
     for file, result in zip(reports, runs, strict=True):
@@ -63,7 +63,7 @@ def run(
 
 def _write(
     checkout: Checkout,
-    plans: Sequence[Plan],
+    assessments: Sequence[Assessment],
     name: str,
     out: Path | None,
     runs: Sequence[evidence.Run],
@@ -75,11 +75,11 @@ def _write(
     repository.require_identity()
     if out:
         out_folder.require_empty(out)
-    commits = series.build(checkout, [each for each in plans if each.state is State.APPLIED])
+    commits = series.build(checkout, [each for each in assessments if each.state is State.APPLIED])
     ids = list(repository.commit(checkout.base, [Change(each.message, each.files) for each in commits]))
     if out:
         repository.format_patches(checkout.base, ids[-1], staging)
-        (staging / DESCRIPTION).write_text(description.write(checkout, commits, plans, runs), "utf-8")
+        (staging / DESCRIPTION).write_text(description.write(checkout, commits, assessments, runs), "utf-8")
     with out_folder.filled(out, staging) if out else contextlib.nullcontext():
         repository.create_branch(name, ids[-1])
     return {each.patch.name: commit for each, commit in zip(commits, ids, strict=True)}
@@ -97,9 +97,9 @@ def _named(option: str, values: Sequence[str]) -> set[str]:
     return names
 
 
-def _print_states(checkout: Checkout, plans: Sequence[Plan], made: dict[str, str]) -> None:
+def _print_states(checkout: Checkout, assessments: Sequence[Assessment], made: dict[str, str]) -> None:
     states = {patch.name: "not chosen" for patch in PATCHES}
-    for each in plans:
+    for each in assessments:
         name = each.patch.name
         if each.state is State.APPLIED:
             states[name] = f"applied in {made[name][:10]}" if made else "would apply"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..patching.assessment import Plan
+from ..patching.assessment import Assessment
 from ..patching.patch import State
 from .checkout import Checkout
 from .evidence import Run
@@ -16,11 +16,13 @@ _CHECKLIST = """\
 - [ ] Follow the SGLang code style guidance."""
 
 
-def write(checkout: Checkout, commits: Sequence[Commit], plans: Sequence[Plan], runs: Sequence[Run]) -> str:
+def write(
+    checkout: Checkout, commits: Sequence[Commit], assessments: Sequence[Assessment], runs: Sequence[Run]
+) -> str:
     title = commits[0].subject if len(commits) == 1 else _title(commits)
     sections = {
         "Motivation": "\n".join(map(_motive, commits)),
-        "Modifications": _modifications(checkout, commits, plans),
+        "Modifications": _modifications(checkout, commits, assessments),
         "Accuracy Tests": _results(commits, runs),
         "Speed Tests and Profiling": "Not run.",
         "Checklist": _CHECKLIST,
@@ -37,14 +39,14 @@ def _motive(commit: Commit) -> str:
     return f"- {commit.patch.reason}" + (f" See {commit.patch.report}." if commit.patch.report else "")
 
 
-def _modifications(checkout: Checkout, commits: Sequence[Commit], plans: Sequence[Plan]) -> str:
+def _modifications(checkout: Checkout, commits: Sequence[Commit], assessments: Sequence[Assessment]) -> str:
     lines = [f"Based on {checkout}. Each commit brings its own regression test.", ""]
     for number, commit in enumerate(commits, 1):
         lines.append(f"{number}. **{commit.subject}**")
         details = [f"`{path}`: {_code(names)}" for path, names in commit.functions.items()]
         details += [f"New: {_code(commit.support)}"] if commit.support else []
         lines += [f"    - {detail}" for detail in (*details, f"Test: `{commit.test}`")]
-    if fixed := [each for each in plans if each.state is State.FIXED_UPSTREAM]:
+    if fixed := [each for each in assessments if each.state is State.FIXED_UPSTREAM]:
         lines += ["", "Left out, as they are fixed already:", ""]
         lines += [f"- `{each.patch.name}`: {each.detail}" for each in fixed]
     return "\n".join(lines)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..common.errors import BadInput
 from ..patches import PATCHES
-from ..patching.assessment import Plan
+from ..patching.assessment import Assessment
 from ..patching.edit import edited_text
 from ..patching.patch import Edit, Patch, State
 from ..patching.pattern import Misplaced
@@ -46,10 +46,10 @@ class Commit(NamedTuple):
         return "\n\n".join(parts) + "\n"
 
 
-def build(checkout: Checkout, plans: Sequence[Plan]) -> list[Commit]:
-    """One commit for each plan, each on top of those before it."""
+def build(checkout: Checkout, assessments: Sequence[Assessment]) -> list[Commit]:
+    """One commit for each assessment, each on top of those before it."""
     series = _Series(checkout)
-    return [series.add(each) for each in plans]
+    return [series.add(each) for each in assessments]
 
 
 class _Series:
@@ -59,10 +59,10 @@ class _Series:
         self._written: dict[PurePosixPath, bytes] = {}
         self._tests: dict[str, tuple[PurePosixPath, list[str]]] = {}
 
-    def add(self, plan: Plan) -> Commit:
-        before, patch = dict(self._written), plan.patch
+    def add(self, assessment: Assessment) -> Commit:
+        before, patch = dict(self._written), assessment.patch
         edits: dict[str, list[tuple[str, Edit]]] = {}
-        for step in plan.steps:
+        for step in assessment.steps:
             if step.state is State.APPLIED and step.target:
                 edits.setdefault(step.edit.path, []).append((step.target.name, step.edit))
         for path, module_edits in edits.items():

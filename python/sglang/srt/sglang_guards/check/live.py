@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from ..common.errors import BadInput, CouldNotTell
 from ..launch.options import TOLERANCE, Options
 from ..launch.server.layout import Layout
-from ..launch.step_override import Steering
+from ..launch.step_override import StepOverride
 from .progress import Progress
 from .report.record import Finding, Report
 from .traffic.client import Client, RequestFailed, graph_modes
@@ -31,8 +31,8 @@ class _Blind:
 
     def until_at_rest(self) -> None: ...
 
-    def steer(self, steering: Steering) -> bool:
-        return not steering
+    def override_steps(self, override: StepOverride) -> bool:
+        return not override
 
 
 def check(options: Options, progress: Progress) -> Report:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..launch.plan import Plan
 from ..launch.server.processes import Server, cpu_seconds, is_alive
-from ..launch.step_override import Steering
+from ..launch.step_override import StepOverride
 from .analysis.collectives import Comparison
 from .analysis.timeline import Timeline
 from .progress import Progress
@@ -43,16 +43,16 @@ class Watch:
     def disagreements(self, finished: bool = False) -> list[Finding]:
         return self._comparison.disagreements(finished)
 
-    def steer(self, steering: Steering) -> bool:
+    def override_steps(self, override: StepOverride) -> bool:
         # Ranks on other machines would not hear of it.
-        if steering and not self._has_all_nodes:
+        if override and not self._has_all_nodes:
             return False
         graphed = [step for step in self._timeline.passes if step.graphs]
-        if Steering.STRETCH in steering:
+        if StepOverride.STRETCH in override:
             graphed = [step for step in graphed if step.shape == "decode"]
-        if steering and not graphed:
+        if override and not graphed:
             return False
-        steering.write(self._trace_dir)
+        override.write(self._trace_dir)
         return True
 
     def until(self, done: Callable[[], bool]) -> None:

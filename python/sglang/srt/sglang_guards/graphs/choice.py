@@ -55,7 +55,7 @@ def backend_for(runner: Any) -> Any:
 
 
 def _decide(facts: Facts) -> Mode:
-    mode, warning = decide(facts, setting.wish())
+    mode, warning = decide(facts, setting.read())
     if warning and _is_first_rank():
         warn_once(warning)
     return mode
@@ -78,7 +78,7 @@ def _facts(server_args: Any) -> Facts | None:
     # SGLang's own breakable decode serves its debugging mode and other platforms.
     if requested is None or args.debug_cuda_graph or (requested is Mode.PIECEWISE and not is_cuda()):
         return None
-    if requested is Mode.DISABLED or (requested is Mode.FULL and not in_force(setting.wish(), versions)):
+    if requested is Mode.DISABLED or (requested is Mode.FULL and not in_force(setting.read(), versions)):
         return None
     from sglang.srt.configs.hybrid_arch import mambaish_config
 

@@ -20,7 +20,7 @@ class Mode(str, enum.Enum):
     DISABLED = "disabled"
 
 
-class Wish(enum.Enum):
+class GraphSetting(enum.Enum):
     AUTO = "auto"
     LONG_CONTEXT = "long-context"  # The rule holds whatever the versions.
     PIECEWISE = "piecewise"
@@ -54,16 +54,20 @@ def obstacle(facts: Facts) -> str | None:
 
 
 def in_force(
-    wish: Wish, versions: Mapping[str, str], switching: Collection[tuple[str, str]] = SHOWN_TO_SWITCH
+    chosen: GraphSetting,
+    versions: Mapping[str, str],
+    switching: Collection[tuple[str, str]] = SHOWN_TO_SWITCH,
 ) -> bool:
     """Whether any server may be denied full graphs."""
-    return wish is not Wish.AUTO or any(pair in switching for pair in versions.items())
+    return chosen is not GraphSetting.AUTO or any(pair in switching for pair in versions.items())
 
 
 def decide(
-    facts: Facts, wish: Wish = Wish.AUTO, switching: Collection[tuple[str, str]] = SHOWN_TO_SWITCH
+    facts: Facts,
+    chosen: GraphSetting = GraphSetting.AUTO,
+    switching: Collection[tuple[str, str]] = SHOWN_TO_SWITCH,
 ) -> Decision:
-    reason = _reason(facts, wish, switching)
+    reason = _reason(facts, chosen, switching)
     blocked = obstacle(facts)
     if facts.requested is Mode.PIECEWISE and blocked:
         return Decision(
@@ -88,13 +92,13 @@ def decide(
     return Decision(Mode.PIECEWISE, f"decode attention runs outside the CUDA graph: {reason}. {override}")
 
 
-def _reason(facts: Facts, wish: Wish, switching: Collection[tuple[str, str]]) -> str | None:
+def _reason(facts: Facts, chosen: GraphSetting, switching: Collection[tuple[str, str]]) -> str | None:
     """Why a full graph might not replay what an eager step would run."""
-    if wish is Wish.PIECEWISE:
+    if chosen is GraphSetting.PIECEWISE:
         return "SGLANG_GUARDS_DECODE_GRAPH is piecewise"
     on_blackwell = facts.capability is not None and facts.capability[0] in _BLACKWELL
     at_risk = on_blackwell and "trtllm" in facts.backend and facts.context_length > LONG_CONTEXT
-    if at_risk and in_force(wish, facts.versions, switching):
+    if at_risk and in_force(chosen, facts.versions, switching):
         return (
             f"on Blackwell, {facts.backend} may choose its kernel by length, and the context of"
             f" {facts.context_length} tokens is over {LONG_CONTEXT}"

@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from .policy import Wish
+from .policy import GraphSetting
 
 NAME = "SGLANG_GUARDS_DECODE_GRAPH"
 
 
-def wish(environment: Mapping[str, str] = os.environ) -> Wish:
+def read(environment: Mapping[str, str] = os.environ) -> GraphSetting:
     value = environment.get(NAME, "").strip().lower() or "auto"
     try:
-        return Wish(value)
+        return GraphSetting(value)
     except ValueError:
-        raise ValueError(f"{NAME} is {value!r}; use {', '.join(each.value for each in Wish)}") from None
+        raise ValueError(
+            f"{NAME} is {value!r}; use {', '.join(each.value for each in GraphSetting)}"
+        ) from None

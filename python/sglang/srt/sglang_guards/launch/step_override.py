@@ -4,7 +4,7 @@ import enum
 from pathlib import Path
 
 
-class Steering(enum.Flag):
+class StepOverride(enum.Flag):
     NONE = 0
     # No graph is replayed, as when a batch is larger than the largest graph.
     EAGER = enum.auto()
@@ -12,13 +12,13 @@ class Steering(enum.Flag):
     STRETCH = enum.auto()
 
     def write(self, trace_dir: str) -> None:
-        draft = Path(trace_dir, "steering.new")
+        draft = Path(trace_dir, "override.new")
         draft.write_text(str(self.value))
         draft.replace(draft.with_suffix(""))
 
     @classmethod
-    def read(cls, trace_dir: str) -> "Steering":
+    def read(cls, trace_dir: str) -> "StepOverride":
         try:
-            return cls(int(Path(trace_dir, "steering").read_text()))
+            return cls(int(Path(trace_dir, "override").read_text()))
         except FileNotFoundError:
             return cls.NONE

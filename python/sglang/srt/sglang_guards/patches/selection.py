@@ -16,22 +16,22 @@ class Settings(NamedTuple):
     disabled: frozenset[str]
     """Patch names, with groups and `all` spelled out."""
     strict: bool
-    mistakes: tuple[str, ...]
+    problems: tuple[str, ...]
     """One line for each value that means nothing."""
 
 
 def read(environment: Mapping[str, str] = os.environ) -> Settings:
     disabled: set[str] = set()
-    mistakes = []
+    problems = []
     for word in filter(None, (word.strip().lower() for word in environment.get(DISABLE, "").split(","))):
         named = {patch.name for patch in PATCHES if word in ("all", patch.group, patch.name)}
         if not named:
             known = dict.fromkeys(["all", *(p.group for p in PATCHES), *(p.name for p in PATCHES)])
-            mistakes.append(f"{DISABLE} names {word!r}, which is no patch or group; use {', '.join(known)}")
+            problems.append(f"{DISABLE} names {word!r}, which is no patch or group; use {', '.join(known)}")
         disabled |= named
     value = environment.get(STRICT, "").strip().lower()
     # Whoever mistyped a value here was asking for strictness.
     strict = value not in ("", "0", "false", "no", "off")
     if strict and value not in ("1", "true", "yes", "on"):
-        mistakes.append(f"{STRICT} is {value!r}; use 1 or 0")
-    return Settings(frozenset(disabled), strict, tuple(mistakes))
+        problems.append(f"{STRICT} is {value!r}; use 1 or 0")
+    return Settings(frozenset(disabled), strict, tuple(problems))

@@ -9,10 +9,10 @@ from . import selection
 
 
 def refuse(environment: Mapping[str, str]) -> None:
-    if mistakes := selection.read(environment).mistakes:
-        raise BadInput(mistakes[0])
+    if problems := selection.read(environment).problems:
+        raise BadInput(problems[0])
     try:
-        graph_setting.wish(environment)
+        graph_setting.read(environment)
         setting.validate(environment)
     except ValueError as error:
         raise BadInput(str(error)) from None

@@ -23,7 +23,7 @@ class Step(NamedTuple):
     target: source.Function | None = None
 
 
-class Plan(NamedTuple):
+class Assessment(NamedTuple):
     patch: Patch
     steps: tuple[Step, ...]
 
@@ -48,7 +48,7 @@ class Plan(NamedTuple):
         return [f"{step.edit.module}:{step.target.name}" for step in self.steps if step.target]
 
 
-def plan(root: source.Root, patches: Iterable[Patch]) -> list[Plan]:
+def assess(root: source.Root, patches: Iterable[Patch]) -> list[Assessment]:
     read = functools.cache(functools.partial(source.read, root))
 
     def step(edit: Edit, earlier: Sequence[Step]) -> Step:
@@ -56,19 +56,19 @@ def plan(root: source.Root, patches: Iterable[Patch]) -> list[Plan]:
             return Step(edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause")
         return judge(edit, read(edit.path), earlier)
 
-    plans: list[Plan] = []
+    assessments: list[Assessment] = []
 
     # Parsing makes many objects and no cycles, so the collector's passes over them are wasted time.
     collecting = gc.isenabled()
     gc.disable()
     try:
         for patch in patches:
-            earlier = [done for each in plans for done in each.steps]
+            earlier = [done for each in assessments for done in each.steps]
             steps: list[Step] = []
             for edit in patch.edits:
                 steps.append(step(edit, [*earlier, *steps]))
-            plans.append(Plan(patch, tuple(_all_or_none(each, steps) for each in steps)))
-        return plans
+            assessments.append(Assessment(patch, tuple(_all_or_none(each, steps) for each in steps)))
+        return assessments
     finally:
         if collecting:
             gc.enable()
@@ -94,7 +94,7 @@ def judge(edit: Edit, module_text: str | None, earlier: Sequence[Step] = ()) -> 
     except SyntaxError as error:
         return Step(edit, State.DRIFTED, f"{edit.path} does not parse at line {error.lineno}")
     if target is None:
-        if edit.sign is None or edit.sign in (module_text or ""):
+        if edit.expected_with is None or edit.expected_with in (module_text or ""):
             return Step(edit, State.DRIFTED, f"{edit.names[0]} is gone from {edit.path}")
         return Step(edit, State.NOT_APPLICABLE, f"this SGLang has no {edit.names[0]}")
     if _carries(target, edit):

@@ -61,7 +61,7 @@ class Edit(NamedTuple):
     """Our function. Its body, less the docstring, goes into the target."""
     fixed: Callable[[Function], object] | None = None
     """Says whether the target already has a fix of its own."""
-    sign: str | None = None
+    expected_with: str | None = None
     """For a target that not every release has: text in the module that shows it should be there."""
     decorates: bool = False
     """Use `code` as a decorator on the target instead."""

@@ -12,9 +12,9 @@ from ..common.imports import after_import
 from ..common.messages import warn_once
 
 
-class Seam(NamedTuple):
+class Hook(NamedTuple):
     module: str
-    hook: str
+    installer: str
     """The module of this package whose `install(module)` hooks it."""
     loss: str
     """What the user goes without if that fails."""
@@ -23,34 +23,34 @@ class Seam(NamedTuple):
         warn_once(f"{self.loss}, as {self.module} is not as expected: {cause}")
 
 
-PEERS = Seam("sglang.srt.distributed.parallel_state", "peers", "the ranks' patches will not be compared")
-SERVER_INFO = Seam("sglang.srt.managers.scheduler", "server_info", "/server_info will not list the patches")
-SEAMS = (
-    Seam("multiprocessing.process", "children", "encoder and tokenizer workers will run unpatched"),
-    Seam("sglang.srt.ray.scheduler_actor", "ray_actors", "Ray actors will run unpatched"),
+PEERS = Hook("sglang.srt.distributed.parallel_state", "peers", "the ranks' patches will not be compared")
+SERVER_INFO = Hook("sglang.srt.managers.scheduler", "server_info", "/server_info will not list the patches")
+HOOKS = (
+    Hook("multiprocessing.process", "children", "encoder and tokenizer workers will run unpatched"),
+    Hook("sglang.srt.ray.scheduler_actor", "ray_actors", "Ray actors will run unpatched"),
     PEERS,
     SERVER_INFO,
 )
 
 
 def install() -> None:
-    for seam in SEAMS:
-        after_import(seam.module, functools.partial(_hook, seam))
+    for hook in HOOKS:
+        after_import(hook.module, functools.partial(_install, hook))
     after_import("sglang.srt.plugins", _miss_moved_modules)
 
 
-def _hook(seam: Seam, module: ModuleType) -> None:
+def _install(hook: Hook, module: ModuleType) -> None:
     try:
-        importlib.import_module(f".{seam.hook}", __package__).install(module)
+        importlib.import_module(f".{hook.installer}", __package__).install(module)
     except Exception as error:  # It would fail SGLang's import.
-        seam.give_up(repr(error))
+        hook.give_up(repr(error))
 
 
 def _miss_moved_modules(loader: ModuleType) -> None:
     """A hook would wait in silence for a module that is gone."""
     srt = os.path.dirname(loader.__path__[0])
-    for seam in SEAMS:
-        if seam.module.startswith("sglang.srt."):
-            path = os.path.join(srt, *seam.module.split(".")[2:])
+    for hook in HOOKS:
+        if hook.module.startswith("sglang.srt."):
+            path = os.path.join(srt, *hook.module.split(".")[2:])
             if not (os.path.isfile(f"{path}.py") or os.path.isdir(path)):
-                seam.give_up("it is gone")
+                hook.give_up("it is gone")

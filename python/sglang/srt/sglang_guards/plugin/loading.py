@@ -13,7 +13,7 @@ from ..common.imports import after_import
 from ..common.messages import say
 from ..patches import PATCHES, selection
 from ..patching import in_memory
-from ..patching.assessment import Plan, Step, plan
+from ..patching.assessment import Assessment, Step, assess
 from ..patching.patch import State
 from . import hooks
 
@@ -49,18 +49,18 @@ def applied() -> list[str]:
 
 def _load(chosen: selection.Settings, in_worker: bool) -> None:
     wanted = [patch for patch in PATCHES if patch.name not in chosen.disabled]
-    problems = list(chosen.mistakes)
+    problems = list(chosen.problems)
     root = _sglang_root()
     refusal = versions.unsupported(root) if root else "SGLang is not installed"
-    plans = plan(root, wanted) if root and not refusal else []
-    for each in plans:
+    assessments = assess(root, wanted) if root and not refusal else []
+    for each in assessments:
         if each.state is State.DRIFTED:
             problems.append(_drift(each.patch.name, each.detail))
     if chosen.strict and (problems or (wanted and refusal)):
         raise _fatal([*problems, refusal] if refusal else problems)
 
-    _applied.extend(each.patch.name for each in plans if each.state is State.APPLIED)
-    for each in plans:
+    _applied.extend(each.patch.name for each in assessments if each.state is State.APPLIED)
+    for each in assessments:
         for step in each.steps:
             if step.state is State.APPLIED:
                 after_import(step.edit.module, functools.partial(_apply, each, step, chosen.strict))
@@ -75,11 +75,11 @@ def _load(chosen: selection.Settings, in_worker: bool) -> None:
             summary += f"; switched off {', '.join(sorted(chosen.disabled))}"
     _say_once([*(f"WARNING: {problem}" for problem in problems), summary], in_worker)
     # Last, so that Ray actors are sent what has been said.
-    if plans:
+    if assessments:
         hooks.install()
 
 
-def _apply(each: Plan, step: Step, strict: bool, module: ModuleType) -> None:
+def _apply(each: Assessment, step: Step, strict: bool, module: ModuleType) -> None:
     assert step.target is not None
     try:
         in_memory.apply(module, step.target, step.edit)

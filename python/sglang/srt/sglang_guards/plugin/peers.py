@@ -60,8 +60,8 @@ def _publish() -> Any:
     store = dist.distributed_c10d._get_default_store()
     record: dict[str, Any] = manifest() | {"node": _node(), "strict": selection.read().strict}
     # Ranks whose graph modes differ would not call the same collectives.
-    if (wish := setting.wish().value) != "auto":
-        record["patches"] += [f"{setting.NAME}={wish}"]
+    if (chosen := setting.read().value) != "auto":
+        record["patches"] += [f"{setting.NAME}={chosen}"]
     store.set(_key(dist.get_rank()), json.dumps(record))
     return store
 

@@ -29,7 +29,7 @@ class Route(enum.Enum):
     OTHER = enum.auto()
 
 
-class Wish(enum.Enum):
+class CudnnPreference(enum.Enum):
     """What the caller has said about cuDNN."""
 
     NOTHING = enum.auto()
@@ -56,7 +56,7 @@ class Call(NamedTuple):
     """What would run instead: `flash`, `efficient` or `math`."""
     copies_to_share: int | None = None
     """How many elements must be copied to run on a shared plan. None if it cannot."""
-    wish: Wish = Wish.NOTHING
+    preference: CudnnPreference = CudnnPreference.NOTHING
     mode: Mode = Mode.EAGER
 
 
@@ -106,14 +106,14 @@ class Chooser:
 
     def choose(self, call: Call) -> Decision:
         """Raises BrokenCudnnError if only cuDNN will do and it is broken."""
-        if call.wish is Wish.NEVER:
+        if call.preference is CudnnPreference.NEVER:
             return _REFUSED
         # A compiler's symbolic length is never 1, and comparing it would add a guard.
         if why := fault(self.device, isinstance(call.shape.queries, int) and call.shape.queries == 1):
-            if call.wish is Wish.ONLY:
+            if call.preference is CudnnPreference.ONLY:
                 raise BrokenCudnnError(f"cuDNN attention was asked for, but {why}. Allow another backend.")
             return Decision(Route.OTHER, why, warn=True)
-        if call.wish is not Wish.NOTHING:
+        if call.preference is not CudnnPreference.NOTHING:
             return _REQUESTED
         if call.mode is Mode.DETERMINISTIC:
             return _DETERMINISTIC

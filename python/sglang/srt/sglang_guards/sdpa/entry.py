@@ -76,4 +76,4 @@ def _hidden_from_dynamo(function: Any) -> Any:
 
 
 def _what_compiled_graphs_depend_on() -> str:
-    return f"{setting.wish().name}:{setting.deterministic()}"
+    return f"{setting.preference().name}:{setting.deterministic()}"

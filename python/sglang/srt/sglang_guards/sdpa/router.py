@@ -14,7 +14,7 @@ from torch.backends import cuda
 from torch.nn.attention import SDPBackend
 
 from . import costs, kernels, machine, setting, shared_plan
-from .choice import MOST_REMEMBERED, Call, Chooser, Decision, Mode, Route, Wish, for_short_call
+from .choice import MOST_REMEMBERED, Call, Chooser, CudnnPreference, Decision, Mode, Route, for_short_call
 from .costs import Shape
 from .kernels import Inputs
 
@@ -38,7 +38,7 @@ _SWITCHES: tuple[Callable[[], object], ...] = (
 )
 
 logger = logging.getLogger(__package__)
-_setting = functools.cache(setting.wish)
+_setting = functools.cache(setting.preference)
 _shares_plans = functools.cache(setting.share_plans)
 _logged: set[tuple[str, str]] = set()
 
@@ -93,7 +93,7 @@ def _short_calls(
     """
     if index < 0 or len(query) != 4 or query[3] % 8 or 0 in query:
         return _NONE_IS_SHORT
-    if torch.version.hip or _setting() is Wish.ONLY:
+    if torch.version.hip or _setting() is CudnnPreference.ONLY:
         return _NONE_IS_SHORT
     machine.settle_priority(index)  # Later, it could overwrite an order that the caller has set.
     decision = for_short_call(machine.device(index), query[2] == 1)
@@ -128,7 +128,7 @@ def _route(x: Inputs) -> Tensor:
     other, cudnn_is_ahead = _best_other(x, params)
     # Torch hands a float32 mask on as it is, though its fused kernels want the query's dtype.
     mask_fits = x.mask is None or x.mask.dtype in (torch.bool, x.query.dtype)
-    if not (can_cudnn and (cudnn_is_ahead or _setting() is Wish.ONLY)):
+    if not (can_cudnn and (cudnn_is_ahead or _setting() is CudnnPreference.ONLY)):
         if other is kernels.efficient and not (mask_fits and cuda.can_use_efficient_attention(params)):
             _log("efficient", _RESHAPED)
             return other(x)
@@ -219,7 +219,7 @@ def _describe(x: Inputs, other: _Kernel | None) -> Call:
         layout=(query.stride(), key.stride(), value.stride(), masked),
         rival=(other or kernels.math).__name__,
         copies_to_share=shared_plan.copies(x) if may_share else None,
-        wish=_wish(other),
+        preference=_preference(other),
         mode=mode,
     )
 
@@ -233,13 +233,13 @@ def _mode(query: Tensor, shape: Shape) -> Mode:
     return Mode.CAPTURE if torch.cuda.is_current_stream_capturing() else Mode.EAGER
 
 
-def _wish(other: _Kernel | None) -> Wish:
+def _preference(other: _Kernel | None) -> CudnnPreference:
     """Given that cuDNN is enabled, and that torch or the setting would pick it."""
     if other is None:
-        return Wish.ONLY
-    if _setting() is not Wish.NOTHING:
+        return CudnnPreference.ONLY
+    if _setting() is not CudnnPreference.NOTHING:
         return _setting()
-    return Wish.NOTHING if _outside_sdpa_kernel() else Wish.FIRST
+    return CudnnPreference.NOTHING if _outside_sdpa_kernel() else CudnnPreference.FIRST
 
 
 def _log(backend: str, decision: Decision) -> None:

@@ -5,18 +5,22 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 
-from .choice import Wish
+from .choice import CudnnPreference
 
 NAME = "SGLANG_GUARDS_SDPA"
 SHARE_PLANS = "SGLANG_GUARDS_SDPA_SHARE_PLANS"
-_WISHES = {"auto": Wish.NOTHING, "cudnn": Wish.ONLY, "no-cudnn": Wish.NEVER}
+_PREFERENCES = {
+    "auto": CudnnPreference.NOTHING,
+    "cudnn": CudnnPreference.ONLY,
+    "no-cudnn": CudnnPreference.NEVER,
+}
 
 
-def wish(environment: Mapping[str, str] = os.environ) -> Wish:
+def preference(environment: Mapping[str, str] = os.environ) -> CudnnPreference:
     value = environment.get(NAME, "").strip().lower() or "auto"
-    if value not in _WISHES:
-        raise ValueError(f"{NAME} is {value!r}; use {', '.join(_WISHES)}")
-    return _WISHES[value]
+    if value not in _PREFERENCES:
+        raise ValueError(f"{NAME} is {value!r}; use {', '.join(_PREFERENCES)}")
+    return _PREFERENCES[value]
 
 
 def share_plans(environment: Mapping[str, str] = os.environ) -> bool:
@@ -28,7 +32,7 @@ def share_plans(environment: Mapping[str, str] = os.environ) -> bool:
 
 def validate(environment: Mapping[str, str] = os.environ) -> None:
     """Raises ValueError for a value that means nothing."""
-    wish(environment)
+    preference(environment)
     share_plans(environment)
 
 

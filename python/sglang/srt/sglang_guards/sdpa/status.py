@@ -6,13 +6,13 @@ import ctypes
 import importlib.util
 
 from . import choice, cudnn_faults, setting
-from .choice import Wish
+from .choice import CudnnPreference
 from .cudnn_faults import Device
 
 
 def survey() -> dict[str, list[str]]:
     """The rules for each kind of GPU here."""
-    return _survey_with_torch(setting.wish()) if _may_have_gpu() else {}
+    return _survey_with_torch(setting.preference()) if _may_have_gpu() else {}
 
 
 def render(survey: dict[str, list[str]]) -> str:
@@ -21,13 +21,15 @@ def render(survey: dict[str, list[str]]) -> str:
     return "".join(f"\nSDPA on {device}:" + "\n  ".join(["", *rules]) for device, rules in survey.items())
 
 
-def rules(device: Device, wish: Wish, preferred: bool) -> list[str]:
+def rules(device: Device, preference: CudnnPreference, preferred: bool) -> list[str]:
     """`preferred` says whether torch by itself would pick cuDNN."""
     found = []
     if fault := cudnn_faults.fault(device, one_query=True):
         found.append(f"broken: {fault}; such calls go to another backend, or fail if only cuDNN is allowed")
-    if wish is not Wish.NOTHING:
-        found.append(f"setting: {setting.NAME} {'asks for' if wish is Wish.ONLY else 'forbids'} cuDNN")
+    if preference is not CudnnPreference.NOTHING:
+        found.append(
+            f"setting: {setting.NAME} {'asks for' if preference is CudnnPreference.ONLY else 'forbids'} cuDNN"
+        )
     elif preferred and not cudnn_faults.builds_no_plan(device):
         found += [
             "growing KV: no cuDNN while the key length changes",
@@ -47,7 +49,7 @@ def _may_have_gpu() -> bool:
     return importlib.util.find_spec("torch") is not None
 
 
-def _survey_with_torch(wish: Wish) -> dict[str, list[str]]:
+def _survey_with_torch(preference: CudnnPreference) -> dict[str, list[str]]:
     import torch
 
     from . import machine
@@ -57,4 +59,4 @@ def _survey_with_torch(wish: Wish) -> dict[str, list[str]]:
     devices = {machine.device(index) for index in range(torch.cuda.device_count())}
     machine.settle_priority(0)
     preferred = torch._C._get_sdp_priority_order()[0] == torch.nn.attention.SDPBackend.CUDNN_ATTENTION.value
-    return {str(device): rules(device, wish, preferred) for device in sorted(devices, key=str)}
+    return {str(device): rules(device, preference, preferred) for device in sorted(devices, key=str)}

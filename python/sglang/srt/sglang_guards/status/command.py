@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..common import versions
 from ..launch import regress
 from ..patches import PATCHES, selection, setting_errors
-from ..patching.assessment import plan
+from ..patching.assessment import assess
 from ..patching.patch import State
 from ..sdpa import status
 
@@ -40,7 +40,7 @@ def survey(root: Path) -> list[PatchStatus]:
             report=each.patch.report,
             disabled=each.patch.name in disabled,
         )
-        for each in plan(root, PATCHES)
+        for each in assess(root, PATCHES)
     ]
 
 
@@ -73,7 +73,7 @@ def mending(root: Path, frames: Sequence[tuple[str, str]], message: str = "") ->
     if versions.unsupported(root):
         return None
     by_target = {}
-    for each in plan(root, PATCHES):
+    for each in assess(root, PATCHES):
         # A fault past upstream's early-out means that `--regress` took it out, and then the patch applies.
         regressible = each.patch.name in regress.PATCH_NAMES.values()
         for step in each.steps:

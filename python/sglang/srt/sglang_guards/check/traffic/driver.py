@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import Any, Protocol, TypeVar
 
 from ...launch.server.layout import Layout
-from ...launch.step_override import Steering
+from ...launch.step_override import StepOverride
 from ..analysis import values
 from ..progress import Progress
 from ..report.record import Finding, Report
@@ -27,7 +27,7 @@ class Watcher(Protocol):
 
     def until_at_rest(self) -> None: ...
 
-    def steer(self, steering: Steering) -> bool:
+    def override_steps(self, override: StepOverride) -> bool:
         """False if that cannot be done here, or would change nothing."""
 
 
@@ -59,7 +59,7 @@ class Driver:
         )
         for scenario in scenarios.for_layout(layout, server):
             self._watcher.until_at_rest()
-            if self._watcher.steer(scenario.steering):
+            if self._watcher.override_steps(scenario.override):
                 self._play(scenario)
         self._watcher.until_at_rest()
         # Every DP rank has to answer this, so it shows that they are all still up.

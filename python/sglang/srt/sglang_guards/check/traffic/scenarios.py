@@ -4,7 +4,7 @@ import random
 from dataclasses import dataclass, replace
 
 from ...launch.server.layout import Layout
-from ...launch.step_override import Steering
+from ...launch.step_override import StepOverride
 from .client import Prompt
 
 _LEAST_LONE, _MOST_LONE = 2, 8
@@ -22,7 +22,7 @@ class Scenario:
 
     name: str
     rounds: list[list[Prompt]]
-    steering: Steering = Steering.NONE
+    override: StepOverride = StepOverride.NONE
     meanwhile: Prompt | None = None  # It decodes through all the rounds, and is then aborted.
     optional: bool = False  # Some servers refuse such requests.
 
@@ -78,7 +78,7 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
         *([Scenario("chunked", [[long]])] if server.chunk else []),
         *([Scenario("image", [[replace(prompt(0, 1), image=True)]])] if server.takes_images else []),
         Scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
-        Scenario("no-graph", [*eager, uneven], Steering.EAGER),
-        Scenario("lengths", stretched, Steering.STRETCH),
-        Scenario("lengths-eager", stretched, Steering.STRETCH | Steering.EAGER),
+        Scenario("no-graph", [*eager, uneven], StepOverride.EAGER),
+        Scenario("lengths", stretched, StepOverride.STRETCH),
+        Scenario("lengths-eager", stretched, StepOverride.STRETCH | StepOverride.EAGER),
     ]

@@ -1,25 +1,25 @@
-"""Makes a rank follow the check's steering."""
+"""Makes a rank follow the check's override."""
 
 import functools
 from typing import Any
 
 from ...common.imports import after_import
 from ...trace import events, kernels, ranks
-from ..step_override import Steering
+from ..step_override import StepOverride
 
 _MIDDLE_LENGTH = 4097
 _SPARE_TOKENS = 8  # SGLang lets no request fill the context to its end.
 
 
 def install(trace_dir: str) -> None:
-    steering = functools.partial(Steering.read, trace_dir)
+    override = functools.partial(StepOverride.read, trace_dir)
 
     def hold_back(runner: Any, method: str = "can_run_graph") -> None:
         if can_run := vars(runner).get(method):
             setattr(
                 runner,
                 method,
-                lambda *args, **kwargs: Steering.EAGER not in steering() and can_run(*args, **kwargs),
+                lambda *args, **kwargs: StepOverride.EAGER not in override() and can_run(*args, **kwargs),
             )
 
     ranks.for_decode_graph_runners(hold_back)
@@ -31,7 +31,7 @@ def install(trace_dir: str) -> None:
         f"{ranks.GRAPH_RUNNERS}.prefill_cuda_graph_runner",
         lambda module: hold_back(module.PrefillCudaGraphRunner, "can_replay_locally"),
     )
-    after_import(ranks.MODEL_RUNNER, lambda module: _steer_steps(module.ModelRunner, steering))
+    after_import(ranks.MODEL_RUNNER, lambda module: _override_steps(module.ModelRunner, override))
 
 
 def _list_captured_kernels(runner: Any) -> None:
@@ -45,22 +45,22 @@ def _list_captured_kernels(runner: Any) -> None:
     runner.capture = capture_and_list
 
 
-def _steer_steps(runner: Any, steering: Any) -> None:
+def _override_steps(runner: Any, override: Any) -> None:
     forward, lengths = runner.forward, list[int]()
 
     @functools.wraps(forward)
-    def steered(self: Any, forward_batch: Any, *args: Any, **kwargs: Any) -> Any:
+    def overridden(self: Any, forward_batch: Any, *args: Any, **kwargs: Any) -> Any:
         mode = forward_batch.forward_mode.name
         if mode == "EXTEND":
             longest = self.model_config.context_len - _SPARE_TOKENS
             lengths[:] = [0, min(_MIDDLE_LENGTH, longest // 2), longest]
-        if mode != "DECODE" or not lengths or Steering.STRETCH not in steering():
+        if mode != "DECODE" or not lengths or StepOverride.STRETCH not in override():
             return forward(self, forward_batch, *args, **kwargs)
         events.emit(events.Stretched(_stretch(forward_batch, lengths.pop(0))))
         with kernels.listed():
             return forward(self, forward_batch, *args, **kwargs)
 
-    runner.forward = steered
+    runner.forward = overridden
 
 
 def _stretch(batch: Any, length: int) -> int:

@@ -33,7 +33,7 @@ PATCH = Patch(
             "self input_ids forward_batch",
             forward,
             fixed=idle_early_out,
-            sign="Hasher",
+            expected_with="Hasher",
         ),
     ),
     probe="dsv4_engram_idle.probe",

@@ -45,7 +45,7 @@ PATCH = Patch(
             "self layer x q_lora positions forward_batch run_compressor run_indexer",
             forward_low_ratio_sources,
             fixed=_drops_pad_rows,
-            sign="low_ratio_sources",
+            expected_with="low_ratio_sources",
         ),
     ),
     probe="dsv4_low_ratio_padding.probe",

@@ -50,19 +50,19 @@ PATCH = Patch(
             mhc_mega_boundary,
             "x residual pre post comb fn scale base weight rms_eps hc_eps norm_eps sinkhorn_iters "
             "y_fp8? y_gemm_sf? moe_input?",
-            sign="mega_mhc",
+            expected_with="mega_mhc",
         ),
         early_out(
             "layernorm/mhc_post_combine_norm_prefill",
             mhc_post_combine_norm_prefill,
             "x residual post comb pre weight eps",
-            sign="load_jit",
+            expected_with="load_jit",
         ),
         early_out(
             "layernorm/mhc_post_combine_norm_decode",
             mhc_post_combine_norm_decode,
             "x residual post comb pre weight eps quant moe_input",
-            sign="load_jit",
+            expected_with="load_jit",
         ),
     ),
     probe="shared.mhc_probe",

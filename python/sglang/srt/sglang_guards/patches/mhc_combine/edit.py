@@ -53,10 +53,14 @@ PATCH = Patch(
     report="https://github.com/sgl-project/sglang/issues/31350",
     edits=(
         early_out("layernorm/mhc", mhc_combine, "x_flat pre hc out_dtype", formerly="hc_combine"),
-        early_out("layernorm/mhc", mhc_stream_mean, "x out", sign="stream_mean"),
-        early_out("layernorm/hc_combine_norm", hc_combine_norm, "x pre weight eps", sign="triton"),
-        early_out("layernorm/hc_combine_norm", hc_combine_norm_mxfp8, "x pre weight eps", sign="mxfp8"),
-        early_out("layernorm/mhc_post_combine", hc_norm_prefill, "combined weight eps", sign="norm_prefill"),
+        early_out("layernorm/mhc", mhc_stream_mean, "x out", expected_with="stream_mean"),
+        early_out("layernorm/hc_combine_norm", hc_combine_norm, "x pre weight eps", expected_with="triton"),
+        early_out(
+            "layernorm/hc_combine_norm", hc_combine_norm_mxfp8, "x pre weight eps", expected_with="mxfp8"
+        ),
+        early_out(
+            "layernorm/mhc_post_combine", hc_norm_prefill, "combined weight eps", expected_with="norm_prefill"
+        ),
     ),
     probe="shared.mhc_probe",
 )

@@ -56,12 +56,16 @@ PATCH = Patch(
     title="Return early from the mHC gated-residual wrappers for zero tokens",
     reason="With no tokens, the gated-residual hyper-connection wrappers still build and call their kernels.",
     edits=(
-        early_out("elementwise/hc_combine", hc_combine, _COMBINE, sign="load_jit"),
-        early_out("elementwise/hc_combine", hc_combine_split, _COMBINE, sign="combine_split"),
-        early_out(_DECODE, hc_combine_gate, "normed weight", sign="load_jit"),
-        early_out(_DECODE, hc_combine_apply, "block residual partials", sign="load_jit"),
-        early_out(_DECODE, hc_combine_apply_norm, "block residual partials weight eps", sign="load_jit"),
-        early_out("elementwise/hc_triton", hc_mix_prefill, "x w_down w_up hc hs", sign="_hc_mix_up_kernel"),
+        early_out("elementwise/hc_combine", hc_combine, _COMBINE, expected_with="load_jit"),
+        early_out("elementwise/hc_combine", hc_combine_split, _COMBINE, expected_with="combine_split"),
+        early_out(_DECODE, hc_combine_gate, "normed weight", expected_with="load_jit"),
+        early_out(_DECODE, hc_combine_apply, "block residual partials", expected_with="load_jit"),
+        early_out(
+            _DECODE, hc_combine_apply_norm, "block residual partials weight eps", expected_with="load_jit"
+        ),
+        early_out(
+            "elementwise/hc_triton", hc_mix_prefill, "x w_down w_up hc hs", expected_with="_hc_mix_up_kernel"
+        ),
     ),
     probe="shared.mhc_probe",
 )

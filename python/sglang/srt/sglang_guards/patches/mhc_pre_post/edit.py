@@ -48,7 +48,10 @@ PATCH = Patch(
         ),
         early_out("layernorm/mhc", mhc_post, "x residual post_layer_mix comb_res_mix"),
         early_out(
-            "layernorm/mhc_post_split_h", mhc_post_split_h, "x residual post comb block_size?", sign="triton"
+            "layernorm/mhc_post_split_h",
+            mhc_post_split_h,
+            "x residual post comb block_size?",
+            expected_with="triton",
         ),
     ),
     probe="shared.mhc_probe",

@@ -37,14 +37,14 @@ PATCH = Patch(
             "layernorm/mhc",
             hc_mix_stats_sinkhorn_bf16x3,
             "x weight_parts scale base sinkhorn_iters rms_eps hc_eps hc_mult decode_grid?",
-            sign="bf16x3",
+            expected_with="bf16x3",
         ),
         early_out(
             "layernorm/mhc_boundary_hip",
             hc_mix_reduce_sinkhorn_vec,
             "part_mix part_sq hc_scale hc_base pre post comb k rms_eps mix hc_mult num_slices "
             "sinkhorn_iters hc_eps",
-            sign="sinkhorn_vec",
+            expected_with="sinkhorn_vec",
         ),
     ),
     probe="shared.mhc_probe",

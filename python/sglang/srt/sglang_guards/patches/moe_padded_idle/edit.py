@@ -23,7 +23,7 @@ PATCH = Patch(
             "forward_mode hidden_states",
             is_non_idle_and_non_empty,
             fixed=lambda function: "is_idle()" not in function.text,
-            sign="def is_non_idle_and_non_empty",
+            expected_with="def is_non_idle_and_non_empty",
         )
         for path in ("srt/utils/common.py", "srt/models/utils.py")
     ),

@@ -35,7 +35,7 @@ PATCH = Patch(
             "self hidden_states forward_batch",
             forward,
             fixed=lambda function: not idle_early_out(function),
-            sign="self.boundary",
+            expected_with="self.boundary",
         ),
     ),
     probe="nemotron_padded_idle.probe",

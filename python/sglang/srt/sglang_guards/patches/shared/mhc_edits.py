@@ -8,8 +8,15 @@ from ...patching.upstream_fixes import empty_early_out
 
 
 def early_out(
-    module: str, code: Callable[..., Any], params: str, *, sign: str | None = None, formerly: str = ""
+    module: str,
+    code: Callable[..., Any],
+    params: str,
+    *,
+    expected_with: str | None = None,
+    formerly: str = "",
 ) -> Edit:
     """Puts `code` at the top of the wrapper of the same name in `sglang/kernels/ops/<module>.py`."""
     names = (code.__name__, *formerly.split())
-    return Edit(f"kernels/ops/{module}.py", names, params, code, fixed=empty_early_out, sign=sign)
+    return Edit(
+        f"kernels/ops/{module}.py", names, params, code, fixed=empty_early_out, expected_with=expected_with
+    )
