@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from sglang_guards.check.traffic.client import Client
 from sglang_guards.common import releases
-from sglang_guards.launch import plan
+from sglang_guards.launch import planner
 from sglang_guards.launch.model.presets import PRESETS
 from sglang_guards.launch.options import Options
 from sglang_guards.launch.server.processes import Server
@@ -81,7 +81,7 @@ def serve(tmp_path_factory):
 
         def start(**options):
             folder = tmp_path_factory.mktemp("serve")
-            made = plan.make(Options(**options), folder)
+            made = planner.make(Options(**options), folder)
             made.environment |= dataclasses.replace(made.setup, hold_failed_ranks=False).to_environment()
             server = servers.enter_context(Server(made, folder / "server.log"))
             deadline = time.monotonic() + 1800

@@ -4,6 +4,7 @@ import ast
 import re
 
 import pytest
+from sglang_guards.check import known_faults
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source, tree
 from sglang_guards.patching.assessment import assess, judge
@@ -69,7 +70,10 @@ def test_states(release):
 )
 def test_a_query_that_flashinfer_refuses_names_its_patch(release, file, function, patch):
     frames = [(f"srt/layers/attention/{file}", function), ("srt/layers/radix_attention.py", "forward")]
-    assert status.mending(release.root, frames, "q.shape[0] (10) does not match qo_indptr[-1] (9)") == patch
+    assert (
+        known_faults.mending_patch(release.root, frames, "q.shape[0] (10) does not match qo_indptr[-1] (9)")
+        == patch
+    )
 
 
 def test_every_mhc_wrapper_has_sample_inputs(release):

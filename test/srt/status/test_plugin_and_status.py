@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from sglang_guards.check import known_faults
 from sglang_guards.common import releases
 from sglang_guards.common.errors import BadInput
 from sglang_guards.patches import PATCHES
@@ -228,8 +229,8 @@ def test_status_as_json_reports_drift(root, capsys):
     ],
 )
 def test_the_patch_that_mends_a_fault(root, frames, patch):
-    assert status.mending(root, frames) == patch
+    assert known_faults.mending_patch(root, frames) == patch
 
 
 def test_a_patch_that_upstream_has_absorbed_mends_nothing():
-    assert status.mending(releases.locate("1.0.1"), [("srt/layers/engram.py", "forward")]) is None
+    assert known_faults.mending_patch(releases.locate("1.0.1"), [("srt/layers/engram.py", "forward")]) is None

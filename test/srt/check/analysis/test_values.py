@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 from sglang_guards.check.analysis import values
-from sglang_guards.launch import plan
+from sglang_guards.launch import planner
 from sglang_guards.launch.hooks.random_weights import randomise
 from sglang_guards.launch.model import fewer_experts
 from sglang_guards.launch.model.presets import PRESETS
@@ -90,7 +90,7 @@ def test_random_weights_are_alike_on_every_rank_and_keep_a_signals_size():
 @pytest.mark.parametrize(("count", "shared"), [(1, 1), (3, 3), (4, 0), (8, 0)])
 def test_ranks_share_cards_only_if_there_are_too_few(monkeypatch, tmp_path, count, shared):
     monkeypatch.setattr(cards, "names", lambda environment: ["a card"] * count)
-    made = plan.make(Options(sglang="0.5.21", on="gpu"), tmp_path)
+    made = planner.make(Options(sglang="0.5.21", on="gpu"), tmp_path)
     assert (made.setup.shared_cards, made.setup.random_weights) == (shared, True)
     assert ("--cuda-graph-backend-decode" in made.args.options) == bool(shared)
     assert any("16 of 384 experts" in note for note in made.args.notes)
@@ -101,7 +101,7 @@ def test_real_weights_are_used_whole(monkeypatch, tmp_path):
     (model := tmp_path / "real").mkdir()
     (model / "config.json").write_text(json.dumps(PRESETS["v4-flash"]))
     (model / "model-1.safetensors").write_text("weights")
-    made = plan.make(Options(sglang="0.5.21", on="gpu", serve_args=[str(model)]), tmp_path)
+    made = planner.make(Options(sglang="0.5.21", on="gpu", serve_args=[str(model)]), tmp_path)
     assert made.model.config == PRESETS["v4-flash"]
     assert "--load-format" not in made.args.options and not made.setup.random_weights
     assert (tmp_path / "model/model-1.safetensors").read_text() == "weights"

@@ -12,7 +12,7 @@ from sglang_guards.check.report import junit
 from sglang_guards.check.report.record import Report
 from sglang_guards.check.report.terminal import render
 from sglang_guards.common import releases
-from sglang_guards.launch import plan
+from sglang_guards.launch import planner
 from sglang_guards.launch.options import Options
 from sglang_guards.launch.server import accepted_options, corrections, renamed_flags
 from sglang_guards.launch.server.serve_args import ServeArgs
@@ -78,7 +78,7 @@ def test_every_new_name_in_our_table_is_an_option():
 def test_refused_settings(monkeypatch, tmp_path):
     monkeypatch.setenv("SGLANG_ENABLE_CP_V2", "1")
     typed = "SGL_ENABLE_JIT_DEEPGEMM=0 SGLANG_PREFILL_DELAYER_MAX_DELAY_PASSES=9 sglang serve --tp 2"
-    made = plan.make(Options(sglang="1.0.1", serve_args=[typed]), tmp_path)
+    made = planner.make(Options(sglang="1.0.1", serve_args=[typed]), tmp_path)
     assert made.corrected.command == (
         "env -u SGLANG_ENABLE_CP_V2 SGLANG_ENABLE_JIT_DEEPGEMM=0 sglang serve --tp 2"
         " --prefill-delayer-max-delay-passes 9"
@@ -106,7 +106,7 @@ def test_the_offered_command_is_the_users_own_without_its_secrets(tmp_path):
         --port 30000 --api-k=hunter2 --served-model-name 'a #b'  # the old way
         --hicache-storage-backend-extra-config '{"secret_key": "hunter2", "at": "s3://me:hunter2@store"}' \\
         --enable-deepep-moe"""
-    made = plan.make(Options(sglang="1.0.1", serve_args=[typed]), tmp_path)
+    made = planner.make(Options(sglang="1.0.1", serve_args=[typed]), tmp_path)
     assert shlex.split(made.corrected.command) == [
         *("HF_TOKEN=***", "MAX_TOKENS_PER_RANK=1 2", "python3", "-u", "-m", "sglang.launch_server"),
         *("--port", "30000", "--api-k=***", "--served-model-name", "a #b"),
@@ -135,7 +135,7 @@ def test_typos_are_named_at_once_and_without_their_values(capsys):
 
 def test_a_plugin_may_add_options(switching, tmp_path):
     (work := tmp_path / "work").mkdir()
-    made = plan.make(Options(sglang="1.0.1", exact=True, serve_args=[*switching, "--its-own", "1"]), work)
+    made = planner.make(Options(sglang="1.0.1", exact=True, serve_args=[*switching, "--its-own", "1"]), work)
     assert made.args.get("--its-own") == "1"
 
 
@@ -164,7 +164,7 @@ def test_each_form_of_the_report_says_that_the_command_would_not_start():
     ],
 )
 def test_an_option_goes_with_the_one_that_it_needs(tmp_path, typed):
-    made = plan.make(Options(sglang="1.0.1", preset="qwen3-30b-a3b", serve_args=typed.split()), tmp_path)
+    made = planner.make(Options(sglang="1.0.1", preset="qwen3-30b-a3b", serve_args=typed.split()), tmp_path)
     for flag in (word for word in typed.split() if word.startswith("--")):
         assert flag not in made.args.options and any(flag in note for note in made.args.notes)
     assert not made.corrected.changes
@@ -180,7 +180,7 @@ from sglang.srt.server_args import ServerArgs
 ServerArgs.add_cli_args(parser := argparse.ArgumentParser(add_help=False))
 print(json.dumps(list(parser._option_string_actions)))
 """
-    made = plan.make(Options(sglang=release.version), tmp_path)
+    made = planner.make(Options(sglang=release.version), tmp_path)
     done = subprocess.run(
         [sys.executable, "-c", script], env=made.environment, capture_output=True, text=True
     )

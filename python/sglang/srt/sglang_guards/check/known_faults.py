@@ -1,10 +1,16 @@
-"""Names the release that mends a fault which has no patch. Finding the fault does not depend on it."""
+"""Names the patch or the release that mends a fault. Finding the fault does not depend on this."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ..common import versions
+from ..launch import regress
+from ..patches import PATCHES
 from ..patching import source
+from ..patching.assessment import assess
+from ..patching.patch import State
 from .report.record import Finding
 
 
@@ -40,3 +46,24 @@ def mending_release(fault: Finding, root: Path) -> str | None:
         if fix.symptom in fault.message and re.search(fix.flaw, source.read(root, fix.path) or ""):
             return fix.release
     return None
+
+
+def mending_patch(root: Path, frames: Sequence[tuple[str, str]], message: str = "") -> str | None:
+    """The patch that would mend a fault with this stack: (path under `sglang/`, function), inner first."""
+    if versions.unsupported(root):
+        return None
+    by_target = {}
+    for each in assess(root, PATCHES):
+        # A fault past upstream's early-out means that `--regress` took it out, and then the patch applies.
+        regressible = each.patch.name in regress.PATCH_NAMES.values()
+        for step in each.steps:
+            needed = step.state is State.APPLIED or (regressible and step.state is State.FIXED_UPSTREAM)
+            if not needed or step.target is None:
+                continue
+            if each.patch.symptom and each.patch.symptom in message:
+                return each.patch.name
+            if each.patch.raised_in is None:
+                by_target[step.edit.path, step.target.node.name] = each.patch.name
+            elif frames and tuple(frames[0]) in each.patch.raised_in:
+                return each.patch.name
+    return next((by_target[path, name] for path, name in frames if (path, name) in by_target), None)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..common import versions
-from ..launch import plan as plans
+from ..launch import planner
 from ..launch.options import Options
 from ..launch.server import pasted
 from ..launch.server.corrections import Corrected
@@ -42,7 +42,7 @@ def check(options: Options, progress: Progress) -> Report:
 def _check(options: Options, progress: Progress) -> Report:
     with tempfile.TemporaryDirectory(prefix="sglang-guards-") as name:
         folder = Path(name)
-        plan = plans.make(options, folder)
+        plan = planner.make(options, folder)
         report = Report(
             on=options.on,
             gpu=plan.gpu,

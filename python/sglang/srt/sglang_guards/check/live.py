@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..common.errors import BadInput, CouldNotTell
+from ..common.settings import API_KEY
 from ..launch.options import TOLERANCE, Options
 from ..launch.server.layout import Layout
 from ..launch.step_override import StepOverride
@@ -15,7 +16,6 @@ from .report.record import Finding, Report
 from .traffic.client import Client, RequestFailed, graph_modes
 from .traffic.driver import Driver
 
-API_KEY = "SGLANG_GUARDS_API_KEY"
 # After a rank has died, SGLang takes about five seconds to close its port.
 _DYING_SECONDS = 10
 

@@ -3,14 +3,15 @@
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from ..common.errors import BadInput
-from ..launch.model import model_folder
+from ..launch import model_folder
 from ..launch.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
-from ..launch.plan import Plan
 from ..launch.server import corrections
 from ..launch.server.layout import Layout
+from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
 from . import known_faults
 from .analysis import findings, frozen_kernels, unproven
@@ -109,7 +110,7 @@ class Session:
         if not timed_out:
             self.watch.hear_out_the_launcher()
             self.watch.let_stragglers_finish()
-        failures = findings.failures(self.timeline, self.plan.root)
+        failures = findings.failures(self.timeline, partial(known_faults.mending_patch, self.plan.root))
         report.unknowns += [finding for finding in failures if finding.kind == "gap"]
         if not report.unknowns and not timed_out:
             self._raise_if_refused(failures)
@@ -136,7 +137,9 @@ class Session:
 
     def _raise_if_refused(self, failures: list[Finding]) -> None:
         for failure in failures if not self.timeline.passes else ():
-            model_folder.raise_if_incomplete(self.plan.model, self.plan.draft, self.plan.args, failure)
+            model_folder.raise_if_incomplete(
+                self.plan.model, self.plan.draft, self.plan.args, failure.message, failure.stack
+            )
         for refusal in (finding for finding in failures if finding.kind == "refusal"):
             in_experts = any(place.startswith("srt/layers/moe/") for place in refusal.stack)
             if in_experts and not self.plan.args.matching("^--(ep-size|moe-)"):

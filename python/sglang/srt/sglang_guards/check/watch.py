@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from ..launch.plan import Plan
+from ..launch.server.plan import Plan
 from ..launch.server.processes import Server, cpu_seconds, is_alive
 from ..launch.step_override import StepOverride
 from .analysis.collectives import Comparison

@@ -6,7 +6,7 @@ import re
 import zipfile
 from pathlib import Path
 
-from . import wheels
+from . import settings, wheels
 from .errors import BadInput, CouldNotTell
 from .versions import NEWEST
 
@@ -14,7 +14,7 @@ _RELEASE = re.compile(r"v?(\d+(?:\.\d+)+(?:(?:a|b|rc)\d+)?(?:\.post\d+)?)")
 
 
 def cache_dir() -> Path:
-    if chosen := os.environ.get("SGLANG_GUARDS_CACHE"):
+    if chosen := os.environ.get(settings.CACHE):
         return Path(chosen).expanduser().resolve()
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sglang-guards"
 

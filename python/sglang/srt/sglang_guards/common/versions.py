@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 
-from ..patching import source
+# Not a Path: importing pathlib would add much to the time that the plugin takes to load.
+Root = str | os.PathLike[str]
 
 OLDEST, NEWEST = "0.5.20", "1.0.1"
 
@@ -13,13 +14,17 @@ OLDEST, NEWEST = "0.5.20", "1.0.1"
 LANDMARKS = ("srt/runtime_context.py", "srt/environ.py", "srt/plugins/__init__.py")
 
 
-def version(root: source.Root) -> str | None:
+def version(root: Root) -> str | None:
     """None for a checkout that was never built."""
-    found = re.search(r"__version__ = (?:version = )?['\"]([^'\"]+)", source.read(root, "_version.py") or "")
+    try:
+        with open(os.path.join(root, "sglang/_version.py"), encoding="utf-8", errors="replace") as file:
+            found = re.search(r"__version__ = (?:version = )?['\"]([^'\"]+)", file.read())
+    except FileNotFoundError:
+        return None
     return found[1] if found else None
 
 
-def describe(root: source.Root) -> str:
+def describe(root: Root) -> str:
     number = version(root)
     if number is None:
         return f"SGLang in {root}"
@@ -27,7 +32,7 @@ def describe(root: source.Root) -> str:
     return f"SGLang {number}{untested}"
 
 
-def unsupported(root: source.Root) -> str | None:
+def unsupported(root: Root) -> str | None:
     """Why this SGLang is left unpatched, if it is. Forks and later releases are judged by their code."""
     number = version(root) or "dev"
     # A development build is numbered after whichever tag it happens to follow.

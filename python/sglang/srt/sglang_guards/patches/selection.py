@@ -1,4 +1,4 @@
-"""The `SGLANG_GUARDS_*` environment variables that choose and enforce patches."""
+"""Which patches the user's settings switch off, and whether the rest are enforced."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..common.settings import DISABLE, STRICT
 from . import PATCHES
 
-DISABLE = "SGLANG_GUARDS_DISABLE"
-STRICT = "SGLANG_GUARDS_STRICT"
 
-
-class Settings(NamedTuple):
+class Selection(NamedTuple):
     disabled: frozenset[str]
     """Patch names, with groups and `all` spelled out."""
     strict: bool
@@ -20,7 +18,7 @@ class Settings(NamedTuple):
     """One line for each value that means nothing."""
 
 
-def read(environment: Mapping[str, str] = os.environ) -> Settings:
+def read(environment: Mapping[str, str] = os.environ) -> Selection:
     disabled: set[str] = set()
     problems = []
     for word in filter(None, (word.strip().lower() for word in environment.get(DISABLE, "").split(","))):
@@ -34,4 +32,4 @@ def read(environment: Mapping[str, str] = os.environ) -> Settings:
     strict = value not in ("", "0", "false", "no", "off")
     if strict and value not in ("1", "true", "yes", "on"):
         problems.append(f"{STRICT} is {value!r}; use 1 or 0")
-    return Settings(frozenset(disabled), strict, tuple(problems))
+    return Selection(frozenset(disabled), strict, tuple(problems))

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ..common.versions import Root
 from . import source, tree
 from .edit import inserted_text, ours
 from .patch import Edit, Patch, State, original
@@ -48,7 +49,7 @@ class Assessment(NamedTuple):
         return [f"{step.edit.module}:{step.target.name}" for step in self.steps if step.target]
 
 
-def assess(root: source.Root, patches: Iterable[Patch]) -> list[Assessment]:
+def assess(root: Root, patches: Iterable[Patch]) -> list[Assessment]:
     read = functools.cache(functools.partial(source.read, root))
 
     def step(edit: Edit, earlier: Sequence[Step]) -> Step:

@@ -9,8 +9,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-# Not a Path: importing pathlib would add much to the time that the plugin takes to load.
-Root = str | os.PathLike[str]
+from ..common.versions import Root
 
 _rewrites: dict[str, Callable[[str], str]] = {}
 

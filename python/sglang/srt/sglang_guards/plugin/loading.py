@@ -8,7 +8,7 @@ import os
 import sys
 from types import ModuleType
 
-from ..common import versions
+from ..common import settings, versions
 from ..common.imports import after_import
 from ..common.messages import say
 from ..patches import PATCHES, selection
@@ -47,7 +47,7 @@ def applied() -> list[str]:
     return list(_applied)
 
 
-def _load(chosen: selection.Settings, in_worker: bool) -> None:
+def _load(chosen: selection.Selection, in_worker: bool) -> None:
     wanted = [patch for patch in PATCHES if patch.name not in chosen.disabled]
     problems = list(chosen.problems)
     root = _sglang_root()
@@ -66,7 +66,7 @@ def _load(chosen: selection.Settings, in_worker: bool) -> None:
                 after_import(step.edit.module, functools.partial(_apply, each, step, chosen.strict))
 
     if not wanted:
-        summary = f"all patches are switched off by {selection.DISABLE}"
+        summary = f"all patches are switched off by {settings.DISABLE}"
     elif root is None or refusal:
         summary = f"{refusal}; running unpatched"
     else:
@@ -103,7 +103,7 @@ def _drift(name: str, detail: str) -> str:
 
 def _fatal(problems: list[str]) -> SystemExit:
     # SGLang logs a plugin's Exception and carries on.
-    return SystemExit(f"sglang-guards: {'; '.join(problems)} (fatal, as {selection.STRICT} is set)")
+    return SystemExit(f"sglang-guards: {'; '.join(problems)} (fatal, as {settings.STRICT} is set)")
 
 
 def _say_once(lines: list[str], in_worker: bool) -> None:

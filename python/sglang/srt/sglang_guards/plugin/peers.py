@@ -12,6 +12,7 @@ import os
 import socket
 from typing import Any
 
+from ..common import settings
 from ..common.messages import say
 from ..patches import selection
 from .hooks import PEERS
@@ -91,7 +92,7 @@ def _compare(store: Any, group: Any) -> None:
     # One strict node stops them all, so that each has the reason in its own log.
     if any(record["strict"] for record in records.values()):
         raise PatchMismatch(
-            "\n".join([f"sglang-guards: {lines[0]} (fatal, as {selection.STRICT} is set)", *lines[1:]])
+            "\n".join([f"sglang-guards: {lines[0]} (fatal, as {settings.STRICT} is set)", *lines[1:]])
         )
     node = records[group.rank]["node"]
     if group.rank == min(rank for rank, record in records.items() if record["node"] == node):

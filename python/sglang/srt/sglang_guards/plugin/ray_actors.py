@@ -6,6 +6,7 @@ import functools
 import os
 from typing import Any
 
+from ..common import settings
 from ..patches import selection
 
 
@@ -16,7 +17,7 @@ def install(module: Any) -> None:
     environment = {
         name: value for name, value in os.environ.items() if name.lstrip("_").startswith("SGLANG_GUARDS_")
     }
-    strict, strict_name = selection.read().strict, selection.STRICT
+    strict, strict_name = selection.read().strict, settings.STRICT
 
     # Ray sends this function by value. It must use no global of this package's, or a node without the
     # package could not even unpickle the actor.

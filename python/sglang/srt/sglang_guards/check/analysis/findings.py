@@ -1,21 +1,23 @@
 """Reads faults, warnings and unknowns off a timeline. It knows no particular bug."""
 
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Callable
 
 from ...launch.server.layout import Layout
-from ...status import command as status
 from ...trace import events
 from ..report.record import Finding
 from .timeline import Process, Timeline
 
+# From a stack's (path, function) pairs and the error's text.
+PatchFinder = Callable[[list[tuple[str, str]], str], str | None]
 
-def failures(timeline: Timeline, root: Path) -> list[Finding]:
+
+def failures(timeline: Timeline, find_patch: PatchFinder) -> list[Finding]:
     """One finding for each distinct exception. Those of kind "gap" are not SGLang's."""
     alike: dict[tuple[str, str], Finding] = {}
     for process in sorted(timeline.processes.values(), key=lambda process: process.rank or 0):
         if process.failure:
-            finding = _failure(process, *process.failure, root)
+            finding = _failure(process, *process.failure, find_patch)
             ranks = alike.setdefault((finding.kind, finding.where), finding).ranks
             ranks += [] if process.rank is None else [process.rank]
     found = list(alike.values())
@@ -23,14 +25,14 @@ def failures(timeline: Timeline, root: Path) -> list[Finding]:
     return [finding for finding in found if finding.ranks and finding.kind != "peer"] or found
 
 
-def _failure(process: Process, scenario: str, failure: events.Failure, root: Path) -> Finding:
+def _failure(process: Process, scenario: str, failure: events.Failure, find_patch: PatchFinder) -> Finding:
     stack = [f"{path}:{line} in {function}" for path, line, function in failure.frames]
     where = stack[0].partition(" in ")[0] if stack else ""
     finding = Finding(failure.kind, [], scenario, where, failure.message, stack=stack)
     if failure.kind != "exception":
         return finding
     frames = [(path, function) for path, _, function in failure.frames]
-    finding.patch = status.mending(root, frames, failure.message)
+    finding.patch = find_patch(frames, failure.message)
     if finding.patch in (process.patches or ()):
         finding.patch = None
     if "device-side assert" in failure.message:

@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from ..hooks.setup import Setup
-from ..plan import Plan
 from .network import OTHER_NODES_OFFSET
+from .plan import Plan
 
 _SERVE = Setup.__module__.replace(".setup", ".serve")
 _SEGMENTS = tuple(f"/dev/shm/{prefix}" for prefix in ("psm_", "sgl_shm_", "sglang_loads_", "nccl-"))

@@ -2,43 +2,24 @@
 
 import importlib.util
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
-from ..common import gpus, releases, versions
+from ..common import gpus, releases, settings, versions
 from ..common.errors import BadInput, CouldNotTell
-from ..patches import selection, setting_errors
+from ..patches import setting_errors
 from ..sim.fetch import libraries
-from . import regress
+from . import model_folder, regress
 from .hooks.setup import Setup
-from .model import model_folder
 from .model.model import Model
 from .options import Options
 from .server import accepted_options, cards, corrections, fitting, network
 from .server.layout import Layout
+from .server.plan import Plan
 from .server.serve_args import ServeArgs
 
 _DAY_SECONDS = "86400"
 # The smallest layout in which ranks are both left idle and padded.
 _DEFAULT_ARGS = ["--tp-size", "4", "--ep-size", "4", "--attn-dp-size", "2"]
-
-
-@dataclass
-class Plan:
-    root: Path
-    gpu: str
-    model: Model
-    layout: Layout
-    nodes: list[int]  # Those to start here.
-    args: ServeArgs
-    setup: Setup
-    environment: dict[str, str]
-    corrected: corrections.Corrected
-    draft: Model | None = None
-
-    @property
-    def url(self) -> str:
-        return f"http://127.0.0.1:{self.args.get('--port')}"
 
 
 def make(options: Options, folder: Path) -> Plan:
@@ -148,7 +129,7 @@ def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
         # Compiling SGLang anew in every process takes minutes. The user's folders still stay clean.
         environment.setdefault("PYTHONPYCACHEPREFIX", str(releases.cache_dir() / "bytecode"))
     if options.stock:
-        environment[selection.DISABLE] = "all"
+        environment[settings.DISABLE] = "all"
     # /health then only tells whether warmup is over.
     environment["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] = "0"
     # SGLang would take a kernel's first compilation for a hang. --timeout is what ends a real one.

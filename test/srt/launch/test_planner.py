@@ -5,7 +5,7 @@ import json
 
 import pytest
 from sglang_guards.common import releases
-from sglang_guards.launch import plan
+from sglang_guards.launch import planner
 from sglang_guards.launch.model import depth
 from sglang_guards.launch.model.presets import PRESETS
 from sglang_guards.launch.options import Options
@@ -40,7 +40,7 @@ def test_a_quoted_command_with_env():
 
 def test_keys_stay_out_of_the_servers_log_and_overridden_layers_are_not_cut(tmp_path):
     given = ["--api-key", "hunter2", "--json-model-override-args", '{"num_hidden_layers": 20}']
-    made = plan.make(Options(sglang="0.5.21", serve_args=given), tmp_path)
+    made = planner.make(Options(sglang="0.5.21", serve_args=given), tmp_path)
     assert "hunter2" not in str([made.args.words(), made.args.notes]) and made.args.get("--api-key")
     assert made.model.config == PRESETS["v4.1-flash"]
 
@@ -76,7 +76,7 @@ def test_the_users_model_is_left_alone_and_every_change_is_noted(tmp_path):
     (model / "config.json").write_text(original)
     (work := tmp_path / "work").mkdir()
     risky = ["--delete-ckpt", "--host", "0.0.0.0", "--port", "30000", "--enable-torch-compile"]
-    made = plan.make(Options(sglang="0.5.21", serve_args=[str(model), *risky]), work)
+    made = planner.make(Options(sglang="0.5.21", serve_args=[str(model), *risky]), work)
 
     assert [path.name for path in model.iterdir()] == ["config.json"]
     assert (model / "config.json").read_text() == original
@@ -93,7 +93,7 @@ def test_a_models_own_tokenizer_is_used(tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(PRESETS["v4-flash"]))
     (tmp_path / "tokenizer.json").write_text("the model's own")
     (work := tmp_path / "work").mkdir()
-    made = plan.make(Options(sglang="0.5.21", serve_args=[str(tmp_path)]), work)
+    made = planner.make(Options(sglang="0.5.21", serve_args=[str(tmp_path)]), work)
     assert (work / "model/tokenizer.json").read_text() == "the model's own"
     assert not made.setup.plain_chat
 

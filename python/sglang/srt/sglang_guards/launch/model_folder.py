@@ -6,17 +6,16 @@ import os
 import re
 from pathlib import Path
 
-from ...check.report.record import Finding
-from ...common import versions
-from ...common.errors import BadInput, CouldNotTell
-from ..options import Options
-from ..server import fitting
-from ..server.layout import Layout
-from ..server.serve_args import ServeArgs
-from . import config as configs
-from . import depth, fewer_experts, processor, tokenizer
-from .draft import Reader
-from .model import Model
+from ..common import versions
+from ..common.errors import BadInput, CouldNotTell
+from .model import config as configs
+from .model import depth, fewer_experts, processor, tokenizer
+from .model.draft import Reader
+from .model.model import Model
+from .options import Options
+from .server import fitting
+from .server.layout import Layout
+from .server.serve_args import ServeArgs
 
 _DRAFT_PATH = "--speculative-draft-model-path"
 _DRAFT_FORMAT = "--speculative-draft-load-format"
@@ -143,19 +142,21 @@ def _has_tokenizer(model: Model, args: ServeArgs) -> bool:
     return model.has_tokenizer or "--tokenizer-path" in args.options
 
 
-def raise_if_incomplete(model: Model, draft: Model | None, args: ServeArgs, failure: Finding) -> None:
+def raise_if_incomplete(
+    model: Model, draft: Model | None, args: ServeArgs, error: str, stack: list[str]
+) -> None:
     """A server that did not start for want of one of the model's files has refused nothing."""
-    if unknown := _NO_CLASS.search(failure.message):
+    if unknown := _NO_CLASS.search(error):
         for each in filter(None, (model, draft)):
             if each.config.get("model_type") == unknown[1] and (file := each.missing_code.get("AutoConfig")):
                 raise BadInput(
                     f"{each.name} lacks {file}, and neither SGLang nor transformers has a class"
                     f" for the model type {unknown[1]}"
                 )
-    if absent := _NO_FILE.search(failure.message):
+    if absent := _NO_FILE.search(error):
         raise BadInput(f"{draft.name if draft and absent[1] == 'draft' else model.name} lacks {absent[2]}")
-    if not _has_tokenizer(model, args) and any(map(_LOADS_TOKENIZER.search, failure.stack)):
+    if not _has_tokenizer(model, args) and any(map(_LOADS_TOKENIZER.search, stack)):
         raise CouldNotTell(
             f"what the check made up for {model.name} will not do, so add the model's own tokenizer and"
-            f" processor files: {failure.message}"
+            f" processor files: {error}"
         )

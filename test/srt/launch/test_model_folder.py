@@ -5,10 +5,8 @@ import subprocess
 import sys
 
 import pytest
-from sglang_guards.check.report.record import Finding
 from sglang_guards.common.errors import BadInput, CouldNotTell
-from sglang_guards.launch import plan
-from sglang_guards.launch.model import model_folder
+from sglang_guards.launch import model_folder, planner
 from sglang_guards.launch.options import Options
 from tokenizers import Tokenizer
 
@@ -32,7 +30,7 @@ def folder(tmp_path):
 @pytest.fixture
 def make(tmp_path):
     (work := tmp_path / "work").mkdir()
-    return lambda *words: plan.make(Options(sglang="0.5.21", serve_args=list(map(str, words))), work)
+    return lambda *words: planner.make(Options(sglang="0.5.21", serve_args=list(map(str, words))), work)
 
 
 @pytest.fixture
@@ -41,8 +39,7 @@ def ran(tmp_path):
 
 
 def explain(made, message, *stack):
-    failure = Finding("exception", [], "startup", "", message, stack=list(stack))
-    model_folder.raise_if_incomplete(made.model, made.draft, made.args, failure)
+    model_folder.raise_if_incomplete(made.model, made.draft, made.args, message, list(stack))
 
 
 def test_a_config_file_brings_its_quantisation_along_and_that_stays_unchanged(folder, make, ran):

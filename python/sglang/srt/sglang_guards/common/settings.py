@@ -1,0 +1,6 @@
+"""The `SGLANG_GUARDS_*` environment variables, less those of the SDPA and graph policies."""
+
+DISABLE = "SGLANG_GUARDS_DISABLE"
+STRICT = "SGLANG_GUARDS_STRICT"
+CACHE = "SGLANG_GUARDS_CACHE"
+API_KEY = "SGLANG_GUARDS_API_KEY"

@@ -1,0 +1,28 @@
+"""All that is needed to start a server."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..hooks.setup import Setup
+from ..model.model import Model
+from . import corrections
+from .layout import Layout
+from .serve_args import ServeArgs
+
+
+@dataclass
+class Plan:
+    root: Path
+    gpu: str
+    model: Model
+    layout: Layout
+    nodes: list[int]  # Those to start here.
+    args: ServeArgs
+    setup: Setup
+    environment: dict[str, str]
+    corrected: corrections.Corrected
+    draft: Model | None = None
+
+    @property
+    def url(self) -> str:
+        return f"http://127.0.0.1:{self.args.get('--port')}"
