@@ -29,7 +29,7 @@ def test_the_wheel_registers_the_plugin_and_the_command(wheel):
     entry_points = configparser.ConfigParser()
     (name,) = [name for name in wheel.namelist() if name.endswith("entry_points.txt")]
     entry_points.read_string(wheel.read(name).decode())
-    assert list(entry_points["sglang.srt.plugins"].values()) == ["sglang_guards.plugin.loading:load"]
+    assert list(entry_points["sglang.srt.plugins"].values()) == ["sglang_guards.plugin:load"]
     assert entry_points["console_scripts"]["sglang-guards"] == "sglang_guards.cli:main"
 
 
