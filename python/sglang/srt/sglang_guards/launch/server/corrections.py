@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass
 
 from ...common.errors import BadInput
-from . import pasted, renamed_flags
+from . import renamed_flags, secrets
 from .accepted_options import Declared
 from .serve_args import OLD_DP_SPELLING, ServeArgs, as_words
 
@@ -166,7 +166,7 @@ def _parse(text: str) -> Replacement:
 
 
 def _text(options: Replacement) -> str:
-    return " ".join(pasted.show_option(flag, as_words(flag, values)) for flag, values in options.items())
+    return " ".join(secrets.show_option(flag, as_words(flag, values)) for flag, values in options.items())
 
 
 def _change(old: str, new: str) -> str:

@@ -1,24 +1,17 @@
-"""A command line as the user typed or pasted it, and as it may be shown again."""
+"""A command line as the user typed or pasted it."""
 
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...common.errors import BadInput
 
-MASK = "***"
 _LAUNCHER = re.compile(r"(\S*/)?(sglang serve|python[\d.]*( -\w+)* -m sglang\.launch_server|serve)( |$)")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 # shlex knows no continued lines, and takes a # inside a word for a comment.
 _BLANK_OR_QUOTED = re.compile(r"""\\[ \t]*\r?\n|(?<!\S)#[^\n]*|('[^']*'|"(?:\\.|[^"\\])*"|\\.)""", re.DOTALL)
-_SECRET_NAME = re.compile(
-    r"secret|passw|credential|(^|[-_]|api)(keys?([-_]\w)?|auth|authorization|(?<!per.)(?<!first.)token)$",
-    re.IGNORECASE,
-)
-_JSON_FIELD = re.compile(r'("([^"]*)"\s*:\s*)("(?:\\.|[^"\\])*"|\[[^]]*\]|\d+)')
-_LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
 class Parts(NamedTuple):
@@ -46,23 +39,3 @@ def parts(command: Sequence[str]) -> Parts:
             settings[assignment[1]] = assignment[2]
     length = next((n for n in range(len(words), 0, -1) if _LAUNCHER.fullmatch(" ".join(words[:n]))), 0)
     return Parts(settings, words[:length] if length > 1 else ["sglang", "serve"], words[length:])
-
-
-def show_settings(settings: Mapping[str, str]) -> list[str]:
-    return [f"{name}={shlex.quote(_masked(name, value))}" for name, value in settings.items()]
-
-
-def show_option(name: str, words: Sequence[str]) -> str:
-    """The words may have the flag cut short, or none at all, so it takes the full name to spot a secret."""
-    shown = []
-    for word in words:
-        flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
-        shown.append(flag + equals + (value and _masked(name, value)))
-    return shlex.join(shown)
-
-
-def _masked(name: str, value: str) -> str:
-    if _SECRET_NAME.search(name):
-        return MASK
-    value = _JSON_FIELD.sub(lambda at: f'{at[1]}"{MASK}"' if _SECRET_NAME.search(at[2]) else at[0], value)
-    return _LOGIN_IN_URL.sub(MASK, value)

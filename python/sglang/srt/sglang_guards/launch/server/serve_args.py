@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...common.errors import BadInput
-from . import accepted_options, pasted
+from . import accepted_options, pasted, secrets
 from .layout import Layout
 
 _ALIASES = {
@@ -173,13 +173,13 @@ class ServeArgs:
         # A file that needs a correction gives way to its options.
         keeps_file = self.keeps_file and in_file <= same and "--config" in self.typed
         shown = [f"env -u {' -u '.join(self.unset)}"] * bool(self.unset)
-        shown += [*pasted.show_settings(self.environment), pasted.show_option("", self._launcher)]
+        shown += [*secrets.show_settings(self.environment), secrets.show_option("", self._launcher)]
         for flag, values in self.options.items():
             if flag in same and flag in self.typed:
-                shown.append(pasted.show_option(flag, self.typed[flag]))
+                shown.append(secrets.show_option(flag, self.typed[flag]))
             elif not (keeps_file and flag in in_file):
-                shown.append(pasted.show_option(flag, as_words(flag, values)))
-        return " ".join([*shown, pasted.show_option("", self.typed["--config"])] if keeps_file else shown)
+                shown.append(secrets.show_option(flag, as_words(flag, values)))
+        return " ".join([*shown, secrets.show_option("", self.typed["--config"])] if keeps_file else shown)
 
 
 def as_words(flag: str, values: list[str]) -> list[str]:
