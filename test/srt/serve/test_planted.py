@@ -149,3 +149,16 @@ def test_what_the_simulation_cannot_vouch_for_is_named(planted):
     assert [(each["kernel"], each["ranks"]) for each in report["unproven"]] == [
         ("sgl_kernel.rmsnorm", [0, 1])
     ]
+
+
+@pytest.mark.long
+def test_a_hook_whose_target_is_gone_leaves_the_verdict_unknown(check, plant):
+    root, _ = plant("0.5.21", *IDLE_STEP, "pass")
+    for file in (root / "sglang/srt").rglob("*.py"):
+        if "can_replay_locally" in (text := file.read_text()):
+            file.unlink()
+            file.write_text(text.replace("can_replay_locally", "may_replay"))
+    outcome = check("--sglang", root, QWEN)
+    assert outcome.status == 3, str(outcome)
+    (lost,) = [each for each in outcome.report["unknowns"] if each["kind"] == "hook"]
+    assert "PrefillCudaGraphRunner.can_replay_locally" in lost["message"]

@@ -52,7 +52,9 @@ def test_flashinfer_refuses_more_rows_than_it_planned():
     assert wrapper.run(empty(9, 8, 128), keys, keys).shape == (9, 8, 128)
     with pytest.raises(ValueError, match=r"\(10\) does not match") as refusal:
         wrapper.run(empty(10, 8, 128), keys, keys)
-    assert not gaps.is_own_error(refusal.value, [entry.frame.raw for entry in reversed(refusal.traceback)])
+    assert not gaps.misled_a_library(
+        refusal.value, [entry.frame.raw for entry in reversed(refusal.traceback)]
+    )
 
 
 def test_results_have_the_libraries_shapes():

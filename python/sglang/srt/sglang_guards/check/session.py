@@ -60,7 +60,7 @@ class Session:
         report.warnings += warnings
         if report.verdict == "pass":
             report.unknowns += findings.never_idle(self.timeline, layout, self.plan.args.is_decode_server)
-        report.unknowns += findings.swallowed_gaps(self.timeline)
+        report.unknowns += findings.swallowed_gaps(self.timeline) + findings.lost_hooks(self.timeline)
         report.warnings += findings.empty_grids(self.timeline)
         report.unproven += unproven.findings(self.timeline) if self.plan.setup.simulated_gpu else []
         for fault in report.faults:

@@ -30,13 +30,9 @@ substitutes: set[str] = set()
 _NEED_A_DEVICE = ("cutlass", "cuda", "pynvml", "ctypes", "tvm_ffi")
 
 
-def is_own_error(error: BaseException, stack: list[FrameType]) -> bool:
-    """Whether the simulation itself broke, rather than passing on a library's word on SGLang's arguments."""
-    ours = f"{__package__}."
+def misled_a_library(error: BaseException, stack: list[FrameType]) -> bool:
+    """Whether others' code tripped over the simulation, rather than over SGLang's arguments."""
     module = stack[0].f_globals.get("__name__", "")
-    if module.startswith(ours):
-        is_adapter = any(part in module for part in (".compilers.", ".libraries.", ".sdpa", ".cuda_bindings"))
-        return is_adapter or not isinstance(error, (RuntimeError, IndexError))
     if module.partition(".")[0] in _NEED_A_DEVICE:
         return True
     if isinstance(error, (AttributeError, TypeError, OSError)):
@@ -46,8 +42,8 @@ def is_own_error(error: BaseException, stack: list[FrameType]) -> bool:
         if substitutes and re.search(r"^module '|keyword argument|positional argument", str(error)):
             return True
     # One of our objects was asked for something that the real one has.
-    owner = type(getattr(error, "obj", None)).__module__
-    return owner.startswith(ours) or "Unknown'" in str(error)
+    owner = sys.modules.get(type(getattr(error, "obj", None)).__module__)
+    return frames.is_ours(getattr(owner, "__file__", None) or "") or f"{Unknown.__name__}'" in str(error)
 
 
 class Facts(SimpleNamespace):

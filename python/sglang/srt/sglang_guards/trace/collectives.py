@@ -10,10 +10,12 @@ import torch
 import torch.distributed as dist
 
 from ..common.imports import after_import
-from . import events, frames, graphs, ranks
+from . import events, frames, graphs, hooking, ranks
 
+PASSES_ON = (Exception,)  # What the watched call raises.
 PYNCCL = "sglang.srt.distributed.device_communicators.pynccl"
 _SHARED = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single", "broadcast")
+_OF_PYNCCL = (*_SHARED, "outplace_all_reduce")
 _PAIRWISE = ("send", "recv", "isend", "irecv")
 TORCH_COLLECTIVES = tuple(
     name
@@ -39,8 +41,8 @@ _same_group: dict[str, str] = {}
 def install() -> None:
     for name in set(TORCH_COLLECTIVES) - set(_PAIRWISE):
         setattr(dist, name, _watched(getattr(dist, name), "group"))
-    after_import(PYNCCL, _watch_pynccl)
-    after_import("sglang.srt.distributed.parallel_state", _watch_groups)
+    hooking.hook(PYNCCL, _watch_pynccl, *(f"PyNcclCommunicator.{name}" for name in _OF_PYNCCL))
+    hooking.hook("sglang.srt.distributed.parallel_state", _watch_groups, "GroupCoordinator")
     after_import("deep_ep", lambda module: _watch_deep_ep(module.Buffer))
 
 
@@ -88,7 +90,7 @@ def _is_compared() -> bool:
 
 def _watch_pynccl(module: Any) -> None:
     communicator = module.PyNcclCommunicator
-    for name in (*_SHARED, "outplace_all_reduce"):
+    for name in _OF_PYNCCL:
         setattr(communicator, name, _watched(getattr(communicator, name), "self"))
 
 

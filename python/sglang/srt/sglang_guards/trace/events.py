@@ -148,6 +148,13 @@ class Gap(Event):
 
 
 @dataclass
+class HookLost(Event):
+    """This SGLang lacks a module or function through which the check watches or drives it."""
+
+    target: str
+
+
+@dataclass
 class Probe(Event):
     """SGLang looked for a library feature, and the simulation said that it is missing."""
 

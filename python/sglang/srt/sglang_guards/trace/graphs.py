@@ -8,6 +8,7 @@ import torch
 
 from . import events, kernels
 
+PASSES_ON = (Exception,)  # What the watched call raises.
 _numbers = itertools.count(1)
 under_capture: list[int] = []
 

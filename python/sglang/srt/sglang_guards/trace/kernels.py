@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import events, frames
 
+PASSES_ON = (Exception,)  # What the watched call raises.
 _seen: set[tuple[str, str]] = set()
 
 

@@ -8,8 +8,9 @@ import torch
 
 from ..common.imports import after_import
 from ..common.tilelang_grid import launch_grid
-from . import events, frames
+from . import events, frames, hooking
 
+PASSES_ON = (Exception,)  # What the watched call raises.
 JIT_LOADER = "sglang.kernels.jit.utils.compile.loader"
 
 
@@ -17,7 +18,7 @@ JIT_LOADER = "sglang.kernels.jit.utils.compile.loader"
 def install() -> None:
     after_import("triton.runtime.jit", _watch_triton)
     after_import("tilelang.jit.kernel", _watch_tilelang)
-    after_import(JIT_LOADER, _watch_jit)
+    hooking.hook(JIT_LOADER, _watch_jit, "load_jit")
 
 
 def report(source: str, name: str, arguments: Iterable[Any], grid: Iterable[int] | None = None) -> None:

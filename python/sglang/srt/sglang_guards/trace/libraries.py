@@ -11,6 +11,7 @@ import torch
 from ..common.imports import after_import
 from . import frames, launches
 
+PASSES_ON = (Exception,)  # What the watched call raises.
 _MODULES = (
     *("sgl_kernel", "sgl_kernel.flash_mla", "sgl_kernel.flash_attn", "sgl_fa3", "flash_mla", "deep_gemm"),
     *("flashinfer", "flashinfer.norm", "flashinfer.gemm", "flashinfer.fused_moe"),

@@ -5,21 +5,22 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ..common.imports import after_import
-from . import events
+from . import events, hooking
 
 SCHEDULER = "sglang.srt.managers.scheduler"
 MODEL_RUNNER = "sglang.srt.model_executor.model_runner"
+FORWARD_BATCH = "sglang.srt.model_executor.forward_batch_info"
 GRAPH_RUNNERS = "sglang.srt.model_executor.runner"
+PREFILL_GRAPH_RUNNER = f"{GRAPH_RUNNERS}.prefill_cuda_graph_runner"
 DECODE_GRAPH_RUNNER = f"{GRAPH_RUNNERS}.decode_cuda_graph_runner"
 # Which of "start", "batch" and "pass" this scheduler is in.
 under_way: list[str] = []
 
 
 def install() -> None:
-    after_import(SCHEDULER, _watch_arrival)
-    after_import(MODEL_RUNNER, _watch_steps)
-    after_import("sglang.srt.model_executor.forward_batch_info", _watch_padding)
+    hooking.hook(SCHEDULER, _watch_arrival, "run_scheduler_process", "Scheduler.run_batch")
+    hooking.hook(MODEL_RUNNER, _watch_steps, "ModelRunner.forward")
+    hooking.hook(FORWARD_BATCH, _watch_padding, "ForwardBatch.prepare_mlp_sync_batch")
 
 
 def for_decode_graph_runners(change: Callable[[Any], None]) -> None:
@@ -37,7 +38,7 @@ def for_decode_graph_runners(change: Callable[[Any], None]) -> None:
         change(base)
         base.__init_subclass__ = classmethod(on_subclass)
 
-    after_import(DECODE_GRAPH_RUNNER, change_all)
+    hooking.hook(DECODE_GRAPH_RUNNER, change_all, "DecodeCudaGraphRunner.can_run_graph")
 
 
 def _watch_arrival(module: Any) -> None:

@@ -57,6 +57,13 @@ def swallowed_gaps(timeline: Timeline) -> list[Finding]:
     ]
 
 
+def lost_hooks(timeline: Timeline) -> list[Finding]:
+    return [
+        Finding("hook", [], "startup", "", f"the check works through {target}, which this SGLang lacks")
+        for target in sorted(timeline.lost_hooks)
+    ]
+
+
 def empty_grids(timeline: Timeline) -> list[Finding]:
     """Empty launches that idle ranks survived: CUDA skips them for Triton, but HIP need not."""
     found: dict[tuple[str, str], Finding] = {}

@@ -98,6 +98,7 @@ class Timeline:
     def __init__(self, folder: Path, layout: Layout) -> None:
         self.processes: dict[int, Process] = {}
         self.probes: set[str] = set()
+        self.lost_hooks: set[str] = set()
         self.request_error: events.RequestError | None = None
         self.last_news = time.monotonic()
         self._folder, self._layout = folder, layout
@@ -190,6 +191,8 @@ class Timeline:
                 self.request_error = event
             case events.Gap():
                 process.gaps.append(event)
+            case events.HookLost():
+                self.lost_hooks.add(event.target)
             case events.Probe():
                 self.probes.add(event.name)
 

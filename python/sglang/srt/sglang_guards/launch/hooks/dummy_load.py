@@ -3,11 +3,11 @@
 import functools
 from typing import Any
 
-from ...common.imports import after_import
+from ...trace import hooking
 
 
 def install() -> None:
-    after_import("sglang.srt.model_loader.weight_utils", _finish_modules)
+    hooking.hook("sglang.srt.model_loader.weight_utils", _finish_modules, "initialize_dummy_weights")
 
 
 def _finish_modules(module: Any) -> None:

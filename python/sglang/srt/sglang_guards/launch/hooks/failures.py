@@ -10,11 +10,14 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from ... import launch, sim, trace
 from ...common.imports import after_import
 from ...sim import gaps
-from ...trace import events, frames, ranks
+from ...trace import events, frames, hooking, ranks
 
 _Report = Callable[[BaseException], None]
+# What a server that nobody checks does not run. The patches are not among it: their errors are faults.
+_OWN_FOLDERS = (*launch.__path__, *sim.__path__, *trace.__path__)
 _LONGEST_MESSAGE = 1000
 _LOADING = ("srt/managers/scheduler.py", "__init__")
 _LOST_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|Broken pipe")
@@ -35,14 +38,16 @@ def install(simulated: bool, hold_ranks: bool) -> None:
 
     events.listeners.append(gaps.forget_plan)
     if hold_ranks:
-        after_import(ranks.SCHEDULER, lambda module: _watch_scheduler(module, report))
+        hooking.hook(
+            ranks.SCHEDULER, lambda module: _watch_scheduler(module, report), "Scheduler.run_event_loop"
+        )
     after_import("starlette.middleware.errors", _watch_requests)
     logging.setLogRecordFactory(_watch_logging(logging.getLogRecordFactory(), report))
     print_exception = sys.excepthook
 
-    def excepthook(kind: Any, error: BaseException, trace: Any) -> None:
+    def excepthook(kind: Any, error: BaseException, stack: Any) -> None:
         report(error)
-        print_exception(kind, error, trace)
+        print_exception(kind, error, stack)
 
     sys.excepthook = excepthook
 
@@ -140,22 +145,30 @@ def _raised_by_sglang(innermost: FrameType) -> bool:
     return frames.in_sglang(innermost.f_code.co_filename) is not None
 
 
+def _is_the_checks_own(error: BaseException, innermost: FrameType) -> bool:
+    """Compiled code leaves no frame, so a module that calls some lists what it passes on, as `PASSES_ON`."""
+    passed_on = innermost.f_globals.get("PASSES_ON", ())
+    return innermost.f_code.co_filename.startswith(_OWN_FOLDERS) and not isinstance(error, passed_on)
+
+
 def _gap_behind(error: BaseException, stack: list[FrameType], simulated: bool) -> str | None:
     """Why the error is not SGLang's, if it is not."""
     text = _headline(error)
     if isinstance(error, gaps.SimulationGap):
         return str(error)
-    if stack and stack[0].f_globals.get("__package__") == __package__:
-        return f"the check's own code failed: {text}"
     if isinstance(error, ImportError):
         return f"a module that SGLang needs cannot be imported here: {text}"
     if _MACHINE.search(text):
         return f"this machine is in the way: {text}"
     if isinstance(error, MemoryError) or "out of memory" in text:
         return f"there is not enough memory here: {text}"
-    if isinstance(error, gaps.DeviceError) or not simulated:
+    if isinstance(error, gaps.DeviceError):
         return None
-    if _NO_DEVICE.search(text) or (stack and gaps.is_own_error(error, stack)):
+    if stack and _is_the_checks_own(error, stack[0]):
+        return f"the check's own code failed: {text}"
+    if not simulated:
+        return None
+    if _NO_DEVICE.search(text) or (stack and gaps.misled_a_library(error, stack)):
         return f"the simulation failed: {text}"
     sglang_frames = (frame for frame in stack if frames.in_sglang(frame.f_code.co_filename))
     innermost = next(sglang_frames, None)

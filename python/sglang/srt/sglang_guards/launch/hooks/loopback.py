@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from ...common.imports import after_import
+from ...trace import hooking
 
 _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 
@@ -21,7 +22,7 @@ def install() -> None:
     after_import("zmq.sugar.socket", _confine_zmq)
     after_import("torch.distributed", _confine_store)
     if "--node-rank" in sys.argv:
-        after_import("sglang.srt.server_args", _share_ports_with_node_0)
+        hooking.hook("sglang.srt.server_args", _share_ports_with_node_0, "wait_port_available")
 
 
 def _share_ports_with_node_0(module: Any) -> None:

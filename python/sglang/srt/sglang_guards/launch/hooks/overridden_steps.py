@@ -1,10 +1,10 @@
-"""Makes a rank follow the check's override."""
+"""Makes a rank run its steps as the check's `StepOverride` says."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
-from ...common.imports import after_import
-from ...trace import events, kernels, ranks
+from ...trace import events, hooking, kernels, ranks
 from ..step_override import StepOverride
 
 _MIDDLE_LENGTH = 4097
@@ -14,35 +14,27 @@ _SPARE_TOKENS = 8  # SGLang lets no request fill the context to its end.
 def install(trace_dir: str) -> None:
     override = functools.partial(StepOverride.read, trace_dir)
 
-    def hold_back(runner: Any, method: str = "can_run_graph") -> None:
-        if can_run := vars(runner).get(method):
-            setattr(
-                runner,
-                method,
-                lambda *args, **kwargs: StepOverride.EAGER not in override() and can_run(*args, **kwargs),
-            )
+    def unless_eager(can_run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return StepOverride.EAGER not in override() and can_run(*args, **kwargs)
+
+    def hold_back(runner: Any) -> None:
+        if can_run := vars(runner).get("can_run_graph"):  # Otherwise it inherits one that is held back.
+            runner.can_run_graph = lambda *args, **kwargs: unless_eager(can_run, *args, **kwargs)
 
     ranks.for_decode_graph_runners(hold_back)
-    after_import(
-        ranks.DECODE_GRAPH_RUNNER, lambda module: _list_captured_kernels(module.DecodeCudaGraphRunner)
-    )
+    hooking.wrap(ranks.DECODE_GRAPH_RUNNER, "DecodeCudaGraphRunner.capture", _list_kernels)
     # The ranks vote on this answer before they pad their batches.
-    after_import(
-        f"{ranks.GRAPH_RUNNERS}.prefill_cuda_graph_runner",
-        lambda module: hold_back(module.PrefillCudaGraphRunner, "can_replay_locally"),
+    hooking.wrap(ranks.PREFILL_GRAPH_RUNNER, "PrefillCudaGraphRunner.can_replay_locally", unless_eager)
+    hooking.hook(
+        ranks.MODEL_RUNNER,
+        lambda module: _override_steps(module.ModelRunner, override),
+        "ModelRunner.forward",
     )
-    after_import(ranks.MODEL_RUNNER, lambda module: _override_steps(module.ModelRunner, override))
 
 
-def _list_captured_kernels(runner: Any) -> None:
-    capture = runner.capture
-
-    @functools.wraps(capture)
-    def capture_and_list(*args: Any, **kwargs: Any) -> Any:
-        with kernels.listed():
-            return capture(*args, **kwargs)
-
-    runner.capture = capture_and_list
+def _list_kernels(capture: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    with kernels.listed():
+        return capture(*args, **kwargs)
 
 
 def _override_steps(runner: Any, override: Any) -> None:

@@ -5,7 +5,7 @@ import gc
 import sys
 
 from ...common import releases
-from ...common.imports import after_import
+from ...trace import hooking
 from . import loopback
 from .setup import Setup
 
@@ -62,7 +62,9 @@ def prepare() -> None:
     if setup.regress:
         regress.install(setup.regress)
     if setup.plain_chat:
-        after_import("sglang.srt.entrypoints.openai.chat_encoding", _use_chat_template)
+        hooking.hook(
+            "sglang.srt.entrypoints.openai.chat_encoding", _use_chat_template, "resolve_chat_encoding_spec"
+        )
 
 
 def _use_chat_template(module: object) -> None:

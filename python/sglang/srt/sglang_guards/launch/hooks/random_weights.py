@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ...common.imports import after_import
+from ...trace import hooking
 
 _LOGIT_SPREAD = 2
 _E8M0_ONE = 127
@@ -20,7 +20,7 @@ _DAMPING = -3
 
 
 def install() -> None:
-    after_import("sglang.srt.model_loader.weight_utils", _replace_dummies)
+    hooking.hook("sglang.srt.model_loader.weight_utils", _replace_dummies, "initialize_dummy_weights")
 
 
 def _replace_dummies(module: Any) -> None:

@@ -6,8 +6,7 @@ import time
 from typing import Any
 
 from ... import plugin
-from ...common.imports import after_import
-from ...trace import events, ranks
+from ...trace import events, hooking, ranks
 
 
 def install(folder: str) -> None:
@@ -21,7 +20,7 @@ def install(folder: str) -> None:
         os.write(files[pid], json.dumps([type(event).__name__, time.time(), vars(event)]).encode() + b"\n")
 
     events.listeners.append(write)
-    after_import(ranks.SCHEDULER, _report_patches)
+    hooking.hook(ranks.SCHEDULER, _report_patches, "load_plugins")
 
 
 def _report_patches(module: Any) -> None:

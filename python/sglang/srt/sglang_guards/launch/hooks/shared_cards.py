@@ -5,7 +5,7 @@ import inspect
 import os
 from typing import Any
 
-from ...common.imports import after_import
+from ...trace import hooking
 from ...trace.ranks import SCHEDULER
 
 
@@ -24,4 +24,4 @@ def install(cards: int) -> None:
 
         module.run_scheduler_process = run_on_shared_card
 
-    after_import(SCHEDULER, fold)
+    hooking.hook(SCHEDULER, fold, "run_scheduler_process")

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from ...common.gpus import Gpu
-from ...common.imports import after_import
-from ...trace import collectives
+from ...trace import collectives, hooking
 from ...trace.launches import JIT_LOADER
 from .. import gaps
 from ..libraries import drafts
@@ -33,7 +32,7 @@ def install(gpu: Gpu) -> None:
     def replace(module: Any) -> None:
         module.load_jit = lambda name, *args, **options: _Module(name, results)
 
-    after_import(JIT_LOADER, replace)
+    hooking.hook(JIT_LOADER, replace, "load_jit")
     jit_objects.install()
 
 

@@ -3,12 +3,12 @@
 import inspect
 from typing import Any
 
-from ...common.imports import after_import
+from ...trace import hooking
 from ..device import nvlink
 
 
 def install() -> None:
-    after_import("sglang.kernels.jit.utils.common", _replace_registration)
+    hooking.hook("sglang.kernels.jit.utils.common", _replace_registration, "lazy_register_class")
 
 
 def _replace_registration(module: Any) -> None:

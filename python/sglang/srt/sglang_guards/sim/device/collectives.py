@@ -10,13 +10,14 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ...common.imports import after_import
+from ...trace import hooking
 from ...trace.collectives import PYNCCL, TORCH_COLLECTIVES
 from .. import gaps
 from ..tensors import storage
 from ..tensors.operators import is_bulk
 from . import graphs
 
+PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 # NCCL looks only at the sizes of these buffers, where gloo minds their shapes too.
 _FLAT = ("all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single")
 
@@ -32,7 +33,7 @@ def install() -> None:
     ]
     barrier = dist.barrier
     dist.barrier = lambda *args, device_ids=None, **kwargs: barrier(*args, **kwargs)
-    after_import(PYNCCL, _replace_pynccl)
+    hooking.hook(PYNCCL, _replace_pynccl, "PyNcclCommunicator")
 
 
 def _on_gloo(create: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ from typing import Any
 from ...trace import frames
 from . import streams
 
+PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 _pools = itertools.count(1)
 
 

@@ -10,15 +10,18 @@ import torch
 import torch.distributed as dist
 
 from ...common.imports import after_import
+from ...trace import hooking
 from ..tensors import storage
 
+PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 FIRST_ADDRESS = 1 << 60  # Above any that a process can map.
+_LINK_TESTS = "sglang.srt.distributed.device_communicators.custom_all_reduce_utils"
 _SPACING = 1 << 40
 _groups: list[Any] = []
 
 
 def install() -> None:
-    after_import("sglang.srt.distributed.device_communicators.custom_all_reduce_utils", _link_all_cards)
+    hooking.hook(_LINK_TESTS, _link_all_cards, "is_full_nvlink", "can_p2p", "is_one_nvlink_clique")
     after_import("torch.distributed._symmetric_memory", _replace_allocator)
     vars(torch._C)["_construct_storage_from_data_pointer"] = _storage_at
     native: Any = torch._C._distributed_c10d._SymmetricMemory

@@ -17,6 +17,7 @@ from .. import gaps
 from ..tensors import storage
 from . import graphs, streams
 
+PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 _FACTORIES = (
     *("empty", "empty_strided", "zeros", "ones", "full", "arange", "tensor", "as_tensor", "rand", "randn"),
     *("randint", "randperm", "eye", "empty_like", "zeros_like", "ones_like", "full_like"),

@@ -18,6 +18,7 @@ from ..device import graphs
 from . import shapes, storage
 from .storage import Contents
 
+PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 _MOST_FLOATS = 1 << 12
 _MOST_BYTES = 1 << 15  # Quantised weights and KV pools are held as bytes.
 _MOST_INTEGERS = 1 << 24

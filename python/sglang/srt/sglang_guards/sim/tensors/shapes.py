@@ -6,6 +6,7 @@ import torch
 
 from . import storage
 
+PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 _MOST_REMEMBERED = 50_000
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 
+PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 _MAP_FROM_BYTES = 1 << 16
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 # DLTensor starts with the data pointer, then the device's type and index.
