@@ -71,7 +71,8 @@ def test_the_series(release, checkout_of, branch, tmp_path):
         brought = [path for path in checkout.changed(commit) if FOLDER in path]
         edited = {f"python/sglang/{step.edit.path}" for step in steps}
         assert set(checkout.changed(commit)) == {*edited, test, *brought}
-        if not each.patch.support:
+        assert "sglang_guards" not in checkout.git("show", f"{commit}:{test}")
+        if not any(edit.decorates or PACKAGE in inserted_text(edit, PACKAGE) for edit in each.patch.edits):
             assert not brought and "sglang_guards" not in checkout.git("show", "--format=", commit)
         for step in steps:
             assert_plugins_code(checkout, step, assessments)

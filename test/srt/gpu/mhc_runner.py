@@ -9,7 +9,6 @@ from pathlib import Path
 import torch
 from sglang_guards import plugin
 from sglang_guards.patches.shared import mhc_probe
-from sglang_guards.patching import source
 
 
 def fingerprint(value):
@@ -31,24 +30,22 @@ def attempt(function, *args):
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-def outcomes(target):
+def outcomes(target, sample):
     major, minor = torch.cuda.get_device_capability()
-    sample = mhc_probe.SAMPLES[target]
     counts = sample.counts if 10 * major + minor >= sample.min_sm else ()
-    return {count: attempt(mhc_probe.call, target, count) for count in (*counts, 0)}
+    return {count: attempt(mhc_probe.call, target, sample, count) for count in (*counts, 0)}
 
 
 def main(root, shard, shards, out):
-    sys.path.insert(0, root)
-    targets = []
-    for target in mhc_probe.SAMPLES:
-        module, name = target.split(":")
-        if source.find(source.read(root, module.split(".", 1)[1].replace(".", "/") + ".py") or "", name):
-            targets.append(target)
-    results = {target: {"stock": outcomes(target)} for target in targets[int(shard) :: int(shards)]}
+    sys.path[:0] = [root, str(Path(__file__).parents[1] / "patches")]
+    import mhc_wrappers
+
+    samples = list(mhc_wrappers.present_in(root).items())[int(shard) :: int(shards)]
+    results = {target: {"stock": outcomes(target, sample)} for target, sample in samples}
     plugin.load()
-    for target, result in results.items():
-        result.update(patched=outcomes(target), probe=attempt(mhc_probe.probe, target))
+    for target, sample in samples:
+        results[target]["patched"] = outcomes(target, sample)
+        results[target]["probe"] = attempt(mhc_probe.check_no_tokens, target, sample)
     Path(out).write_text(json.dumps(results))
 
 

@@ -21,9 +21,11 @@ from sglang.srt.plugins import load_plugins
 
 load_plugins()
 assert "sglang.kernels.ops.layernorm.mhc" not in sys.modules
+from sglang_guards.patches.mhc_sinkhorn.probe import SAMPLES
 from sglang_guards.patches.shared.mhc_probe import call
 
-print([tuple(out.shape) for out in call("sglang.kernels.ops.layernorm.mhc:hc_split_sinkhorn", 0)])
+target = "sglang.kernels.ops.layernorm.mhc:hc_split_sinkhorn"
+print([tuple(out.shape) for out in call(target, SAMPLES[target], 0)])
 print(plugin.applied())
 """
 

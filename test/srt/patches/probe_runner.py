@@ -14,7 +14,6 @@ from pathlib import Path
 
 from sglang_guards import plugin, sim
 from sglang_guards.patches import PATCHES
-from sglang_guards.patching import source
 from sglang_guards.patching.assessment import assess
 
 
@@ -30,32 +29,21 @@ def run_probes(assessments):
     """By patch, then by edited function: how its probe failed, or None."""
     results = {}
     for each in assessments:
-        probe = importlib.import_module(f"sglang_guards.patches.{each.patch.probe}").probe
+        probe = importlib.import_module(f"sglang_guards.patches.{each.patch.folder}.probe").probe
         results[each.patch.name] = {target: failure(probe, target) for target in each.targets}
     return results
 
 
-def wrappers(root):
-    from sglang_guards.patches.shared.mhc_probe import SAMPLES
-
-    for target in SAMPLES:
-        module, name = target.split(":")
-        if source.find(source.read(root, module.split(".", 1)[1].replace(".", "/") + ".py") or "", name):
-            yield target
-
-
-def launches(target, tokens):
+def launches(target, sample, tokens):
     from sglang_guards.patches.shared.mhc_probe import call
 
     with sim.recording() as recorded:
-        call(target, tokens)
+        call(target, sample, tokens)
     return [(launch.source, launch.name, launch.grid) for launch in recorded]
 
 
-def busy_launches(targets):
-    from sglang_guards.patches.shared.mhc_probe import SAMPLES
-
-    return {target: [launches(target, count) for count in SAMPLES[target].counts] for target in targets}
+def busy_launches(samples):
+    return {target: [launches(target, each, n) for n in each.counts] for target, each in samples.items()}
 
 
 def line_of_failure():
@@ -111,12 +99,14 @@ def warmups(folder):
 def main(root, out):
     sys.path.insert(0, str(root))
     sim.install("b200")
-    from sglang_guards.patches.shared import mhc_probe
+    import mhc_wrappers
+    from sglang_guards.patches.shared.mhc_probe import check_no_tokens
 
     assessments = assess(root, PATCHES)
-    edited = [
-        target for each in assessments if each.patch.probe == "shared.mhc_probe" for target in each.targets
-    ]
+    wrappers = mhc_wrappers.present_in(root)
+    edited = {
+        name: wrappers[name] for each in assessments if each.patch.group == "mhc" for name in each.targets
+    }
     stock = {"probes": run_probes(assessments), "launches": busy_launches(edited), "line": line_of_failure()}
     stock["copied inputs"] = copied_inputs()
     plugin.load()
@@ -125,8 +115,8 @@ def main(root, out):
         "launches": busy_launches(edited),
         "line": line_of_failure(),
     }
-    patched["wrappers"] = {target: failure(mhc_probe.probe, target) for target in wrappers(root)}
-    patched["idle launches"] = {target: launches(target, 0) for target in wrappers(root)}
+    patched["wrappers"] = {name: failure(check_no_tokens, name, each) for name, each in wrappers.items()}
+    patched["idle launches"] = {name: launches(name, each, 0) for name, each in wrappers.items()}
     patched["warmups"] = warmups(out.parent)
     out.write_text(json.dumps({"stock": stock, "patched": patched, "applied": plugin.applied()}))
 

@@ -2,6 +2,8 @@
 
 import ast
 import re
+import runpy
+from pathlib import Path
 
 import pytest
 from sglang_guards.check import known_faults
@@ -77,8 +79,7 @@ def test_a_query_that_flashinfer_refuses_names_its_patch(release, file, function
 
 
 def test_every_mhc_wrapper_has_sample_inputs(release):
-    from sglang_guards.patches.shared.mhc_probe import SAMPLES
-
+    samples = runpy.run_path(str(Path(__file__).with_name("mhc_wrappers.py")))["SAMPLES"]
     ops = release.root / "sglang/kernels/ops"
     # The all-reduce fusions under communication/ are collectives, which no rank may skip.
     files = [
@@ -93,7 +94,7 @@ def test_every_mhc_wrapper_has_sample_inputs(release):
         and node.name not in NEED_OTHER_HARDWARE
     }
     assert len(public) >= 10
-    assert public - SAMPLES.keys() == set()
+    assert public - samples.keys() == set()
 
 
 def test_the_edited_file_holds_the_code_that_the_plugin_runs(release):

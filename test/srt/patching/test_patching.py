@@ -1,16 +1,13 @@
 """The patching machinery, on small modules written for the purpose."""
 
-import ast
 import importlib.util
 import textwrap
 import traceback
-from pathlib import Path
 
 import pytest
-from sglang_guards import patches
 from sglang_guards.patching import in_memory, source, upstream_fixes
 from sglang_guards.patching.assessment import judge
-from sglang_guards.patching.edit import edited_text, inserted_text
+from sglang_guards.patching.edit import edited_text
 from sglang_guards.patching.patch import Edit, State
 
 
@@ -155,21 +152,3 @@ def test_a_missing_target_is_drift_only_where_its_sign_shows():
 def test_upstreams_early_out_counts_only_if_it_comes_before_any_backend(body, guarded):
     function = source.find(f"def f(x):\n{textwrap.indent(body, '    ')}\n    launch(x)\n", "f")
     assert (upstream_fixes.empty_early_out(function) is not None) == guarded
-
-
-@pytest.mark.parametrize("patch", patches.PATCHES, ids=lambda patch: patch.name)
-def test_a_patch_can_leave_this_package(patch):
-    package = Path(patches.__file__).parent.parent
-    probe = ast.parse((package / "patches" / f"{patch.probe.replace('.', '/')}.py").read_text())
-    assert not any(isinstance(node, ast.ImportFrom) and node.level for node in ast.walk(probe))
-    for each in patch.edits:
-        needs_us = each.decorates or "from sglang_guards" in inserted_text(each)
-        assert needs_us == bool(patch.support)
-    for path in patch.support:
-        for node in ast.walk(ast.parse((package / path).read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                folder = Path(path).parents[node.level - 1]
-                module = folder / (node.module or "").replace(".", "/")
-                is_package = (package / module).is_dir()
-                for needed in [module / name.name for name in node.names] if is_package else [module]:
-                    assert f"{needed.as_posix()}.py" in patch.support

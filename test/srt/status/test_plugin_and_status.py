@@ -114,19 +114,9 @@ if __name__ == "__main__":
 
 def test_patches_are_switched_off_by_name_or_group(root):
     done = load(root, disable=" MHC, idle-warmup,")
-    assert applied(done) == [
-        "dsv4-low-ratio-padding",
-        "dsv4-engram-idle",
-        "eager-idle-step",
-        "sdpa-policy",
-        "decode-graph",
-        "moe-padded-idle",
-        "nemotron-padded-idle",
-        "verify-padding",
-        "hybrid-empty-verify",
-        "flashinfer-padding",
-        "flashinfer-mla-padding",
-    ]
+    usual = applied(load(root))
+    assert {"mhc-pre-post", "mhc-combine", "idle-warmup", "eager-idle-step"} < set(usual)
+    assert applied(done) == [name for name in usual if not name.startswith("mhc-") and name != "idle-warmup"]
     assert "switched off idle-warmup, mhc-boundary" in done.stderr
 
 

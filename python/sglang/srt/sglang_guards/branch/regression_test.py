@@ -12,13 +12,12 @@ _REGISTER = "from sglang.test.ci.ci_register import register_cuda_ci"
 _TARGET = re.compile(r"[\w.]+:[\w.]+")
 
 
-def path(patch: Patch, shared: bool) -> PurePosixPath:
-    """Under `test/registered/`, which mirrors SGLang's source. Patches that share a probe share its file."""
+def path(patch: Patch) -> PurePosixPath:
+    """Under `test/registered/`, which mirrors SGLang's source."""
     folder = PurePosixPath(patch.edits[0].path).parent
     if not folder.is_relative_to("kernels/ops"):
         folder = PurePosixPath("unit", *folder.parts[1:])
-    name = f"{patch.probe.removeprefix('shared.')[:-6]}_guards" if shared else patch.name.replace("-", "_")
-    return "test/registered" / folder / f"test_{name}.py"
+    return "test/registered" / folder / f"test_{patch.folder}.py"
 
 
 def text(probe_text: str, file: PurePosixPath, targets: Sequence[str], registers: bool) -> str:

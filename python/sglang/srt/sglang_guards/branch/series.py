@@ -7,12 +7,11 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ..common.errors import BadInput
-from ..patches import PATCHES
 from ..patching.assessment import Assessment
 from ..patching.edit import edited_text
 from ..patching.patch import Edit, Patch, State
 from ..patching.pattern import Misplaced
-from . import prose, regression_test, support_code
+from . import probe_source, prose, regression_test, support_code
 from .checkout import Checkout
 from .style import Style
 
@@ -57,7 +56,6 @@ class _Series:
         self._checkout = checkout
         self._style = Style(checkout)
         self._written: dict[PurePosixPath, bytes] = {}
-        self._tests: dict[str, tuple[PurePosixPath, list[str]]] = {}
 
     def add(self, assessment: Assessment) -> Commit:
         before, patch = dict(self._written), assessment.patch
@@ -96,7 +94,7 @@ class _Series:
     def _add_support(self, patch: Patch) -> Iterator[str]:
         for name, text in support_code.files(patch).items():
             path = self._checkout.package / support_code.FOLDER / name
-            content = (self._style.new_file(path, text) if path.suffix == ".py" else text).encode()
+            content = self._style.new_file(path, text).encode()
             if (present := self._read(path)) is None:
                 self._written[path] = content
                 yield f"{support_code.FOLDER}/{name}"
@@ -108,19 +106,10 @@ class _Series:
 
     def _add_test(self, patch: Patch, targets: Sequence[str]) -> PurePosixPath:
         checkout = self._checkout
-        if patch.probe not in self._tests:
-            shared = any(other.probe == patch.probe and other.name != patch.name for other in PATCHES)
-            usual = regression_test.path(patch, shared)
-            names = itertools.chain(
-                [usual], (usual.with_stem(f"{usual.stem}_{n}") for n in itertools.count(2))
-            )
-            self._tests[patch.probe] = (
-                next(name for name in names if not checkout.has(checkout.project / name)),
-                [],
-            )
-        test, covered = self._tests[patch.probe]
-        covered += targets
+        usual = regression_test.path(patch)
+        names = itertools.chain([usual], (usual.with_stem(f"{usual.stem}_{n}") for n in itertools.count(2)))
+        test = next(name for name in names if not checkout.has(checkout.project / name))
         registers = checkout.has(checkout.package / "test/ci/ci_register.py")
-        text = regression_test.text(support_code.probe_text(patch), test, covered, registers)
+        text = regression_test.text(probe_source.standalone(patch), test, targets, registers)
         self._written[checkout.project / test] = self._style.new_file(test, text).encode()
         return test

@@ -17,32 +17,20 @@ _OURS = Path(__file__).parents[1]
 
 
 def files(patch: Patch) -> dict[str, str]:
-    """What the patch lists and all that this imports, by path in this package, with absolute imports."""
-    queue = [
-        file
-        for path in (_OURS / name for name in patch.support)
-        for file in (sorted(path.rglob("*.py")) if path.is_dir() else [path])
-    ]
+    """All that the patch's edits import, directly or not, by path in this package, with absolute imports."""
+    queue: list[Path] = []
     for edit in patch.edits:
         queue += (
             [Path(edit.code.__globals__["__file__"])]
             if edit.decorates
             else _imported(inserted_text(edit, PACKAGE))
         )
-    queue += _imported(probe_text(patch))
     found: dict[str, str] = {}
     for file in queue:
-        path = file.relative_to(_OURS)
-        if path.as_posix() not in found:
-            text = found[path.as_posix()] = _text(file)
-            # The list of patches stays behind.
-            inits = [_OURS / folder / "__init__.py" for folder in path.parents if folder.name != "patches"]
-            queue += [*filter(_has_code, inits), *(_imported(text) if file.suffix == ".py" else ())]
+        if (path := file.relative_to(_OURS).as_posix()) not in found:
+            found[path] = _text(file)
+            queue += _imported(found[path])
     return dict(sorted(found.items()))
-
-
-def probe_text(patch: Patch) -> str:
-    return _text(_OURS / "patches" / f"{patch.probe.replace('.', '/')}.py")
 
 
 def _text(file: Path) -> str:
@@ -56,16 +44,13 @@ def _text(file: Path) -> str:
 
 
 def _imported(text: str) -> Iterator[Path]:
+    """The files that define the imported names.
+
+    So an `__init__.py` comes only for a name of its own. SGLang's folders do without one.
+    """
     for node in ast.walk(ast.parse(text)):
         if isinstance(node, ast.ImportFrom) and f"{node.module}.".startswith(f"{PACKAGE}."):
             module = _OURS.joinpath(*(node.module or "").removeprefix(PACKAGE).split("."))
-            for path in (module, *(module / alias.name for alias in node.names)):
-                yield from filter(_has_code, (path.with_suffix(".py"), path / "__init__.py"))
-
-
-def _has_code(file: Path) -> bool:
-    """A mere docstring describes our whole package. SGLang's own folders do without an `__init__.py`."""
-    if not file.is_file():
-        return False
-    tree = ast.parse(file.read_text("utf-8"))
-    return len(tree.body) > (ast.get_docstring(tree) is not None)
+            for alias in node.names:
+                homes = (module / f"{alias.name}.py", module.with_suffix(".py"), module / "__init__.py")
+                yield next(filter(Path.is_file, homes))

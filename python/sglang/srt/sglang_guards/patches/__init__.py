@@ -1,9 +1,15 @@
-"""Every patch, in the order in which they are applied. Each is a folder, whose `edit.py` imports no torch."""
+"""Every patch, in the order in which they are applied.
+
+To add one, make a folder with its name and list it here. The folder holds:
+
+- `edit.py`, with its `PATCH`. Every serving process imports this, so it imports no torch.
+- `probe.py`, whose `probe(*targets)` fails without the patch. Of ours, it may import only `shared/`.
+- any code that the edit calls at run time. A branch takes along whatever the edit imports.
+"""
 
 import importlib
 
 from ..patching.patch import Patch
-from .flashinfer_padding.edit import MLA_PATCH
 
 _FOLDERS = (
     "mhc_sinkhorn",
@@ -27,9 +33,9 @@ _FOLDERS = (
     "dsa_draft_padding",
     "overlap_verify",
     "flashinfer_padding",
+    "flashinfer_mla_padding",
 )
 
-PATCHES: tuple[Patch, ...] = (
-    *(importlib.import_module(f".{name}.edit", __name__).PATCH for name in _FOLDERS),
-    MLA_PATCH,
+PATCHES: tuple[Patch, ...] = tuple(
+    importlib.import_module(f".{name}.edit", __name__).PATCH for name in _FOLDERS
 )

@@ -87,8 +87,6 @@ class Patch(NamedTuple):
     group: str
     reason: str
     edits: tuple[Edit, ...]
-    probe: str
-    """The module of `patches.probes` whose `probe(*targets)` fails without this patch."""
     report: str | None = None
     """A public report of the fault."""
     title: str | None = None
@@ -97,8 +95,11 @@ class Patch(NamedTuple):
     """The innermost (path, function) of the fault it mends. By default, any under an edited function."""
     symptom: str | None = None
     """Text in the error that it mends, for a fault that can be raised anywhere."""
-    support: tuple[str, ...] = ()
-    """Files of this package that the edited code needs at run time."""
+
+    @property
+    def folder(self) -> str:
+        """Under `patches/`."""
+        return self.name.replace("-", "_")
 
 
 def files_of(patches: Iterable[Patch]) -> set[str]:

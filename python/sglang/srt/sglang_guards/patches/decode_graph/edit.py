@@ -35,12 +35,6 @@ PATCH = Patch(
             decorates=True,
         ),
     ),
-    probe="decode_graph.probe",
     raised_in=(),
     symptom="Unsupported BCG output type",
-    support=(
-        *(f"graphs/{name}.py" for name in ("choice", "hook", "piecewise", "rehearsal", "setting")),
-        "common/messages.py",
-        "graphs/policy.py",
-    ),
 )

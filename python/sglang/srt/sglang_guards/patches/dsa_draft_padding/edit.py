@@ -30,6 +30,5 @@ PATCH = Patch(
             only_with=(_FILE, "DSA prefill q rows"),
         ),
     ),
-    probe="dsa_draft_padding.probe",
     raised_in=((_FILE, "_forward_trtllm"),),
 )

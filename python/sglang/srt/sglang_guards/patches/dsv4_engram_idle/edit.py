@@ -36,6 +36,5 @@ PATCH = Patch(
             expected_with="Hasher",
         ),
     ),
-    probe="dsv4_engram_idle.probe",
     raised_in=((_PATH, "forward"),),
 )

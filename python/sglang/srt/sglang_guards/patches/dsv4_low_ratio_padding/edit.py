@@ -48,6 +48,5 @@ PATCH = Patch(
             expected_with="low_ratio_sources",
         ),
     ),
-    probe="dsv4_low_ratio_padding.probe",
     raised_in=(("srt/layers/attention/dsv4/dsv41_sparse.py", "token_req_indices"),),
 )

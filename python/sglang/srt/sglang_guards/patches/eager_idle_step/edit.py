@@ -18,12 +18,5 @@ PATCH = Patch(
             decorates=True,
         ),
     ),
-    probe="eager_idle_step.probe",
     raised_in=(),
-    support=(
-        "patches/eager_idle_step/idle_step.py",
-        "patches/eager_idle_step/empty_launches.py",
-        "common/tilelang_grid.py",
-        "common/imports.py",
-    ),
 )

@@ -24,6 +24,5 @@ PATCH = Patch(
             at=replace("if _: _ = _; _ = ForwardMode.TARGET_VERIFY", "_.is_idle()"),
         ),
     ),
-    probe="hybrid_empty_verify.probe",
     raised_in=(("srt/layers/attention/trtllm_mha_backend.py", "init_forward_metadata"),),
 )

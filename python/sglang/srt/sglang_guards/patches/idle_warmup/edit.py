@@ -26,7 +26,5 @@ PATCH = Patch(
             _execute_server_warmup,
         ),
     ),
-    probe="idle_warmup.probe",
     raised_in=(),
-    support=("patches/idle_warmup/warmup.py",),
 )

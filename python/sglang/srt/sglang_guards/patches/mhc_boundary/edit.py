@@ -65,5 +65,4 @@ PATCH = Patch(
             expected_with="load_jit",
         ),
     ),
-    probe="shared.mhc_probe",
 )

@@ -62,5 +62,4 @@ PATCH = Patch(
             "layernorm/mhc_post_combine", hc_norm_prefill, "combined weight eps", expected_with="norm_prefill"
         ),
     ),
-    probe="shared.mhc_probe",
 )

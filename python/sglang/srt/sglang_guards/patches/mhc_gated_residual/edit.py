@@ -67,5 +67,4 @@ PATCH = Patch(
             "elementwise/hc_triton", hc_mix_prefill, "x w_down w_up hc hs", expected_with="_hc_mix_up_kernel"
         ),
     ),
-    probe="shared.mhc_probe",
 )

@@ -54,5 +54,4 @@ PATCH = Patch(
             expected_with="triton",
         ),
     ),
-    probe="shared.mhc_probe",
 )

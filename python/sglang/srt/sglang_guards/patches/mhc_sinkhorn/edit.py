@@ -31,5 +31,4 @@ PATCH = Patch(
     edits=(
         early_out("layernorm/mhc", hc_split_sinkhorn, "mixes hc_scale hc_base hc_mult sinkhorn_iters eps"),
     ),
-    probe="shared.mhc_probe",
 )

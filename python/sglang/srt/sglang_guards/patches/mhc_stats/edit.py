@@ -47,5 +47,4 @@ PATCH = Patch(
             expected_with="sinkhorn_vec",
         ),
     ),
-    probe="shared.mhc_probe",
 )

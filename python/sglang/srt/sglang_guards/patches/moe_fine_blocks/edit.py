@@ -35,6 +35,5 @@ PATCH = Patch(
             only_with=("srt/layers/moe/moe_runner/triton_utils/fused_moe.py", "w2_block_shape"),
         ),
     ),
-    probe="moe_fine_blocks.probe",
     raised_in=(("kernels/ops/moe/fused_moe_triton_kernels.py", "invoke_fused_moe_kernel"),),
 )

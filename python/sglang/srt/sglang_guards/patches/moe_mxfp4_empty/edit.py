@@ -29,5 +29,4 @@ PATCH = Patch(
             fixed=empty_early_out,
         ),
     ),
-    probe="moe_mxfp4_empty.probe",
 )

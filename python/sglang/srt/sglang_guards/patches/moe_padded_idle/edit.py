@@ -27,7 +27,6 @@ PATCH = Patch(
         )
         for path in ("srt/utils/common.py", "srt/models/utils.py")
     ),
-    probe="moe_padded_idle.probe",
     raised_in=tuple(
         ("srt/batch_overlap/two_batch_overlap.py", name)
         for name in ("_handle_key", "_model_forward_tbo_merge_key")

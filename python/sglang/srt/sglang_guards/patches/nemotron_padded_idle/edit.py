@@ -38,6 +38,5 @@ PATCH = Patch(
             expected_with="self.boundary",
         ),
     ),
-    probe="nemotron_padded_idle.probe",
     raised_in=(("srt/layers/layer_boundary/residual/stream.py", "check"),),
 )

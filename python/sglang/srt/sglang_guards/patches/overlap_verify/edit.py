@@ -29,7 +29,6 @@ PATCH = Patch(
             only_with=("srt/speculative/eagle_utils.py", "batch.max_seq_len_host = ("),
         ),
     ),
-    probe="overlap_verify.probe",
     raised_in=(),
     symptom="Field max_seq_len_host has value",
 )

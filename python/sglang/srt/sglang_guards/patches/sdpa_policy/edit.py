@@ -4,7 +4,7 @@ from ...patching.patch import Edit, Patch
 
 
 def get_model_loader() -> None:
-    from ...sdpa.entry import install
+    from ...sdpa import install
 
     # Torch's own choice of cuDNN attention crashes on SM 10.7, and builds a plan for every new shape.
     install()
@@ -21,20 +21,6 @@ PATCH = Patch(
             "srt/model_loader/loader.py", ("get_model_loader",), "load_config model_config", get_model_loader
         ),
     ),
-    probe="sdpa_policy.probe",
     raised_in=(),
     symptom="cuDNN Frontend error",
-    support=(
-        "sdpa/cudnn_faults.py",
-        "sdpa/choice.py",
-        "sdpa/costs.py",
-        "sdpa/setting.py",
-        "sdpa/__init__.py",
-        "sdpa/cudnn_api.py",
-        "sdpa/entry.py",
-        "sdpa/kernels.py",
-        "sdpa/machine.py",
-        "sdpa/router.py",
-        "sdpa/shared_plan.py",
-    ),
 )

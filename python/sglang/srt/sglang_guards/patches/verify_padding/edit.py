@@ -42,7 +42,6 @@ PATCH = Patch(
             prepare_mlp_sync_batch,
         ),
     ),
-    probe="verify_padding.probe",
     raised_in=(
         ("srt/layers/attention/deepseek_v4_backend.py", "init_compression_metadata"),
         ("srt/layers/attention/linear/gdn_backend.py", "forward_extend"),

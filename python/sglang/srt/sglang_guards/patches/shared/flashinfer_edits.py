@@ -1,0 +1,56 @@
+"""FlashInfer's two attention backends, on a batch that has more rows than their plan.
+
+Only the query is cut. Keys and values go to the cache whole, as the cache locations are padded too, and
+FlashInfer reads no more of them than it planned.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from ...patching.patch import Edit, Place, before
+
+if TYPE_CHECKING:
+    import torch
+
+
+def cut_extend_query(q: torch.Tensor, forward_batch: Any) -> None:
+    # DP attention appends rows that belong to no request. FlashInfer takes only those that it planned.
+    pad_rows = 0
+    if forward_batch._original_num_tokens is not None:
+        if forward_batch.forward_mode.is_target_verify():
+            planned_rows = forward_batch.batch_size * forward_batch.spec_info.num_tokens_per_req
+        elif forward_batch.needs_forward_metadata_init():
+            planned_rows = sum(forward_batch.extend_seq_lens_cpu)
+        else:
+            # A draft model plans before its batch is padded.
+            planned_rows = forward_batch._original_num_tokens
+        pad_rows = max(q.shape[0] - planned_rows, 0)
+    if pad_rows:
+        q = q[:-pad_rows]
+
+
+def cut_decode_query(q: torch.Tensor, forward_batch: Any) -> None:
+    # A draft model plans before DP attention pads its batch. FlashInfer takes only the rows that it planned.
+    pad_rows = 0
+    if forward_batch._original_num_tokens and not forward_batch.needs_forward_metadata_init():
+        pad_rows = max(q.shape[0] - forward_batch._original_num_tokens, 0)
+    if pad_rows:
+        q = q[:-pad_rows]
+
+
+def pad_output(o: torch.Tensor, pad_rows: int) -> None:
+    if pad_rows:
+        o = torch.nn.functional.pad(o, (0, 0, 0, 0, 0, pad_rows))
+
+
+def method_edits(
+    path: str, name: str, params: str, *changes: tuple[Callable[..., None], Place]
+) -> list[Edit]:
+    params = f"self q k v layer forward_batch {params}"
+    return [Edit(path, (name,), params, code, at=place) for code, place in changes]
+
+
+EXTEND_START, DECODE_START = before("logits_soft_cap = _"), before("if k is not None: ...")
+END = before("return o.view(...)")
