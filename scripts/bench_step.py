@@ -67,12 +67,12 @@ def switches(runner):
         for owner, name in ((type(runner), "execute"), (tilelang.JITKernel, "__call__"))
         if hasattr(getattr(owner, name), "__wrapped__")
     ]
-    for step in (step for each in assess(releases.installed(), PATCHES) for step in each.steps):
-        module = sys.modules.get(step.edit.module)
-        if module and step.state is State.APPLIED and not step.edit.decorates:
-            function = in_memory._loaded(module, step.target)
+    for judged in (judged for each in assess(releases.installed(), PATCHES) for judged in each.edits):
+        module = sys.modules.get(judged.edit.module)
+        if module and judged.state is State.APPLIED and not judged.edit.decorates:
+            function = in_memory._loaded(module, judged.target)
             patched = function.__code__
-            in_memory.swap_code(module, step.target)
+            in_memory.swap_code(module, judged.target)
             found.append((function, "__code__", function.__code__, patched))
             function.__code__ = patched
     return found

@@ -21,17 +21,17 @@ HOOKS = (
 )
 
 
-def assert_plugins_code(checkout, step, assessments):
-    written = source.find(checkout.module(step.edit.path).read_text("utf-8"), step.target.name)
-    if step.edit.decorates:
-        decorator = step.edit.code
-        assert ast.dump(written.node) == ast.dump(step.target.node)
+def assert_plugins_code(checkout, judged, assessments):
+    written = source.find(checkout.module(judged.edit.path).read_text("utf-8"), judged.target.name)
+    if judged.edit.decorates:
+        decorator = judged.edit.code
+        assert ast.dump(written.node) == ast.dump(judged.target.node)
         assert written.module_text.split("\n")[written.node.lineno - 2].strip() == f"@{decorator.__name__}"
         assert f"from sglang.srt.{decorator.__module__} import" in written.module_text
     else:
-        compiled = step.target.node
-        for edit, state, _, target in (other for each in assessments for other in each.steps):
-            if state is State.APPLIED and (edit.path, target.name) == (step.edit.path, step.target.name):
+        compiled = judged.target.node
+        for edit, state, _, target in (other for each in assessments for other in each.edits):
+            if state is State.APPLIED and (edit.path, target.name) == (judged.edit.path, judged.target.name):
                 compiled = tree.edited(compiled, edit.at, inserted_text(edit, PACKAGE))
         assert ast.dump(written.node) == ast.dump(compiled)
 
@@ -66,19 +66,19 @@ def test_the_series(release, checkout_of, branch, tmp_path):
     for commit, each in zip(checkout.commits(name), needed, strict=True):
         subject, _, body = checkout.git("log", "-1", "--format=%B", commit).partition("\n\n")
         assert len(subject) <= 72 and each.patch.reason in " ".join(body.split())
-        steps = [step for step in each.steps if step.state is State.APPLIED]
+        edits = [judged for judged in each.edits if judged.state is State.APPLIED]
         (test,) = [path for path in checkout.changed(commit) if path.startswith("test/registered/")]
         brought = [path for path in checkout.changed(commit) if FOLDER in path]
-        edited = {f"python/sglang/{step.edit.path}" for step in steps}
+        edited = {f"python/sglang/{judged.edit.path}" for judged in edits}
         assert set(checkout.changed(commit)) == {*edited, test, *brought}
         assert "sglang_guards" not in checkout.git("show", f"{commit}:{test}")
         if not any(edit.decorates or PACKAGE in inserted_text(edit, PACKAGE) for edit in each.patch.edits):
             assert not brought and "sglang_guards" not in checkout.git("show", "--format=", commit)
-        for step in steps:
-            assert_plugins_code(checkout, step, assessments)
+        for judged in edits:
+            assert_plugins_code(checkout, judged, assessments)
     # SGLang's own lines all stay, but for the statements in which an edit replaces something.
     replaced = {}
-    for edit, state, _, target in (step for each in needed for step in each.steps):
+    for edit, state, _, target in (judged for each in needed for judged in each.edits):
         if state is State.APPLIED and edit.at and edit.at.how == "replace":
             node = tree.site(target.node, edit.at, ast.parse(inserted_text(edit)).body).statement[-1]
             rows = replaced.setdefault(f"python/sglang/{edit.path}", set())

@@ -35,10 +35,10 @@ def run(release, tmp_path_factory):
 def test_probe_fails_exactly_where_the_patch_is_needed_and_passes_with_it(release, run, patch):
     (planned,) = assess(release.root, [patch])
     stock, patched = run["stock"]["probes"][patch.name], run["patched"]["probes"][patch.name]
-    found = [step for step in planned.steps if step.target]
+    found = [judged for judged in planned.edits if judged.target]
     assert bool(found) == (planned.state is not State.NOT_APPLICABLE)
-    for step, target in zip(found, planned.targets, strict=True):
-        assert (stock[target] is not None) == (step.state is State.APPLIED), stock[target]
+    for judged, target in zip(found, planned.targets, strict=True):
+        assert (stock[target] is not None) == (judged.state is State.APPLIED), stock[target]
         assert patched[target] is None, patched[target]
 
 

@@ -53,8 +53,8 @@ NEED_OTHER_HARDWARE = {
 }
 
 
-def applied_steps(release):
-    return [step for each in assess(release.root, PATCHES) for step in each.steps if step.state is A]
+def applied_edits(release):
+    return [judged for each in assess(release.root, PATCHES) for judged in each.edits if judged.state is A]
 
 
 def test_states(release):
@@ -98,20 +98,20 @@ def test_every_mhc_wrapper_has_sample_inputs(release):
 
 
 def test_the_edited_file_holds_the_code_that_the_plugin_runs(release):
-    for step in applied_steps(release):
-        text = edited_text(step.target.module_text, step.target.name, step.edit)
-        written = source.find(text, step.target.name).node
-        if step.edit.decorates:
-            assert ast.dump(written) == ast.dump(step.target.node)
-            assert f"import {step.edit.code.__name__}\n" in text
+    for judged in applied_edits(release):
+        text = edited_text(judged.target.module_text, judged.target.name, judged.edit)
+        written = source.find(text, judged.target.name).node
+        if judged.edit.decorates:
+            assert ast.dump(written) == ast.dump(judged.target.node)
+            assert f"import {judged.edit.code.__name__}\n" in text
             ast.parse(text)
         else:
-            compiled = tree.edited(step.target.node, step.edit.at, inserted_text(step.edit))
+            compiled = tree.edited(judged.target.node, judged.edit.at, inserted_text(judged.edit))
             assert ast.dump(written) == ast.dump(compiled)
 
 
 @pytest.mark.parametrize("package", ["sglang_guards", "sglang.srt.sglang_guards"])
 def test_nothing_is_applied_twice(release, package):
-    for step in applied_steps(release):
-        text = edited_text(step.target.module_text, step.target.name, step.edit, package)
-        assert judge(step.edit, text).state is F, step.target.name
+    for judged in applied_edits(release):
+        text = edited_text(judged.target.module_text, judged.target.name, judged.edit, package)
+        assert judge(judged.edit, text).state is F, judged.target.name

@@ -87,8 +87,8 @@ def failing_line(module):
 def test_both_ways_of_editing_add_the_guard_and_change_nothing_else(case):
     text, name = case
     edit = Edit("m.py", (name,), "self? rows", guard)
-    step = judge(edit, text)
-    assert step.state is State.APPLIED
+    judged = judge(edit, text)
+    assert judged.state is State.APPLIED
     written = edited_text(text, name, edit)
     assert judge(edit, written).state is State.FIXED_UPSTREAM
     lines = iter(written.split("\n"))
@@ -98,7 +98,7 @@ def test_both_ways_of_editing_add_the_guard_and_change_nothing_else(case):
         stock, swapped, rewritten = (
             load(folder, *each) for each in (("a", text), ("b", text), ("c", written))
         )
-        in_memory.apply(swapped, step.target, edit)
+        in_memory.apply(swapped, judged.target, edit)
         for module in (swapped, rewritten):
             assert (target(module)([]), target(module)([2, 3])) == ("empty", 2)
             assert target(module).__doc__ == target(stock).__doc__

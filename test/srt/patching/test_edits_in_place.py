@@ -180,13 +180,13 @@ def test_only_the_matched_code_is_rewritten():
     ],
 )
 def test_drift(change, old, new, why):
-    step = judge(change, MODULE.replace(old, new))
-    assert step.state is State.DRIFTED and why in step.detail
+    judged = judge(change, MODULE.replace(old, new))
+    assert judged.state is State.DRIFTED and why in judged.detail
 
 
 def test_a_patch_makes_all_its_edits_to_a_function_or_none(tmp_path):
     broken, other = planned(tmp_path, MODULE, [CASES[2][0], edit(at_top, after("gone()"))], [CASES[3][0]])
-    assert [step.state for step in broken.steps] == [State.DRIFTED] * 2
+    assert [judged.state for judged in broken.edits] == [State.DRIFTED] * 2
     assert broken.detail == "Shop.bill has no matches for `gone()`"
     assert other.state is State.APPLIED
 

@@ -120,8 +120,8 @@ def test_the_written_edit_goes_between_the_docstring_and_the_body(tmp_path):
     ],
 )
 def test_drift(old, new, why):
-    step = judge(edit(), MODULE.replace(old, new))
-    assert step.state is State.DRIFTED and why in step.detail
+    judged = judge(edit(), MODULE.replace(old, new))
+    assert judged.state is State.DRIFTED and why in judged.detail
 
 
 def test_a_known_new_parameter_or_a_new_body_is_no_drift():

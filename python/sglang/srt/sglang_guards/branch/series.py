@@ -60,9 +60,9 @@ class _Series:
     def add(self, assessment: Assessment) -> Commit:
         before, patch = dict(self._written), assessment.patch
         edits: dict[str, list[tuple[str, Edit]]] = {}
-        for step in assessment.steps:
-            if step.state is State.APPLIED and step.target:
-                edits.setdefault(step.edit.path, []).append((step.target.name, step.edit))
+        for judged in assessment.edits:
+            if judged.state is State.APPLIED and judged.target:
+                edits.setdefault(judged.edit.path, []).append((judged.target.name, judged.edit))
         for path, module_edits in edits.items():
             self._edit(self._checkout.package / path, module_edits)
         support = list(self._add_support(patch))

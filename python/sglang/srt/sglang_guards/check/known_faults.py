@@ -56,7 +56,7 @@ def mending_patch(root: Path, frames: Sequence[tuple[str, str]], message: str = 
     for each in assess(root, PATCHES):
         # A fault past upstream's early-out means that `--regress` took it out, and then the patch applies.
         regressible = each.patch.name in regress.PATCH_NAMES.values()
-        for step in each.steps:
+        for step in each.edits:
             needed = step.state is State.APPLIED or (regressible and step.state is State.FIXED_UPSTREAM)
             if not needed or step.target is None:
                 continue

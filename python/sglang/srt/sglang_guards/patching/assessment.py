@@ -17,7 +17,9 @@ from .patch import Edit, Patch, State, original
 from .pattern import Misplaced, locate
 
 
-class Step(NamedTuple):
+class JudgedEdit(NamedTuple):
+    """What one edit would do to this SGLang."""
+
     edit: Edit
     state: State
     detail: str
@@ -26,11 +28,11 @@ class Step(NamedTuple):
 
 class Assessment(NamedTuple):
     patch: Patch
-    steps: tuple[Step, ...]
+    edits: tuple[JudgedEdit, ...]
 
     @property
     def state(self) -> State:
-        states = {step.state for step in self.steps}
+        states = {judged.state for judged in self.edits}
         order = (State.DRIFTED, State.APPLIED, State.FIXED_UPSTREAM)
         return next((state for state in order if state in states), State.NOT_APPLICABLE)
 
@@ -38,7 +40,7 @@ class Assessment(NamedTuple):
     def detail(self) -> str:
         """Why the patch is in its state."""
         found = dict.fromkeys(
-            (step.edit.path, step.detail) for step in self.steps if step.state is self.state
+            (judged.edit.path, judged.detail) for judged in self.edits if judged.state is self.state
         )
         details = [detail for _, detail in found]
         return "edits " + ", ".join(details) if self.state is State.APPLIED else "; ".join(details)
@@ -46,15 +48,17 @@ class Assessment(NamedTuple):
     @property
     def targets(self) -> list[str]:
         """The functions that were found, as `module:name`."""
-        return [f"{step.edit.module}:{step.target.name}" for step in self.steps if step.target]
+        return [f"{judged.edit.module}:{judged.target.name}" for judged in self.edits if judged.target]
 
 
 def assess(root: Root, patches: Iterable[Patch]) -> list[Assessment]:
     read = functools.cache(functools.partial(source.read, root))
 
-    def step(edit: Edit, earlier: Sequence[Step]) -> Step:
+    def assess_edit(edit: Edit, earlier: Sequence[JudgedEdit]) -> JudgedEdit:
         if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
-            return Step(edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause")
+            return JudgedEdit(
+                edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause"
+            )
         return judge(edit, read(edit.path), earlier)
 
     assessments: list[Assessment] = []
@@ -64,50 +68,52 @@ def assess(root: Root, patches: Iterable[Patch]) -> list[Assessment]:
     gc.disable()
     try:
         for patch in patches:
-            earlier = [done for each in assessments for done in each.steps]
-            steps: list[Step] = []
+            earlier = [done for each in assessments for done in each.edits]
+            edits: list[JudgedEdit] = []
             for edit in patch.edits:
-                steps.append(step(edit, [*earlier, *steps]))
-            assessments.append(Assessment(patch, tuple(_all_or_none(each, steps) for each in steps)))
+                edits.append(assess_edit(edit, [*earlier, *edits]))
+            assessments.append(Assessment(patch, tuple(_all_or_none(each, edits) for each in edits)))
         return assessments
     finally:
         if collecting:
             gc.enable()
 
 
-def _all_or_none(step: Step, steps: Sequence[Step]) -> Step:
+def _all_or_none(judged: JudgedEdit, edits: Sequence[JudgedEdit]) -> JudgedEdit:
     """A patch's edits to one function count on each other, so one that drifts holds back the rest."""
-    if step.state is State.APPLIED and step.target:
-        for other in _in_function(steps, step.edit.path, step.target, State.DRIFTED):
-            return other._replace(edit=step.edit)
-    return step
+    if judged.state is State.APPLIED and judged.target:
+        for other in _in_function(edits, judged.edit.path, judged.target, State.DRIFTED):
+            return other._replace(edit=judged.edit)
+    return judged
 
 
-def _in_function(steps: Sequence[Step], path: str, target: source.Function, state: State) -> list[Step]:
-    there = (step for step in steps if step.edit.path == path and step.state is state)
-    return [step for step in there if step.target and step.target.name == target.name]
+def _in_function(
+    edits: Sequence[JudgedEdit], path: str, target: source.Function, state: State
+) -> list[JudgedEdit]:
+    there = (judged for judged in edits if judged.edit.path == path and judged.state is state)
+    return [judged for judged in there if judged.target and judged.target.name == target.name]
 
 
-def judge(edit: Edit, module_text: str | None, earlier: Sequence[Step] = ()) -> Step:
-    """What the edit would do, after the `earlier` steps, to a module with this text or to a missing one."""
+def judge(edit: Edit, module_text: str | None, earlier: Sequence[JudgedEdit] = ()) -> JudgedEdit:
+    """What the edit would do, after the `earlier` ones, to a module with this text or to a missing one."""
     try:
         target = next(filter(None, (source.find(module_text or "", name) for name in edit.names)), None)
     except SyntaxError as error:
-        return Step(edit, State.DRIFTED, f"{edit.path} does not parse at line {error.lineno}")
+        return JudgedEdit(edit, State.DRIFTED, f"{edit.path} does not parse at line {error.lineno}")
     if target is None:
         if edit.expected_with is None or edit.expected_with in (module_text or ""):
-            return Step(edit, State.DRIFTED, f"{edit.names[0]} is gone from {edit.path}")
-        return Step(edit, State.NOT_APPLICABLE, f"this SGLang has no {edit.names[0]}")
+            return JudgedEdit(edit, State.DRIFTED, f"{edit.names[0]} is gone from {edit.path}")
+        return JudgedEdit(edit, State.NOT_APPLICABLE, f"this SGLang has no {edit.names[0]}")
     if _carries(target, edit):
-        return Step(edit, State.FIXED_UPSTREAM, f"{target.name} has this patch in its source", target)
+        return JudgedEdit(edit, State.FIXED_UPSTREAM, f"{target.name} has this patch in its source", target)
     if edit.fixed and edit.fixed(target):
-        return Step(edit, State.FIXED_UPSTREAM, f"{target.name} has its own fix", target)
+        return JudgedEdit(edit, State.FIXED_UPSTREAM, f"{target.name} has its own fix", target)
     if problem := _other_params(target, edit) or (not edit.decorates and _misfit(target, edit)):
-        return Step(edit, State.DRIFTED, f"{target.name} {problem}", target)
-    made = [step.edit for step in _in_function(earlier, edit.path, target, State.APPLIED)]
+        return JudgedEdit(edit, State.DRIFTED, f"{target.name} {problem}", target)
+    made = [judged.edit for judged in _in_function(earlier, edit.path, target, State.APPLIED)]
     if problem := _misplaced(target, edit, made):
-        return Step(edit, State.DRIFTED, f"{target.name} {problem}", target)
-    return Step(edit, State.APPLIED, target.name, target)
+        return JudgedEdit(edit, State.DRIFTED, f"{target.name} {problem}", target)
+    return JudgedEdit(edit, State.APPLIED, target.name, target)
 
 
 def _carries(target: source.Function, edit: Edit) -> bool:

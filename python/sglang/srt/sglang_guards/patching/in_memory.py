@@ -38,31 +38,30 @@ def apply(module: ModuleType, target: Function, edit: Edit) -> None:
         raise CannotPatch(f"{target.name} {error}") from error
 
 
-def swap_code(module: ModuleType, target: Function, inserted: str = "") -> None:
-    """Makes the loaded function run `target`, with the `inserted` statements first.
+def swap_code(module: ModuleType, target: Function) -> None:
+    """Makes the loaded function run `target`.
 
     The function object stays, so imported names, default arguments and cached tuples all get the new code.
     """
     function = _loaded(module, target)
     old = function.__code__
     flags = old.co_flags & __future__.annotations.compiler_flag
-    code = compile(edited_tree(target, inserted), old.co_filename, "exec", flags, dont_inherit=True)
+    code = compile(_as_module(target), old.co_filename, "exec", flags, dont_inherit=True)
     for name in target.name.split("."):
         code = next(c for c in code.co_consts if isinstance(c, CodeType) and c.co_name == name)
     if code.co_freevars != old.co_freevars:
         raise CannotPatch(f"{target.name} closes over other variables than its source shows")
     function.__code__ = code
-    _running[function] = tree.edited(target.node, None, inserted)
+    _running[function] = target.node
 
 
-def edited_tree(target: Function, inserted: str) -> ast.Module:
-    edited = tree.edited(target.node, None, inserted)
+def _as_module(target: Function) -> ast.Module:
     owner, _, _ = target.name.rpartition(".")
     if not owner:
-        return ast.Module([edited], [])
+        return ast.Module([target.node], [])
     # Inside its class, super() and private names compile as they did.
     module = ast.parse(f"class {owner}: pass")
-    vars(module.body[0]).update(body=[edited])
+    vars(module.body[0]).update(body=[target.node])
     return module
 
 

@@ -13,7 +13,7 @@ from ..common.imports import after_import
 from ..common.messages import say
 from ..patches import PATCHES, selection
 from ..patching import in_memory
-from ..patching.assessment import Assessment, Step, assess
+from ..patching.assessment import Assessment, JudgedEdit, assess
 from ..patching.patch import State
 from . import hooks
 
@@ -61,9 +61,9 @@ def _load(chosen: selection.Selection, in_worker: bool) -> None:
 
     _applied.extend(each.patch.name for each in assessments if each.state is State.APPLIED)
     for each in assessments:
-        for step in each.steps:
-            if step.state is State.APPLIED:
-                after_import(step.edit.module, functools.partial(_apply, each, step, chosen.strict))
+        for judged in each.edits:
+            if judged.state is State.APPLIED:
+                after_import(judged.edit.module, functools.partial(_apply, each, judged, chosen.strict))
 
     if not wanted:
         summary = f"all patches are switched off by {settings.DISABLE}"
@@ -79,10 +79,10 @@ def _load(chosen: selection.Selection, in_worker: bool) -> None:
         hooks.install()
 
 
-def _apply(each: Assessment, step: Step, strict: bool, module: ModuleType) -> None:
-    assert step.target is not None
+def _apply(each: Assessment, judged: JudgedEdit, strict: bool, module: ModuleType) -> None:
+    assert judged.target is not None
     try:
-        in_memory.apply(module, step.target, step.edit)
+        in_memory.apply(module, judged.target, judged.edit)
     except in_memory.CannotPatch as error:
         problem = _drift(each.patch.name, str(error))
         if strict:
