@@ -1,8 +1,10 @@
 """The pull-request description says what the given reports say, and no more."""
 
+import json
 import re
 
 import pytest
+from markdown_it import MarkdownIt
 from sglang_guards.check.report.record import Finding, Report
 
 ENGRAM = "dsv4-engram-idle"
@@ -87,3 +89,51 @@ def test_reports_that_cannot_be_quoted(checkout, refused, report, tmp_path):
         assert "is not a report" in refused(*words, option)
     file.write_text('{"format": 2}')
     assert "format 2" in refused(*words, option)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("requests", {"lone": "2"}),
+        ("notes", "text"),
+        ("patches", [1]),
+        ("gpu", None),
+        ("logprob_difference", 1),
+    ],
+)
+def test_a_field_of_the_wrong_kind_is_named(checkout, refused, report, tmp_path, field, value):
+    line = refused(checkout.path, "--out", tmp_path / "out", report(), edited(tmp_path, **{field: value}))
+    assert "is not a report" in line and field.partition("_")[0] in line
+
+
+def edited(folder, encoding="utf-8", **fields):
+    """Saves the report anew, with these fields."""
+    file = folder / "report.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | fields), encoding)
+    return f"--report={file}"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_report_from_a_later_version_or_an_editor_is_quoted(describe, report, tmp_path, encoding):
+    report(requests={"lone": 2})
+    _, text = describe(edited(tmp_path, encoding, new_field={"a": [1]}))
+    assert "**PASS on simulated NVIDIA H200 GPUs**: SGLang 0.5.21, TP4/DP2, 2 requests answered." in text
+
+
+def test_a_reports_text_stays_text(describe, report, checkout, refused, tmp_path):
+    live = "\x1b[31m`x` <img src=x> [a](b) **bold** @team #12 https://example.org/a\n\n# Title \x07 \ud800"
+    finding = Finding("exception", [0], live, live, live)
+    fields = {"gpu": live, "model": live, "layout": live, "notes": [live], "patches": [live]}
+    said, text = describe(report(**fields, faults=[finding], warnings=[finding]))
+    quoted = text[text.index("**FAULT") : text.index("## Speed")]
+    blocks = MarkdownIt().parse(quoted)
+    assert {token.tag for token in blocks} == {"", "p", "ul", "li"}
+    spans = [span for token in blocks for span in token.children or ()]
+    assert [span.type for span in spans if span.type not in ("text", "code_inline")] == [
+        "strong_open",
+        "strong_close",
+    ]
+    assert not re.search(r"@|#\d|://", "".join(span.content for span in spans if span.type == "text"))
+    assert "".join(span.content for span in spans).count("<img src=x> [a](b) **bold** @team #12") == 11
+    line = refused(checkout.path, "--out", tmp_path / "other", report(sglang=live))
+    assert "<img src=x>" in line and (said + text + line).replace("\n", "").isprintable()

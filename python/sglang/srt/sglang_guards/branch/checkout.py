@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from ..common import versions
 from ..common.errors import BadInput
+from ..common.text import printable
 from ..patching.assessment import Assessment, assess
 from ..patching.patch import Patch, files_of
 from .git import Repository
@@ -32,7 +33,7 @@ class Checkout:
         self.version = versions.version(self._root) or max(tags, default=None)
 
     def __str__(self) -> str:
-        return f"SGLang {self.version} at {self.base[:10]}" if self.version else f"SGLang at {self.base[:10]}"
+        return " ".join(filter(None, ("SGLang", printable(self.version or ""), "at", self.base[:10])))
 
     def has(self, path: PurePosixPath) -> bool:
         return str(path) in self._paths

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..common.errors import BadInput
+from ..common.text import printable
 from ..patches import PATCHES
 from ..patching.assessment import Assessment
 from ..patching.patch import State
@@ -53,9 +54,9 @@ def run(
         print("Your uncommitted changes are as they were, and are not on the branch.")
     for file, result in zip(reports, runs, strict=True):
         if result.verdict != "pass" and result.patches != []:
-            print(f"The check in {file} did not pass, and the description says so.")
+            print(printable(f"The check in {file} did not pass, and the description says so."))
     if out:
-        print(f"Wrote the series and {DESCRIPTION} to {out}.")
+        print(printable(f"Wrote the series and {DESCRIPTION} to {out}."))
     print(f"Made branch {name} with {len(made)} commit{'s' * (len(made) > 1)}. To use it:")
     print(f"    {shlex.join(['git', '-C', str(folder), 'switch', name])}")
     return 0

@@ -1,11 +1,13 @@
 """The pull request's text, in the sections of SGLang's template. It claims only what a report shows."""
 
 from collections.abc import Sequence
+from pathlib import PurePosixPath
 
+from ..common.text import markdown_code, markdown_text
 from ..patching.assessment import Assessment
 from ..patching.patch import State
 from .checkout import Checkout
-from .evidence import Run
+from .evidence import Finding, Run
 from .series import Commit
 
 _CHECKLIST = """\
@@ -40,7 +42,7 @@ def _motive(commit: Commit) -> str:
 
 
 def _modifications(checkout: Checkout, commits: Sequence[Commit], assessments: Sequence[Assessment]) -> str:
-    lines = [f"Based on {checkout}. Each commit brings its own regression test.", ""]
+    lines = [f"Based on {_base(checkout)}. Each commit brings its own regression test.", ""]
     for number, commit in enumerate(commits, 1):
         lines.append(f"{number}. **{commit.subject}**")
         details = [f"`{path}`: {_code(names)}" for path, names in commit.functions.items()]
@@ -50,6 +52,11 @@ def _modifications(checkout: Checkout, commits: Sequence[Commit], assessments: S
         lines += ["", "Left out, as they are fixed already:", ""]
         lines += [f"- `{each.patch.name}`: {each.detail}" for each in fixed]
     return "\n".join(lines)
+
+
+def _base(checkout: Checkout) -> str:
+    """The commit is left bare, for GitHub to link."""
+    return " ".join(filter(None, ("SGLang", markdown_text(checkout.version or ""), "at", checkout.base[:10])))
 
 
 def _results(commits: Sequence[Commit], runs: Sequence[Run]) -> str:
@@ -63,16 +70,30 @@ def _results(commits: Sequence[Commit], runs: Sequence[Run]) -> str:
 
 
 def _run(run: Run, commits: Sequence[Commit]) -> str:
-    where = {"sim": f"simulated {run.gpu} GPUs", "gpu": f"real {run.gpu} GPUs"}.get(run.on, "a live server")
-    facts = filter(None, (f"SGLang {run.sglang}", run.setup, f"{run.requests} requests answered"))
+    gpu, model = markdown_text(run.gpu), PurePosixPath(run.model)
+    where = {"sim": f"simulated {gpu} GPUs", "gpu": f"real {gpu} GPUs"}.get(run.on, "a live server")
+    # A path on the user's machine means nothing in a pull request.
+    setup = (f"SGLang {run.sglang}", model.name if model.is_absolute() else run.model, run.layout)
+    facts = [*filter(None, map(markdown_text, setup)), f"{sum(run.requests.values())} requests answered"]
     lines = [f"**{run.verdict.upper()} on {where}**: {', '.join(facts)}.", ""]
-    details = [_patches(run, [commit.patch.name for commit in commits]), *run.findings, *run.notes]
-    if run.logprobs:
-        difference, tolerance = run.logprobs
-        details.append(f"One prompt's logprobs differed by up to {difference:.3g} (tolerance {tolerance:g}).")
+    details = [_patches(run, [commit.patch.name for commit in commits])]
+    for label, findings in (("Fault", run.faults), ("Unknown", run.unknowns), ("Warning", run.warnings)):
+        details += [_finding(label, finding) for finding in findings]
+    details += map(markdown_text, run.notes)
+    if (difference := run.logprob_difference) is not None:
+        details.append(
+            f"One prompt's logprobs differed by up to {difference:.3g} (tolerance {run.tolerance:g})."
+        )
     if run.on == "sim":
         details.append("The simulation checks launches, shapes and collectives. No kernel ran on a GPU.")
     return "\n".join([*lines, *(f"- {detail}" for detail in details)])
+
+
+def _finding(label: str, finding: Finding) -> str:
+    ranks = ", ".join(map(str, finding.ranks))
+    who = f" on rank{'s' * (len(finding.ranks) > 1)} {ranks}" if ranks else ""
+    where = f" at {markdown_code(finding.where)}" if finding.where else ""
+    return f"{label}{who} in {markdown_text(finding.scenario)}{where}: {markdown_text(finding.message)}"
 
 
 def _patches(run: Run, ours: Sequence[str]) -> str:
@@ -91,4 +112,4 @@ def _patches(run: Run, ours: Sequence[str]) -> str:
 
 
 def _code(names: Sequence[str]) -> str:
-    return ", ".join(f"`{name}`" for name in names)
+    return ", ".join(map(markdown_code, names))
