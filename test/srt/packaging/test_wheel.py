@@ -1,23 +1,33 @@
 import configparser
+import email
 import os
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 PROJECT = Path(__file__).parents[3]
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("dist")
-    # By way of the source distribution, which must be complete too.
-    command = [sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, PROJECT]
-    subprocess.run(command, check=True, capture_output=True)
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as archive:
-        yield archive
+@pytest.fixture
+def metadata(wheel):
+    (name,) = [name for name in wheel.namelist() if name.endswith("/METADATA")]
+    return email.message_from_bytes(wheel.read(name))
+
+
+def test_the_base_install_brings_no_formatter_and_moves_no_version(metadata):
+    base = [each for each in map(Requirement, metadata.get_all("Requires-Dist")) if not each.marker]
+    assert base and not {"ruff", "isort", "torch", "sglang"} & {each.name for each in base}
+    assert [str(each) for each in base if each.specifier or each.extras] == []
+    assert {"sim", "serve", "dev"} <= set(metadata.get_all("Provides-Extra"))
+
+
+def test_the_wheel_carries_its_licence(wheel, metadata):
+    assert metadata["License-Expression"] == "Apache-2.0"
+    (name,) = [name for name in wheel.namelist() if name.endswith("/LICENSE")]
+    assert wheel.read(name).decode().split()[:4] == ["Apache", "License", "Version", "2.0,"]
 
 
 def test_the_wheel_holds_nothing_under_sglang(wheel):

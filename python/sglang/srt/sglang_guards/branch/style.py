@@ -5,23 +5,23 @@ import re
 import subprocess
 from pathlib import PurePosixPath
 
-import isort
-from ruff.__main__ import find_ruff_bin  # type: ignore[import-untyped]
-
-from ..common.errors import BadInput
-from . import git, prose
+from ..common.errors import BadInput, CouldNotTell
+from . import formatters, git, prose
 from .checkout import Checkout
 
 
 class Style:
     def __init__(self, checkout: Checkout) -> None:
+        self._ruff_program, self._isort = formatters.ruff(), formatters.isort()
         ruff = checkout.copy(checkout.project / "ruff.toml")
         self._ruff_settings = ["--config", str(ruff)] if ruff else ["--isolated"]
         if settings := checkout.copy(checkout.project / ".isort.cfg"):
-            self._isort = isort.Config(settings_file=str(settings), quiet=True)
+            self._isort_settings = self._isort.Config(settings_file=str(settings), quiet=True)
         else:
             # With no source paths, the folder that the command runs in cannot sway the order.
-            self._isort = isort.Config(profile="black", known_first_party=["sglang"], src_paths=[])
+            self._isort_settings = self._isort.Config(
+                profile="black", known_first_party=["sglang"], src_paths=[]
+            )
 
     def new_file(self, path: PurePosixPath, text: str) -> str:
         text = re.sub(r" +# type: ignore\[[\w, -]+\]", "", text)
@@ -42,14 +42,19 @@ class Style:
         # Ruff goes first too: it is the one that says so when a file does not parse.
         text = self._ruff(path, text, "format")
         try:
-            ordered = isort.code(text, config=self._isort)
-        except isort.exceptions.FileSkipComment:
+            ordered: str = self._isort.code(text, config=self._isort_settings)
+        except self._isort.exceptions.FileSkipComment:
             return text
         return text if ordered == text else self._ruff(path, ordered, "format")
 
     def _ruff(self, path: PurePosixPath, text: str, *words: str) -> str:
         options = [*self._ruff_settings, "--no-cache", "--quiet", "--stdin-filename", path.name]
-        done = subprocess.run([find_ruff_bin(), *words, *options], input=text.encode(), capture_output=True)
+        try:
+            done = subprocess.run(
+                [self._ruff_program, *words, *options], input=text.encode(), capture_output=True
+            )
+        except OSError as error:  # As from a cache that is mounted noexec.
+            raise CouldNotTell(f"cannot run {self._ruff_program}: {error.strerror}") from error
         if done.returncode:
             why = " ".join(itertools.islice(done.stderr.decode(errors="replace").splitlines(), 3))
             raise BadInput(f"ruff cannot format {path}: {why}")
