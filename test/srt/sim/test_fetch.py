@@ -26,6 +26,7 @@ def publish(tmp_path, monkeypatch):
             wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
             for file, content in dict(files).items():
                 wheel.writestr(file, content)
+            wheel.writestr(f"{stem}.dist-info/RECORD", "".join(f"{file},,\n" for file in wheel.namelist()))
         return path
 
     add("torchvision", f"0.{int(version_of('torch').split('.')[1]) + 15}.0")
@@ -79,3 +80,30 @@ def test_without_them_the_verdict_is_unknown(check, tmp_path):
     outcome = check("--sglang", releases.locate("1.0.1"), **offline)
     assert (outcome.status, outcome.report["verdict"]) == (3, "unknown")
     assert "flashinfer-python==0.7.7 sglang-kernel==0.4.12" in outcome.err.splitlines()[-1]
+
+
+def test_a_library_that_has_lost_a_file_gets_it_back(publish):
+    publish("sglang-kernel", "0.4.7", {"sgl_kernel/a.py": "x = 1"})
+    publish("transformers", "1.0", {"transformers/a.py": "x = 1"})
+
+    def fetch():
+        kernels = libraries.kernel_libraries({"sglang-kernel": "0.4.8"})[0].folder
+        return kernels / "sgl_kernel/a.py", libraries.transformers({"transformers": "1.0"})[
+            0
+        ] / "transformers/a.py"
+
+    for file in fetch():
+        file.unlink()
+    assert [file.read_text() for file in fetch()] == ["x = 1"] * 2
+
+
+def test_a_release_that_has_lost_a_file_gets_it_back_or_names_it(publish):
+    wheel = publish("sglang", "0.5.21", {"sglang/srt/server_args.py": "", "sglang/a.py": "x = 1"})
+    root = releases.cache_dir() / "releases/0.5.21"
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall(root, set(archive.namelist()) - {"sglang/a.py"})
+    hidden = wheel.rename(wheel.with_suffix(".hidden"))
+    with pytest.raises(CouldNotTell, match=r"releases/0\.5\.21 lacks sglang/a\.py, and pip could not"):
+        releases.locate("0.5.21")
+    hidden.rename(wheel)
+    assert (releases.locate("0.5.21") / "sglang/a.py").read_text() == "x = 1"

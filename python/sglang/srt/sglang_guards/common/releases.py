@@ -1,5 +1,6 @@
 """Finds the SGLang that `--sglang` names, downloading a release if need be."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -30,7 +31,7 @@ def locate(spec: str | None) -> Path:
         if _holds_sglang(root):
             return root
     if release := _RELEASE.fullmatch(spec):
-        return _download(release[1])
+        return _download(release[1], cache_dir())
     if folder.is_dir():
         raise BadInput(f"{spec} is no SGLang checkout: it has neither sglang/ nor python/sglang/")
     raise BadInput(f"--sglang {spec!r} is neither a release number nor a directory")
@@ -51,16 +52,22 @@ def _holds_sglang(root: Path) -> bool:
     return (root / "sglang" / "srt" / "server_args.py").is_file()
 
 
-def _download(version: str) -> Path:
-    root = cache_dir() / "releases" / version
+@functools.cache  # Looking for each of a release's files takes a twentieth of a second.
+def _download(version: str, cache: Path) -> Path:
+    root = cache / "releases" / version
+    missing = wheels.missing_file(root)
     try:
-        if not _holds_sglang(root):
+        if missing:
             with (
                 wheels.filling(root) as scratch,
                 wheels.downloaded(f"sglang=={version}", root.parent) as wheel,
             ):
                 zipfile.ZipFile(wheel).extractall(scratch)
     except wheels.NotFetched as error:
+        if root.exists():
+            raise CouldNotTell(
+                f"the cached SGLang in {root} lacks {missing}, and pip could not download it again: {error}"
+            ) from error
         if error.offered:
             raise BadInput(f"unknown SGLang release {version}; the newest is {error.offered[-1]}") from error
         raise CouldNotTell(f"could not download SGLang {version}: {error}") from error

@@ -1,6 +1,8 @@
 """Gets one wheel with pip, so that the user's index, credentials and certificates apply."""
 
 import contextlib
+import csv
+import os
 import re
 import subprocess
 import sys
@@ -36,9 +38,24 @@ def downloaded(requirement: str, folder: Path) -> Iterator[Path]:
         yield next(Path(scratch).glob("*.whl"))
 
 
+def missing_file(folder: Path, needs_record: bool = True) -> str | None:
+    """One that the wheel unpacked there has lost, as to a cleaner of old files or a copy cut short."""
+    for name in ("METADATA", "RECORD") if needs_record else ("METADATA",):
+        if not any(folder.glob(f"*.dist-info/{name}")):
+            return name
+    lines = (
+        line
+        for each in folder.glob("*.dist-info/RECORD")
+        for line in each.read_text("utf-8", "replace").splitlines()
+    )
+    # Where pip did the unpacking, it also lists scripts and bytecode.
+    names = (row[0] for row in csv.reader(lines) if row and not re.search(r"^\.\./|\.pyc$", row[0]))
+    return next((name for name in names if not os.path.exists(f"{folder}/{name}")), None)
+
+
 @contextlib.contextmanager
 def filling(folder: Path) -> Iterator[Path]:
-    """A scratch folder that becomes `folder` once it is whole."""
+    """A scratch folder that becomes `folder` once it is whole, or gives it the files that it lacks."""
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
         scratch = tempfile.TemporaryDirectory(dir=folder.parent, prefix=".unpack-")
@@ -50,5 +67,15 @@ def filling(folder: Path) -> Iterator[Path]:
         try:
             unpacked.rename(folder)
         except OSError:
-            if not folder.is_dir():  # Otherwise another process was quicker.
-                raise
+            _add_missing(unpacked, folder)
+
+
+def _add_missing(whole: Path, folder: Path) -> None:
+    """The files that are there stay, since another process may be using them."""
+    try:
+        for file in [path for path in whole.rglob("*") if path.is_file()]:
+            if not (target := folder / file.relative_to(whole)).exists():
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+    except OSError as error:
+        raise CouldNotTell(f"cannot mend {folder}, so remove it: {error}") from error

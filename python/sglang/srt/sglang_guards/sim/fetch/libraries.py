@@ -67,7 +67,7 @@ def kernel_libraries(pinned: dict[str, str]) -> list[Library]:
         try:
             found.append(Library(name, version, _python_of(name, version)))
         except wheels.NotFetched as error:
-            missing = [f"{name}=={pin}" for name, pin in wanted.items() if not _folder(name, pin).exists()]
+            missing = [f"{name}=={pin}" for name, pin in wanted.items() if not _is_whole(_folder(name, pin))]
             raise _cannot_fetch(missing, error) from error
     return found
 
@@ -96,6 +96,11 @@ def _folder(name: str, version: str) -> Path:
     return releases.cache_dir() / "libraries" / f"{name}-{version}"
 
 
+def _is_whole(folder: Path) -> bool:
+    # Our earlier releases kept no list of a kernel library's files.
+    return not wheels.missing_file(folder, needs_record=False)
+
+
 def _installed(name: str, versions: SpecifierSet) -> importlib.metadata.Distribution | None:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         found = importlib.metadata.distribution(name)
@@ -110,8 +115,10 @@ def _downloaded(requirement: str, folder: Path) -> contextlib.AbstractContextMan
 
 def _python_of(name: str, version: str) -> Path:
     folder = _folder(name, version)
-    if folder.exists():
+    if _is_whole(folder):
         return folder
+    if folder.is_symlink():  # To an older version, whose files must not be mixed with this one's.
+        folder.unlink()
     try:
         with wheels.filling(folder) as scratch:
             if (installed := _installed(name, SpecifierSet(f"=={version}"))) and installed.files:
@@ -121,7 +128,7 @@ def _python_of(name: str, version: str) -> Path:
                     python_layer.from_wheel(wheel, scratch)
     except wheels.NotFetched as error:
         older = [offer for offer in error.offered if Version(offer) < Version(version)]
-        if not older:
+        if not older or folder.exists():
             raise
         substitute = _python_of(name, max(older, key=Version))
         with contextlib.suppress(FileExistsError):
@@ -134,7 +141,7 @@ def _whole(requirement: Requirement) -> Path:
     folder = _folder(requirement.name, f"{versions}-{sysconfig.get_config_var('SOABI')}")
     wanted = f"{requirement.name}{requirement.specifier}"
     try:
-        if not folder.exists():
+        if wheels.missing_file(folder):
             with wheels.filling(folder) as scratch, _downloaded(wanted, folder) as wheel:
                 zipfile.ZipFile(wheel).extractall(scratch)
     except wheels.NotFetched as error:

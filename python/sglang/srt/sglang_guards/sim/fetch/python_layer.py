@@ -1,5 +1,6 @@
 """Copies a library's Python out of its wheel. Each compiled file becomes a list of the names it exports."""
 
+import csv
 import io
 import re
 import zipfile
@@ -28,6 +29,7 @@ def from_installed(distribution: Distribution, folder: Path) -> None:
 
 
 def _copy(names: Iterable[str], read: Callable[[str], IO[bytes]], folder: Path) -> None:
+    kept = []
     for name in names:
         path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts or _NEEDLESS.match(name):
@@ -44,3 +46,8 @@ def _copy(names: Iterable[str], read: Callable[[str], IO[bytes]], folder: Path) 
             continue
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
+        kept.append([name])
+    # As in a wheel, so that the loss of a file is noticed.
+    for details in folder.glob("*.dist-info"):
+        with (details / "RECORD").open("w", encoding="utf-8", newline="") as record:
+            csv.writer(record).writerows(kept)
