@@ -47,8 +47,7 @@ def choose_draft(model: Model, args: ServeArgs) -> Model | None:
     if _is_at(model, location):
         return model
     try:
-        # Drafts come in many formats, and some leave even their sizes to the target.
-        return Model.at(location, args.get("--speculative-draft-model-revision"), configs.read_json)
+        return Model.at(location, args.get("--speculative-draft-model-revision"), configs.read_partial)
     except BadInput as error:
         raise BadInput(f"{_DRAFT_PATH}: {error}") from error
 
@@ -56,7 +55,7 @@ def choose_draft(model: Model, args: ServeArgs) -> Model | None:
 def _is_at(model: Model, location: str) -> bool:
     path = Path(os.path.expanduser(location))
     folder = path.parent if path.name == "config.json" else path
-    return location == model.name or (folder.exists() and folder.resolve() == model.source)
+    return location == model.name or (os.path.exists(folder) and folder.resolve() == model.source)
 
 
 def cut(
@@ -132,6 +131,7 @@ def _write(model: Model, args: ServeArgs, flag: str, folder: Path) -> None:
     # Without that flag the code is never looked for, and SGLang may rightly ask for the flag.
     if "--trust-remote-code" in args.options:
         model.forget_absent_code()
+        model.spell_out_rope()
     if file := model.missing_code.get("AutoConfig"):
         args.notes.append(f"{model.name} has no {file}, so SGLang's or transformers' class read its config.")
     model.write(folder)

@@ -2,25 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from ...common.errors import BadInput
+from . import config_fields
 
 Config = dict[str, Any]
 TOWER_DEPTHS = ("num_hidden_layers", "depth", "vt_num_hidden_layers", "encoder_layers")
-_NEEDED = ("vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads")
 # Where there is no "num_hidden_layers", SGLang counts the entries of one of these.
 _LAYER_LISTS = ("layers_block_type", "hybrid_override_pattern", "layer_types")
 _MOST_BYTES = 16 << 20
-# Far above any published model. Past these, loading alone would exhaust the machine.
-_LIMITS = {
-    "num_hidden_layers": 1024,
-    "hidden_size": 1 << 17,
-    "num_attention_heads": 4096,
-    "vocab_size": 1 << 21,
-    "max_position_embeddings": 1 << 25,
-    **dict.fromkeys(("n_routed_experts", "num_experts", "num_local_experts"), 1 << 14),
-}
+_Size = Annotated[int, msgspec.Meta(ge=1)]
 
 
 def read(path: Path) -> Config:
@@ -30,19 +24,42 @@ def read(path: Path) -> Config:
     return config
 
 
+def read_partial(path: Path) -> Config:
+    """For a draft's config: drafts come in many formats, and some leave even their sizes to the target."""
+    return parse(_content(path), str(path))
+
+
+def parse(text: str | bytes, source: str) -> Config:
+    """Some of a config's fields, such as those that a command overrides."""
+    config = _decode(text, source)
+    if cause := next(config_fields.problems(config), None):
+        raise BadInput(f"{source} {cause}")
+    return config
+
+
 def read_json(path: Path) -> Config:
+    return _decode(_content(path), str(path))
+
+
+def _content(path: Path) -> bytes:
     try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise BadInput(f"{path} is over {_MOST_BYTES >> 20} MiB, too large for a model's config")
-        # Given bytes, json tells UTF-8, UTF-16 and byte-order marks apart.
-        config = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            content = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
+    if len(content) > _MOST_BYTES:
+        raise BadInput(f"{path} is over {_MOST_BYTES >> 20} MiB, too large for a model's config")
+    return content
+
+
+def _decode(text: str | bytes, source: str) -> Config:
+    try:
+        # Unlike msgspec's parser, json takes the Infinity that transformers writes, and UTF-16.
+        return msgspec.convert(json.loads(text), Config)
+    except msgspec.ValidationError as error:
+        raise BadInput(f"{source} must hold a JSON object") from error
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid JSON: {error}") from error
-    if not isinstance(config, dict):
-        raise BadInput(f"{path} must hold a JSON object")
-    return config
+        raise BadInput(f"{source} is not valid JSON: {error}") from error
 
 
 def text_part(config: Config) -> Config:
@@ -62,24 +79,18 @@ def _with_layer_count(text: Config) -> Config:
 
 
 def problem(config: Config) -> str | None:
-    names = config.get("architectures")
-    if not (isinstance(names, list) and names and all(isinstance(name, str) for name in names)):
-        return 'needs "architectures", a list of model class names'
-    if not isinstance(config.get("model_type"), str):
-        return 'needs "model_type", a string'
+    """Why this is not the config of a whole model that the check takes."""
     text = _with_layer_count(text_part(config))
-    for key in _NEEDED:
-        if key not in text:
-            return f'lacks "{key}"'
-        if type(text[key]) is not int or text[key] < 1:
-            return f'has "{key}": {json.dumps(text[key])}, which must be a positive whole number'
-    for key, most in _LIMITS.items():
-        if isinstance(text.get(key), int) and text[key] > most:
-            return f'has "{key}": {text[key]}, and the check takes at most {most}'
-    for name, part in config.items():
-        for key in TOWER_DEPTHS if isinstance(part, dict) else ():
-            if isinstance(part.get(key), int) and part[key] > (most := _LIMITS["num_hidden_layers"]):
-                return f'has "{key}": {part[key]} in "{name}", and the check takes at most {most}'
+    for part, keys in ((config, ("architectures", "model_type")), (text, config_fields.MAIN_SIZES)):
+        for key in keys:
+            if part.get(key) in (None, [], ""):
+                return f'lacks "{key}"'
+    counted = {"num_hidden_layers": text["num_hidden_layers"]}
+    if cause := next(config_fields.problems(config), None) or next(config_fields.problems(counted), None):
+        return cause
+    for key in config_fields.MAIN_SIZES:
+        if not config_fields.fits(text[key], _Size):
+            return f'has "{key}": {json.dumps(text[key]):.60}, which must be a positive whole number'
     layers = text["num_hidden_layers"]
     ratios = text.get("compress_ratios")
     if ratios is not None and not (isinstance(ratios, list) and len(ratios) >= layers):

@@ -3,9 +3,8 @@
 import math
 
 from .config import Config, text_part
+from .config_fields import CHOSEN_EXPERT_COUNTS, EXPERT_COUNTS
 
-_EXPERT_COUNTS = ("n_routed_experts", "num_experts", "num_local_experts", "dspark_n_routed_experts")
-_CHOSEN_COUNTS = ("num_experts_per_tok", "num_experts_per_token", "experts_per_token", "top_k_experts")
 _LEAST_EXPERTS = 16
 _ENGRAM_BUCKETS = 4096
 
@@ -15,9 +14,9 @@ def cut(config: Config, expert_ranks: int) -> list[str]:
     text, left = text_part(config), []
     # Grouped routing scores each group by its two best experts.
     share = math.lcm(expert_ranks, 2 * (text.get("n_group") or 1))
-    chosen = max(text.get(key) or 0 for key in _CHOSEN_COUNTS)
+    chosen = max(text.get(key) or 0 for key in CHOSEN_EXPERT_COUNTS)
     experts = share * math.ceil(max(_LEAST_EXPERTS, 2 * chosen) / share)
-    for key in _EXPERT_COUNTS:
+    for key in (*EXPERT_COUNTS, "dspark_n_routed_experts"):
         if isinstance(text.get(key), int) and text[key] > experts:
             left += [] if key.startswith("dspark") else [f"{experts} of {text[key]} experts"]
             text[key] = experts

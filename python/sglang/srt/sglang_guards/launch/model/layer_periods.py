@@ -19,6 +19,8 @@ _SHIFT = {
 }
 # Sparse attention: the layers before the offset each run the indexer, and then every n-th does.
 _INDEXER, _INDEXER_OFFSET, _USUAL_OFFSET = "index_topk_freq", "index_skip_topk_offset", 2
+# Published models have a few dozen. Several long periods together would have billions.
+_MOST_ALTERNATIVES = 256
 
 
 def read(fields: Config) -> Periods:
@@ -52,5 +54,6 @@ def alternatives(periods: Periods, total: int) -> Iterator[Periods]:
         least = 1 if key == _INDEXER_OFFSET else 2 if key == _INDEXER or key in _SHIFT else value
         return [value, *range(least, min(value, total))]
 
-    for values in itertools.product(*itertools.starmap(choices, periods.items())):
+    combinations = itertools.product(*itertools.starmap(choices, periods.items()))
+    for values in itertools.islice(combinations, _MOST_ALTERNATIVES):
         yield dict(zip(periods, values, strict=True))

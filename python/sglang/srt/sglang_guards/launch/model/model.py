@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ...common.errors import BadInput
+from ...common.errors import BadInput, CouldNotTell
 from . import config as configs
 from . import processor, tokenizer
 from .config import Config
@@ -40,8 +40,8 @@ class Model:
     ) -> "Model":
         """A folder, a config file, or a name on the Hugging Face hub."""
         path = Path(os.path.expanduser(location))
-        if not path.exists():
-            if not _HUB_ID.fullmatch(location) or path.parent.exists():
+        if not os.path.exists(path):
+            if not _HUB_ID.fullmatch(location) or os.path.exists(path.parent):
                 raise BadInput(f"the model path {location} does not exist")
             path = _fetch_description(location, revision)
         file = path if path.is_file() else path / "config.json"
@@ -52,7 +52,7 @@ class Model:
             location,
             read(file),
             file.parent.resolve(),
-            configs.read_json(beside) if beside.exists() else None,
+            configs.read_partial(beside) if beside.exists() else None,
         )
 
     def has(self, *names: str) -> bool:
@@ -91,6 +91,9 @@ class Model:
         self.missing_code = self.absent_code(self.config)
         for loader in self.missing_code:
             del self.config["auto_map"][loader]
+
+    def spell_out_rope(self) -> None:
+        """For a config that has no class of its publisher's to read it."""
         # A publisher's class leaves a second theta beside the usual RoPE settings, where SGLang reads it.
         # Unless those are spelt out, transformers' class would nest both by type of layer.
         has_class = "AutoConfig" in (self.config.get("auto_map") or ())
@@ -127,7 +130,12 @@ class Model:
 
 def _fetch_description(name: str, revision: str | None) -> Path:
     """Everything but the weights."""
-    import huggingface_hub
+    try:
+        import huggingface_hub
+    except ImportError as error:
+        raise CouldNotTell(
+            f"{name} is no folder, and fetching it needs huggingface_hub: install sglang-guards[sim]"
+        ) from error
 
     wanted = ["config.json", "*_config.json", "*token*", "vocab.*", "merges.txt", "*.py", "*.jinja"]
     wanted += tokenizer.FILES

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...common.errors import BadInput
 from ..model.config import Config, text_part
+from ..model.config_fields import EXPERT_COUNTS
 
 MOST_RANKS = 64
 
@@ -73,7 +74,7 @@ class Layout:
                 f"impossible layout: {self.tp * self.pp} ranks do not split over {self.nodes} nodes"
             )
         text = text_part(config)
-        experts = text.get("n_routed_experts") or text.get("num_experts") or text.get("num_local_experts")
+        experts = next(filter(None, map(text.get, EXPERT_COUNTS)), 0)
         shares = (
             ("attention heads", text["num_attention_heads"], self.tp // self.attention_dp),
             ("experts", experts if isinstance(experts, int) else 0, self.ep),
