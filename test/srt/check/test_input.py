@@ -1,6 +1,8 @@
 """Bad input exits 2 with one line that names the cause."""
 
 import json
+import subprocess
+import sys
 
 import pytest
 from sglang_guards import cli
@@ -57,6 +59,15 @@ def refusal(capsys):
         ("-- --tp 4 --dp 2 --enable-dp-attention --attn-dp-size 4", "contradicts"),
         ("-- --model-path /no/such/model", "/no/such/model does not exist"),
         ("-- --config /no/such.yaml", "cannot read --config"),
+        ("-- --context-length 1G", "--context-length has the size 1G, and the check takes at most 33554432"),
+        ("-- --max-total-tokens 1Ti", "takes at most 134217728"),
+        ("-- --max-running-requests 1_000_000_000", "takes at most 1048576"),
+        ("-- --tokenizer-worker-num 5000", "takes at most 64"),
+        ("-- --cuda-graph-max-bs 1000000000", "takes at most 65536"),
+        ('-- --cuda-graph-config {"decode":{"bs":[1,1000000000]}}', "takes at most 65536"),
+        ('-- --json-model-override-args {"text_config":{"num_hidden_layers":1e6}}', "takes at most 1024"),
+        ('-- --json-model-override-args {"rope_scaling":{"factor":1e9}}', "at most 33554432 positions"),
+        ("-- --json-model-override-args {a:1}", "--json-model-override-args is not valid JSON"),
     ],
 )
 def test_bad_arguments(refusal, words, cause):
@@ -77,6 +88,14 @@ def test_bad_arguments(refusal, words, cause):
         (json.dumps(V4 | {"vocab_size": 10**12}), "takes at most 2097152"),
         (json.dumps(V4 | {"n_routed_experts": 10**7}), "takes at most 16384"),
         (json.dumps(V4 | {"compress_ratios": [0]}), "for each of its 43 layers"),
+        (json.dumps(V4 | {"num_experts": 1e6}), "takes at most 16384"),
+        (json.dumps(V4 | {"num_experts": "8"}), '"num_experts": "8", which must be a whole number'),
+        (json.dumps(V4 | {"a": {"b": {"depth": 10**6}}}), '"depth": 1000000 in "b", and the check takes'),
+        (json.dumps(V4 | {"moe_intermediate_size": 10**12}), "takes at most 1048576"),
+        (json.dumps(V4 | {"num_nextn_predict_layers": [1]}), "must be a whole number"),
+        (json.dumps(V4 | {"dspark_target_layer_ids": 3}), "must be a list of whole numbers"),
+        (json.dumps(V4 | {"engram_layer_ids": [1]}), 'lacks "engram_vocab_size"'),
+        (json.dumps(V4 | {"a": json.loads("[" * 99 + "]" * 99)}), "nested more than 32 deep"),
     ],
 )
 def test_bad_configs(refusal, tmp_path, text, cause):
@@ -84,6 +103,50 @@ def test_bad_configs(refusal, tmp_path, text, cause):
         (tmp_path / "config.json").write_text(text)
     line = refusal("--", tmp_path)
     assert cause in line and "config.json" in line
+
+
+def test_a_draft_has_the_same_limits(refusal, tmp_path):
+    (tmp_path / "config.json").write_text('{"draft_vocab_size": 1e12}')
+    assert "takes at most 2097152" in refusal("--", "--speculative-draft-model-path", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("tp: 2\nserved-model-name: 2024-13-45", "line 2: YAML takes the value for a timestamp"),
+        ("tp: !!bool x", "line 1: YAML takes the value for a bool"),
+        ("tp: 2.0", "not '2.0'"),
+        ("tp: 2024-01-02", "not '2024-01-02'"),
+        ("tp: &a [*a]", "an alias refers to itself"),
+        ("a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "over 65536"),
+        ("json-model-override-args: {a: 2024-01-02}", "'json-model-override-args' cannot be an argument"),
+        ('served-model-name: "a\\0"', "'served-model-name' cannot be an argument"),
+        ("tp: " + "[" * 2000, "cannot read --config"),
+        ("on: 1", "must map option names to values"),
+        ("- tp", "must map option names to values"),
+        ("api-key: hunter2: x", "line 1: mapping values are not allowed"),
+        ("context-length: 1.0e+12", "takes at most 33554432"),
+    ],
+    ids=lambda text: text[:24],
+)
+def test_bad_config_files(refusal, tmp_path, text, cause):
+    (file := tmp_path / "serve.yaml").write_text(text)
+    line = refusal("--", "--config", file)
+    assert cause in line and "hunter2" not in line
+
+
+@pytest.mark.parametrize("words", [[], ["--on", "gpu"], ["--", "some/hub-name"]])
+def test_a_base_install_says_which_extra_it_lacks(words):
+    script = """
+import sys
+sys.modules |= dict.fromkeys("torch triton numpy sympy transformers tokenizers huggingface_hub".split())
+from sglang_guards import cli
+sys.exit(cli.main())
+"""
+    command = [sys.executable, "-c", script, "check", "--sglang", "0.5.21", *words]
+    done = subprocess.run(command, capture_output=True, text=True)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 3 and line.endswith("install sglang-guards[sim]")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])

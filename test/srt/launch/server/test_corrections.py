@@ -178,7 +178,7 @@ from sglang_guards.launch.hooks.prepare import prepare
 prepare()
 from sglang.srt.server_args import ServerArgs
 ServerArgs.add_cli_args(parser := argparse.ArgumentParser(add_help=False))
-print(json.dumps(list(parser._option_string_actions)))
+print(json.dumps({name: action.nargs for name, action in parser._option_string_actions.items()}))
 """
     made = planner.make(Options(sglang=release.version), tmp_path)
     done = subprocess.run(
@@ -187,4 +187,8 @@ print(json.dumps(list(parser._option_string_actions)))
     assert done.returncode == 0, done.stderr
     ours = accepted_options.read(release.root)
     options = {*ours.names, *ours.removed_flags} - {"--model-type", "--dry-run"}
-    assert options == set(json.loads(done.stdout.splitlines()[-1]))
+    theirs = json.loads(done.stdout.splitlines()[-1])
+    assert options == set(theirs)
+    assert ours.value_counts == {
+        name: 1 if theirs[name] is None else theirs[name] for name in ours.value_counts
+    }

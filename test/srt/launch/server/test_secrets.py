@@ -1,6 +1,8 @@
 """Which values of a command and its environment are never shown."""
 
 import pytest
+from sglang_guards.launch import planner
+from sglang_guards.launch.options import Options
 from sglang_guards.launch.server.secrets import secrets_in
 
 
@@ -22,3 +24,9 @@ def test_keys_in_the_environment_and_in_a_config_file(tmp_path):
     (file := tmp_path / "serve.yaml").write_text("api_key: 'from file'\nmodel-path: /my/model\n[")
     environment = {"HF_TOKEN": "hf_abc", "PROXY": "http://me:word@proxy", "USE_AUTH": "1", "HOME": "/home/me"}
     assert secrets_in(["--config", str(file)], environment) == {"from file", "hf_abc", "me:word", "word"}
+
+
+def test_a_mistyped_key_does_not_reach_an_sglang_that_may_know_the_flag(switching, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    made = planner.make(Options(sglang="1.0.1", serve_args=[*switching, "--api_kye", "hunter2"]), work)
+    assert "hunter2" not in str([made.args.words(), made.args.notes, made.corrected])

@@ -8,7 +8,6 @@ from pathlib import Path
 from ..common import versions
 from ..launch import planner
 from ..launch.options import Options
-from ..launch.server import pasted
 from ..launch.server.corrections import Corrected
 from ..launch.server.processes import Server
 from .progress import Progress
@@ -17,7 +16,6 @@ from .session import ExpertsRefused, Session
 
 
 def check(options: Options, progress: Progress) -> Report:
-    options = replace(options, serve_args=pasted.split(options.serve_args))
     try:
         return _check(options, progress)
     except ExpertsRefused as refused:
@@ -29,7 +27,7 @@ def check(options: Options, progress: Progress) -> Report:
         if options.exact:
             raise corrected.refusal() from None
         progress.stage(f"SGLang refuses its own default expert layout; trying {added}")
-        report = _check(replace(options, serve_args=[*options.serve_args, *option]), progress)
+        report = _check(replace(options, added_args=tuple(option)), progress)
         report.corrections, report.corrected_command = corrected.changes, corrected.command
         refused.finding.message = (
             f"your command does not start as given, so the check added {added}, and so must you."

@@ -26,6 +26,8 @@ class Options:
     serve_args: list[str] = field(default_factory=list)
     all_graphs: bool = False
     exact: bool = False
+    # What the check puts after the user's command when it tries again.
+    added_args: tuple[str, ...] = ()
 
     @property
     def mode(self) -> str:

@@ -12,7 +12,7 @@ from . import model_folder, regress
 from .hooks.setup import Setup
 from .model.model import Model
 from .options import Options
-from .server import accepted_options, cards, corrections, fitting, network
+from .server import accepted_options, cards, corrections, fitting, network, secrets, size_limits
 from .server.layout import Layout
 from .server.plan import Plan
 from .server.serve_args import ServeArgs
@@ -27,7 +27,11 @@ def make(options: Options, folder: Path) -> Plan:
     gpu_key = options.gpu or "h200"
     gpu = gpus.find(gpu_key).name
     root = releases.locate_or_newest(options.sglang)
-    args, corrected, model, layout = _read_command(options, root)
+    try:
+        args, corrected, model, layout = _read_command(options, root)
+    except BadInput as error:
+        # A refusal quotes the word that is wrong, which may be a key that has lost its flag.
+        raise BadInput(secrets.hide(str(error), secrets.secrets_in(options.serve_args, {}))) from None
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]
     environment = _environment(options, args)
     if simulated:
@@ -70,9 +74,10 @@ def make(options: Options, folder: Path) -> Plan:
 
 
 def _read_command(options: Options, root: Path) -> tuple[ServeArgs, corrections.Corrected, Model, Layout]:
-    args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root)
+    args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root, options.added_args)
     setting_errors.refuse(os.environ | args.environment)
     corrected = _correct(args, options, root)
+    size_limits.enforce(args)
     model = model_folder.choose(options, args, root)
     corrected.changes.extend(model.complete_quantization())
     if options.exact and corrected.changes:
@@ -100,8 +105,9 @@ def _correct(args: ServeArgs, options: Options, root: Path) -> corrections.Corre
         raise BadInput(
             "; ".join([f"{versions.describe(root)} would refuse the command: {unknown}", *corrected.changes])
         )
-    if options.exact and corrected.changes:
-        raise corrected.refusal()
+    # SGLang would quote a mistyped key in its refusal, and so in its log.
+    for flag in filter(secrets.is_key_flag, corrections.unknown_flags(args)):
+        args.options[flag] = [secrets.MASK] * len(args.options[flag])
     args.drop("--dry-run", why="the check has to start the server")
     return corrected
 

@@ -29,6 +29,8 @@ class Declared:
     # The option behind each spelling that it takes, and the values to which an option is limited.
     names: dict[str, str] = field(default_factory=dict)
     choices: dict[str, list[str]] = field(default_factory=dict)
+    # For the options that are known to take no value, or one.
+    value_counts: dict[str, int] = field(default_factory=dict)
     not_in_files: set[str] = field(default_factory=set)
     # SGLang's advice on each thing that it refuses by name.
     removed_flags: dict[str, str] = field(default_factory=dict)
@@ -71,6 +73,8 @@ def read(sglang_root: Path) -> Declared:
         if action in _NO_PLAIN_SWITCH and action not in file_reader:
             declared.not_in_files.add(spellings[0])
         declared.names |= dict.fromkeys(spellings, spellings[0])
+        if (count := _value_count(action, details)) is not None:
+            declared.value_counts[spellings[0]] = count
         if isinstance(choices := _value(details.get("choices"), tables), list):
             declared.choices[spellings[0]] = list(map(str, choices))
     declared.names |= {name: name for name in _OF_THE_LAUNCHER}
@@ -98,6 +102,7 @@ def _options(module: ast.Module) -> Iterator[tuple[list[str], dict[str | None, a
         match node:
             case ast.AnnAssign(ast.Name(name), ast.Subscript(ast.Name("A"), ast.Tuple([kind, *notes]))):
                 details = {k.arg: k.value for note in notes for k in getattr(note, "keywords", ())}
+                details["annotation"] = kind
                 if not isinstance(details.get("choices"), ast.Name | ast.List) and (listed := _literal(kind)):
                     details["choices"] = listed
                 if not _value(details.get("no_cli"), {}):
@@ -105,6 +110,16 @@ def _options(module: ast.Module) -> Iterator[tuple[list[str], dict[str | None, a
                     yield [_value(details.get("cli_name"), {}) or _flag(name), *aliases], details
             case ast.Call(ast.Attribute(attr="add_argument"), [ast.Constant(), *_] as names, keywords):
                 yield [str(_value(name, {})) for name in names], {k.arg: k.value for k in keywords}
+
+
+def _value_count(action: str, details: dict[str | None, ast.expr]) -> int | None:
+    if "nargs" in details:
+        return None
+    if action:
+        return 0 if action in (*_NO_PLAIN_SWITCH, "'store_true'") else None
+    kind = ast.unparse(details["annotation"]) if "annotation" in details else "str"
+    kind = re.sub(r"^Optional\[(.*)\]$| \| None$", r"\1", kind)
+    return 0 if kind == "bool" else 1 if re.fullmatch(r"int|float|str|Literal\[.*", kind) else None
 
 
 def _literal(kind: ast.expr) -> ast.expr | None:

@@ -127,7 +127,7 @@ def _with_current_values(options: Replacement, args: ServeArgs) -> Replacement:
 def _settings(args: ServeArgs) -> list[str]:
     changes = []
     for name, value in (os.environ | args.environment).items():
-        if (advice := args.declared.removed_settings.get(name)) is None:
+        if (advice := args.declared.removed_settings.get(name)) is None or name in args.unset:
             continue
         args.environment.pop(name, None)
         args.unset += [name] * (name in os.environ)

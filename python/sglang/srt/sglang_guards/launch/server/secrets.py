@@ -3,13 +3,13 @@
 import contextlib
 import difflib
 import itertools
+import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from ...common.errors import BadInput
-from . import pasted
+from . import config_file, pasted
 
 MASK = "***"
 _SECRET_NAME = re.compile(
@@ -22,7 +22,6 @@ _YAML_FIELD = re.compile(r"""([\w-]+)["']?[ \t]*[:=]\s*("[^"\n]*"|'[^'\n]*'|\S+)
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 # Masking such a value wherever it occurs would garble a report and hide nothing.
 _TOO_COMMON = re.compile(r".{0,3}|true|false|none|null", re.IGNORECASE)
-_SEARCHED_CHARACTERS = 1 << 16
 
 
 def secrets_in(words: Sequence[str], environment: Mapping[str, str]) -> set[str]:
@@ -33,7 +32,7 @@ def secrets_in(words: Sequence[str], environment: Mapping[str, str]) -> set[str]
     except BadInput:  # The refusal may quote it.
         words = [part.strip("'\"\\") for word in words for part in word.split()]
     for name, value in _named_values(words):
-        named += [(name, value), *(_fields_of(value) if value.endswith((".yaml", ".yml")) else ())]
+        named += [(name, value), *(_fields_of(value) if name.startswith("--conf") else ())]
     found = {secret for name, value in named for secret in _secret_parts(name, value)}
     return {secret for secret in found if not _TOO_COMMON.fullmatch(secret)}
 
@@ -51,13 +50,21 @@ def show_option(name: str, words: Sequence[str]) -> str:
     return shlex.join(shown)
 
 
-def _is_secret(name: str) -> bool:
-    """Also if it is a key's flag that was cut short or mistyped."""
+def hide(text: str, values: set[str]) -> str:
+    for value in sorted(values, key=len, reverse=True):
+        text = text.replace(value, MASK)
+    return text
+
+
+def is_key_flag(name: str) -> bool:
+    """Whether it is --api-key or --admin-api-key, even if cut short or mistyped."""
     letters = re.sub("[^a-z]", "", name.lower())
     cut_short = len(letters) > 1 and any(flag.startswith(letters) for flag in _KEY_FLAGS)
-    return bool(
-        _SECRET_NAME.search(name) or cut_short or difflib.get_close_matches(letters, _KEY_FLAGS, 1, 0.8)
-    )
+    return cut_short or bool(difflib.get_close_matches(letters, _KEY_FLAGS, 1, 0.8))
+
+
+def _is_secret(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name)) or is_key_flag(name)
 
 
 def _named_values(words: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -71,9 +78,15 @@ def _named_values(words: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 def _fields_of(path: str) -> list[tuple[str, str]]:
     """Of a --config file, which need not be valid either."""
-    with contextlib.suppress(OSError), Path(path).open(encoding="utf-8", errors="replace") as file:
+    if not os.path.isfile(os.path.expanduser(path)):  # A pipe can be read only once.
+        return []
+    with (
+        contextlib.suppress(OSError),
+        open(os.path.expanduser(path), encoding="utf-8", errors="replace") as file,
+    ):
         return [
-            (name, value.strip("'\"")) for name, value in _YAML_FIELD.findall(file.read(_SEARCHED_CHARACTERS))
+            (name, value.strip("'\""))
+            for name, value in _YAML_FIELD.findall(file.read(config_file.MOST_BYTES))
         ]
     return []
 

@@ -1,12 +1,13 @@
 """A user's `sglang serve` command, as options that can be read and changed."""
 
-import json
+import itertools
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from ...common.errors import BadInput
-from . import accepted_options, pasted, secrets
+from . import accepted_options, config_file, pasted, renamed_flags, secrets
 from .layout import Layout
 
 _ALIASES = {
@@ -28,36 +29,53 @@ OLD_DP_SPELLING = "--enable-dp-attention"
 class ServeArgs:
     """Options by their full names. Every change to what the user gave leaves a note."""
 
-    def __init__(self, words: Sequence[str], sglang_root: Path) -> None:
+    def __init__(self, words: Sequence[str], sglang_root: Path, added: Sequence[str] = ()) -> None:
         self.declared = accepted_options.read(sglang_root)
-        self.environment, self._launcher, arguments = pasted.parts(words)
-        # Inherited settings that the server must not see.
-        self.unset: list[str] = []
+        # `unset` names the inherited settings that the server must not see.
+        self.environment, self.unset, self._launcher, arguments = pasted.parts(words)
         self.options: dict[str, list[str]] = {}
         self.notes: list[str] = []
         # The words in which each option was typed, and the option behind each key of a --config file.
         self.typed: dict[str, list[str]] = {}
         self.file_keys: dict[str, str] = {}
         self.keeps_file = True
-        self._parse(arguments)
+        self._parse([*arguments, *added])
         if "--config" in self.options:
-            self._merge_file(Path(self.get("--config") or ""))
+            self._merge_file(Path(os.path.expanduser(self.get("--config") or "")))
         self.given = dict(self.options)
-        if stray := self.options.get(OLD_DP_SPELLING):
-            raise BadInput(
-                f"{OLD_DP_SPELLING} takes no value; if {stray[0]} is the model, put --model-path before it"
-            )
+        for flag, values in self.options.items():
+            self._refuse_stray(flag, values)
+
+    def _refuse_stray(self, flag: str, values: list[str]) -> None:
+        """SGLang would, but never sees an option that the check replaces or leaves out."""
+        count = self._value_count(flag, values)
+        if stray := values[count:]:
+            may_be_model = "--model-path" not in self.options and not stray[0].startswith("-")
+            hint = "; if it is the model, put --model-path before it" * may_be_model
+            raise BadInput(f"{stray[0]!r} is a stray word after {flag}{' and its value' * (count > 0)}{hint}")
+
+    def _value_count(self, flag: str, values: list[str]) -> int:
+        """How many of these words are the option's own."""
+        if flag in self.declared.value_counts:
+            return self.declared.value_counts[flag]
+        is_old = flag not in self.declared.names and (
+            flag in renamed_flags.FLAGS or flag in self.declared.removed_flags
+        )
+        if flag == OLD_DP_SPELLING or (is_old and re.match("--(enable|disable|show)-", flag)):
+            return 0
+        numbers = len(list(itertools.takewhile(lambda value: value[:1].isdigit(), values)))
+        return numbers or (1 if is_old else len(values))
 
     def _parse(self, words: list[str]) -> None:
         name = "--model-path"
         if words and not words[0].startswith("-"):
-            if words[1:] and not words[1].startswith("-"):
-                raise BadInput(f"cannot make sense of {' '.join(words[:2])!r}: start at `sglang serve`")
             self.options[name], self.typed[name] = [], []
         for word in words:
-            if word.startswith("--"):
-                flag, equals, value = word.partition("=")
+            flag, equals, value = word.partition("=")
+            if re.fullmatch(r"--\S*", flag):
                 name = self._full_name(flag)
+                # A later value replaces an earlier one, but not the stray words after it.
+                self._refuse_stray(name, self.options.get(name, []))
                 self.options[name], self.typed[name] = [value] if equals else [], []
             elif self.options:
                 self.options[name].append(word)
@@ -73,32 +91,23 @@ class ServeArgs:
         return _ALIASES.get(name, name)
 
     def _merge_file(self, path: Path) -> None:
-        import yaml
-
-        try:
-            stored = yaml.safe_load(path.read_bytes())
-        except (OSError, yaml.YAMLError) as error:
-            raise BadInput(f"cannot read --config {path}: {error}") from error
-        if not isinstance(stored, dict):
-            raise BadInput(f"--config {path} must map option names to values")
         del self.options["--config"]
-        for key, value in stored.items():
-            flag = self.file_keys[str(key)] = self._full_name("--" + str(key).replace("_", "-"))
-            if value is not None and value is not False:
-                values = [] if value is True else value if isinstance(value, list) else [value]
-                self.options.setdefault(flag, [_as_word(item) for item in values])
+        for key, values in config_file.read(path).items():
+            flag = self.file_keys[key] = self._full_name("--" + key.replace("_", "-"))
+            if values is not None:
+                self.options.setdefault(flag, values)
 
     def get(self, flag: str) -> str | None:
         values = self.options.get(flag)
         if values is not None and len(values) != 1:
-            raise BadInput(f"{flag} takes one value, not {len(values)}")
+            raise BadInput(f"{flag} takes one value, not {secrets.show_option(flag, values) or 'none'}")
         if values == [""]:
             raise BadInput(f"{flag} is empty")
         return values[0] if values else None
 
     def count(self, flag: str) -> int:
         value = self.get(flag) or "1"
-        if not (value.isascii() and value.isdigit() and int(value)):
+        if not (value.isascii() and value.isdigit() and len(value) < 10 and int(value)):
             raise BadInput(f"{flag} must be a positive whole number, not {value!r}")
         return int(value)
 
@@ -185,7 +194,3 @@ class ServeArgs:
 def as_words(flag: str, values: list[str]) -> list[str]:
     # Only after "=" may a value start with a dash.
     return [f"{flag}={values[0]}"] if len(values) == 1 and values[0].startswith("-") else [flag, *values]
-
-
-def _as_word(value: object) -> str:
-    return json.dumps(value) if isinstance(value, dict) else str(value)
