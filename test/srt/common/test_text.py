@@ -2,7 +2,7 @@
 
 import pytest
 from markdown_it import MarkdownIt
-from sglang_guards.common.text import markdown_code, markdown_text, printable
+from sglang_guards.common.text import markdown_code, markdown_text, printable, without_secrets
 
 AWKWARD = [
     "# a *b* _c_ ~~d~~ <img src=x> &amp; $x$",
@@ -44,3 +44,8 @@ def test_markdown_reads_as_the_text(text, escape, page):
 def test_what_github_would_link_is_code():
     text = "ask @someone at https://a.test or www.a.test about #12"
     assert markdown_text(text) == "ask `@someone` at `https://a.test` or `www.a.test` about `#12`"
+
+
+def test_secrets_go_in_every_spelling_but_not_out_of_words():
+    text = """sk/"long"key sk/\\"long\\"key sk%2F%22long%22key, test, latest"""
+    assert without_secrets(text, ['sk/"long"key', "test", ""]) == "*** *** ***, ***, latest"

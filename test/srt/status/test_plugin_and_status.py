@@ -171,6 +171,8 @@ def test_status_lists_every_patch(root, capsys, monkeypatch):
     monkeypatch.setenv("SGLANG_GUARDS_DISABLE", "warmup")
     assert status.run(root, as_json=False) == 0
     printed = capsys.readouterr().out
+    assert max(map(len, printed.splitlines())) <= 100
+    printed = " ".join(printed.split())
     assert all(patch.name in printed and patch.reason in printed for patch in PATCHES)
     assert "fixed upstream: hc_split_sinkhorn has its own fix" in printed and "switched off" in printed
 

@@ -7,11 +7,14 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from ..common import settings, versions
+from ..common import settings, terminal, versions
+from ..common.blocks import Block, Heading, Item, Row, Rows, Tone
 from ..patches import PATCHES, selection, setting_errors
 from ..patching.assessment import assess
 from ..patching.patch import State
 from ..sdpa import status
+
+_TONES: dict[State, Tone] = {State.APPLIED: "good", State.DRIFTED: "bad"}
 
 
 class PatchStatus(NamedTuple):
@@ -53,14 +56,20 @@ def run(root: Path, as_json: bool) -> int:
         listed = [patch._asdict() for patch in patches]
         print(json.dumps({"sglang": sglang, "patches": listed, "sdpa": sdpa}, indent=2))
     elif refusal:
-        print(f"{refusal}; it runs unpatched")
+        terminal.show([Heading(f"{refusal}; it runs unpatched", "warning")])
     else:
-        print(versions.describe(root))
-        width = max(len(patch.name) for patch in patches)
-        for patch in patches:
-            state, reason = patch.state.value, patch.reason
-            if patch.disabled:
-                state, reason = "switched off", f"by {settings.DISABLE}; otherwise {state}"
-            print(f"\n{patch.name:{width}}  {state}: {reason}\n{'':{width}}  {patch.purpose}")
-        print(status.render(sdpa))
+        terminal.show([Heading(versions.describe(root)), Rows([*map(_row, patches)]), *_sdpa_rules(sdpa)])
     return int(any(patch.state is State.DRIFTED and not patch.disabled for patch in patches))
+
+
+def _row(patch: PatchStatus) -> Row:
+    state, reason = patch.state.value, patch.reason
+    if patch.disabled:
+        state, reason = "switched off", f"by {settings.DISABLE}; otherwise {state}"
+    tone = "warning" if patch.disabled else _TONES.get(patch.state, "plain")
+    return Row(patch.name, [f"{state}: {reason}", patch.purpose], tone)
+
+
+def _sdpa_rules(survey: dict[str, list[str]]) -> list[Block]:
+    lines = filter(None, status.render(survey).splitlines())
+    return [Item(line) if line.startswith(" ") else Heading(line) for line in lines]
