@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
@@ -36,6 +37,11 @@ def test_without_a_report_no_result_is_claimed(describe):
     assert re.findall("^## (.*)", text, re.MULTILINE) == sections
     assert "issues/39760" in text and "`mhc-sinkhorn`: hc_split_sinkhorn has its own fix" in text
     assert "have not been run" in text and "PASS" not in text
+
+
+def test_a_report_of_the_last_release_is_still_read(describe):
+    _, text = describe(f"--report={Path(__file__).parents[1] / 'check/report/data/report-2ed1644.json'}")
+    assert "FAULT on simulated" in text and "written residual does not match the supplied output" in text
 
 
 def test_before_and_after(describe, report):

@@ -33,6 +33,8 @@ def refusal(capsys):
         ("--sglang /usr", "no SGLang checkout"),
         ("--sglang 0.5.20 --preset v4.1-flash", "has no DeepSeek-V4.1"),
         ("--on gpu --gpu h100", "--gpu does not go with --on gpu"),
+        ("--logs /proc", "cannot keep logs in /proc"),
+        ("--markdown /proc/issue.md", "cannot write the report"),
         ("--node 1", "--node 1 is not below"),
         ("--report /etc/passwd/x", "cannot write the report"),
         ("-- --model-path=", "--model-path is empty"),

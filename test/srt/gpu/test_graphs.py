@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sglang_guards.check.analysis import values
-from sglang_guards.check.traffic.client import Client, Prompt, graph_modes
+from sglang_guards.check.traffic.client import Client, Prompt
 
 pytestmark = pytest.mark.usefixtures("hopper")
 
@@ -24,10 +24,13 @@ def test_full_graphs_give_wrong_tokens_and_piecewise_ones_do_not(serve, switchin
             sglang="0.5.21", on="gpu", serve_args=[*settings, *switching, *f"{SMALL} {options}".split()]
         )
         client = Client(url, None, 600)
-        assert graph_modes(client.server_info())["decode"] == mode
+        assert client.server_info().graph_modes["decode"] == mode
 
         def ask(prompt):
-            return values.Output.read(prompt.tokens, mode, client.generate(prompt)["meta_info"])
+            facts = client.generate(prompt)
+            return values.Output.read(
+                prompt.tokens, mode, 0, facts.output_token_logprobs, facts.output_top_logprobs
+            )
 
         with ThreadPoolExecutor() as threads:
             # Three at once are padded to a graph of four.

@@ -4,7 +4,7 @@ import json
 import tarfile
 
 import pytest
-from sglang_guards.check.traffic.client import Client, Prompt
+from sglang_guards.check.traffic.transport import Transport
 from sglang_guards.launch.model.presets import PRESETS
 
 pytestmark = pytest.mark.long
@@ -55,6 +55,10 @@ def test_some_drafts_are_accepted_and_some_rejected(serve):
     options = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
     options += " --speculative-num-draft-tokens 3"
     _, url = serve(sglang="1.0.1", preset="v3.2", serve_args=options.split())
-    facts = Client(url, None, 120).generate(Prompt((11, 12, 13), None, 13, logprobs=False))["meta_info"]
+    sampling = {"max_new_tokens": 13, "temperature": 0, "ignore_eos": True}
+    answer = Transport(url, None, 120).call(
+        "/generate", {"input_ids": [11, 12, 13], "sampling_params": sampling}
+    )
+    facts = json.loads(answer)["meta_info"]
     # After the prefill's token, a step gives one if it rejects both drafts and three if it accepts them.
     assert facts["completion_tokens"] == 13 and 12 // 3 < facts["spec_verify_ct"] < 12

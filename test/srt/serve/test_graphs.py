@@ -1,7 +1,9 @@
 """The decode graph's mode, and a kernel that a graph has frozen, in simulated servers."""
 
+import json
+
 import pytest
-from sglang_guards.check.traffic.client import Client
+from sglang_guards.check.traffic.transport import Transport
 
 PIECEWISE = "SGLANG_GUARDS_DECODE_GRAPH=piecewise"
 
@@ -49,7 +51,7 @@ def test_the_long_context_rule_shows_in_server_info(serve, small_llama):
     server, url = serve(
         sglang="1.0.1", gpu="b200", serve_args=[*serve_args, "--attention-backend", "trtllm_mha"]
     )
-    info = Client(url, None, 60).server_info()
+    info = json.loads(Transport(url, None, 60).call("/server_info"))
     assert info["cuda_graph_config"]["decode"]["backend"] == "breakable"
     assert info["internal_states"][0]["sglang_guards"]["decode_graph"] == "piecewise"
     assert server.log.read_text().count("context of 262144 tokens is over 131072") == 1

@@ -1,5 +1,6 @@
 """The check stays on loopback, and nothing of it outlives it."""
 
+import json
 import os
 import signal
 import subprocess
@@ -63,9 +64,9 @@ def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("run")  # Short, as socket paths go below it.
 
 
-def test_it_listens_on_loopback_only_and_ctrl_c_ends_everything(folder):
-    check = start(folder)
-    assert any("lone-odd" in line for line in check.stderr)
+def test_it_listens_on_loopback_only_and_ctrl_c_ends_everything(folder, tmp_path):
+    check = start(folder, "--report", tmp_path / "report.json")
+    assert any("lone-even" in line for line in check.stderr)
     sockets = [socket for process in marked(folder) for socket in process.net_connections("inet")]
     check.send_signal(signal.SIGINT)
     assert check.wait() == 130
@@ -73,13 +74,16 @@ def test_it_listens_on_loopback_only_and_ctrl_c_ends_everything(folder):
     assert {socket.laddr.ip.removeprefix("::ffff:") for socket in sockets} <= {"127.0.0.1", "::1"}
     assert marked(folder) == []
     assert list(folder.iterdir()) == []
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["verdict"], report["finished"][0]) == ("unknown", "lone-odd")
+    assert "prefill" in report["ranks"]["1"]["lone-odd"]
 
 
 def test_a_timeout_is_unknown_and_ends_everything(folder):
     check = start(folder, "--timeout", "1")
     out, _ = check.communicate()
     assert check.returncode == 3
-    assert "UNKNOWN (timeout)" in out
+    assert out.startswith("UNKNOWN on simulated") and "Unknown (timeout)" in out
     assert marked(folder) == []
 
 

@@ -35,6 +35,17 @@ def test_a_running_server_with_a_key(serve, check):
     assert calls == {f"{path} HTTP/1.1" for path in paths}
 
 
+@pytest.mark.long
+def test_a_running_server_whose_admin_key_we_lack(serve, check):
+    server, url = serve(
+        sglang="1.0.1", preset="qwen3-30b-a3b", serve_args=[*DP2, "--admin-api-key", "secret"]
+    )
+    report = check("--on", url).report
+    assert '"POST /abort_request HTTP/1.1" 401' in server.log.read_text()
+    assert report["finished"] == [*report["requests"]] and report["requests"]["burst"] == 16
+    assert [unknown["kind"] for unknown in report["unknowns"]] == ["values"]
+
+
 def test_an_unguarded_server_goes_down(serve, check):
     eager = [*DP2, "--skip-server-warmup", "--disable-cuda-graph"]
     _, url = serve(sglang="0.5.21", preset="nemotron-3-nano", stock=True, serve_args=eager)

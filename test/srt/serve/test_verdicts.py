@@ -26,20 +26,24 @@ def test_the_sinkhorn_regression_kills_idle_hopper_ranks(check):
     assert (fault["kind"], fault["ranks"], fault["scenario"]) == ("zero-grid", [1], "warmup")
     assert "hc_split_sinkhorn_kernel" in fault["message"] and "grid (0,1,1)" in fault["message"]
     assert "kernel(" in source_line("0.5.23", fault["where"])
+    assert fault["source"] == source_line("0.5.23", fault["where"]).strip() and fault["source"] in outcome.out
+    assert fault["steps"] == {"1": ["idle"]} and "rank 1: idle on an empty batch" in outcome.out
     assert f"The patch {fault['patch']} mends this" in outcome.out and "sinkhorn" in fault["patch"]
     assert outcome.report["patches"] == []
 
 
 def test_the_patches_survive_the_sinkhorn_regression(check, tmp_path):
-    outcome = check("--sglang 0.5.23 --gpu h200 --regress sinkhorn --logs", tmp_path, HOPPER)
+    outcome = check("--sglang 0.5.23 --gpu h200 --regress sinkhorn --verbose --logs", tmp_path, HOPPER)
     assert outcome.passed["warnings"] == []
     assert outcome.report["requests"].keys() >= {"chunked", "image", "no-graph", "lengths"}
     for scenarios in outcome.report["ranks"].values():
         assert {"idle", "idle-in-graph"} <= set(scenarios["warmup"])
         assert {"idle", "padded-idle"} <= set(scenarios["no-graph"])
     assert "decode-beside-prefill" in outcome.report["ranks"]["0"]["mixed"]
-    for noted in ("--mem-fraction-static", "--all-graphs", "PASS on simulated NVIDIA H200"):
+    assert outcome.out.startswith("PASS on simulated NVIDIA H200")
+    for noted in ("--mem-fraction-static", "--all-graphs"):
         assert noted in outcome.out
+    assert max(map(len, (outcome.out + outcome.err).splitlines())) <= 100
     buckets = re.findall(r"tail graph: captured (\d+) rows", (tmp_path / "checked-server.log").read_text())
     assert set(buckets) == {"1024", "2048"}
 
@@ -103,6 +107,9 @@ def test_1_0_1_passes_and_keeps_its_full_graphs(check, preset, gpu):
 @long
 def test_a_server_without_dp_attention_passes(check):
     # Without overlap, a scheduler that has nothing to do keeps calling a collective.
-    outcome = check("--sglang 1.0.1 --preset v3.2 -- --tp 2 --api-key secret --disable-overlap-schedule")
+    outcome = check(
+        "--sglang 1.0.1 --preset v3.2 -- --tp 2 --api-key secret --disable-overlap-schedule",
+        "--admin-api-key other-secret",
+    )
     assert outcome.passed["layout"] == "TP2 without DP attention"
     assert "secret" not in outcome.out + outcome.err

@@ -1,6 +1,9 @@
 """The `sglang-guards` command."""
 
 import argparse
+import itertools
+import os
+import re
 import signal
 import sys
 import traceback
@@ -8,46 +11,79 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from .common import gpus, releases
+from .check.report import files
+from .common import gpus, releases, streams
 from .common.errors import BadInput, CommandError, CouldNotTell
+from .common.text import printable, without_secrets
 from .common.versions import NEWEST
 from .launch.model.presets import PRESETS
 from .launch.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
+from .launch.server.secrets import secrets_in
 
 _EXIT_HELP = "Exit status: 0 pass, 1 fault found, 2 bad input, 3 could not tell."
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise BadInput(message)
+        # The value of a flag that was cut short may be a key.
+        raise BadInput(re.sub(r"^(ambiguous option: [^=\s]+)=.*(?= could match)", r"\1", message))
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from .plugin.manifest import version
+
+        print(f"{parser.prog} {version()}")
+        parser.exit()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if "--" in words else len(words)
-    try:
-        parsed, unknown = _parser().parse_known_args(words[:split])
-        parsed.serve_args = words[split + 1 :]
-        if unknown or (parsed.serve_args and parsed.run is not _check):
-            hint = "; the server's arguments go after --" if parsed.run is _check else ""
-            raise BadInput(f"unrecognized arguments: {' '.join(unknown or parsed.serve_args)}{hint}")
-        return int(parsed.run(parsed))
-    except CommandError as error:
-        print(
-            "sglang-guards:", " ".join(filter(None, map(str.strip, str(error).splitlines()))), file=sys.stderr
-        )
-        return error.exit_status
-    except Exception:
-        # Python's own exit status for this would read as "fault found".
-        traceback.print_exc()
-        return CouldNotTell.exit_status
-    except KeyboardInterrupt:
-        print("\nsglang-guards: interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
+    ours, serve_args = words[:split], words[split + 1 :]
+    secrets = secrets_in(ours, os.environ) | secrets_in(serve_args, {})
+    with streams.guarded():
+        try:
+            return _run(ours, serve_args, secrets)
+        except CommandError as error:
+            line = " ".join(filter(None, map(str.strip, str(error).splitlines())))
+            _complain([f"sglang-guards: {line}"], secrets)
+            return error.exit_status
+        except Exception:
+            # Python's own exit status for this would read as "fault found".
+            _complain(traceback.format_exc().splitlines(), secrets)
+            return CouldNotTell.exit_status
+        except KeyboardInterrupt:
+            print("\nsglang-guards: interrupted", file=sys.stderr)
+            return 128 + signal.SIGINT
+
+
+def _run(words: list[str], serve_args: list[str], secrets: set[str]) -> int:
+    if words[:1] == ["check"] and not {"-h", "--help"} & set(words):
+        files.remove_old_results(words[1:], serve_args)
+    parsed, unknown = _parser().parse_known_args(words)
+    if unknown or (serve_args and parsed.run is not _check):
+        hint = "; the server's arguments go after --" if parsed.run is _check else ""
+        raise BadInput(f"unrecognized arguments: {_without_values(unknown or serve_args)}{hint}")
+    parsed.serve_args, parsed.secrets = serve_args, secrets
+    return int(parsed.run(parsed))
+
+
+def _without_values(words: list[str]) -> str:
+    """The flags, and the stray words before them. What follows a mistyped flag may be a key."""
+    strays = itertools.takewhile(lambda word: not word.startswith("-"), words)
+    flags = (re.match(r"--[\w-]*|-[\w-]*?key|-\w?", word) for word in words)
+    return " ".join([*strays, *(flag[0] for flag in flags if flag)])
+
+
+def _complain(lines: list[str], secrets: set[str]) -> None:
+    for line in lines:
+        print(without_secrets(printable(line), secrets), file=sys.stderr)
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="sglang-guards", description="Keeps SGLang's idle DP-attention ranks alive.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     status = commands.add_parser("status", help="list each patch with its state and reason")
@@ -93,6 +129,10 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--regress", metavar="sinkhorn", help="take upstream's own early-out out, in memory")
     check.add_argument("--report", type=Path, metavar="FILE", help="write the report as JSON")
     check.add_argument("--junit", type=Path, metavar="FILE", help="write the report as JUnit XML")
+    check.add_argument("--markdown", type=Path, metavar="FILE", help="write the report for an upstream issue")
+    check.add_argument(
+        "--verbose", action="store_true", help="also print whole stacks, each scenario and every note"
+    )
     check.add_argument("--logs", type=Path, metavar="DIR", help="keep the server's log and trace there")
     check.add_argument(
         "--timeout",
@@ -162,5 +202,8 @@ def _branch(parsed: Any) -> int:
 def _check(parsed: Any) -> int:
     from .check import command
 
-    given = {name: value for name, value in vars(parsed).items() if name not in ("run", "report", "junit")}
-    return command.run(Options(**given), parsed.report, parsed.junit)
+    options = Options(
+        **{name: value for name, value in vars(parsed).items() if name in Options.__annotations__}
+    )
+    results = files.Results(parsed.report, parsed.junit, parsed.markdown)
+    return command.run(options, results, parsed.secrets, parsed.verbose)

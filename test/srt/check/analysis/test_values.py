@@ -18,12 +18,7 @@ from sglang_guards.launch.server.layout import Layout
 def output(prompt, dp_rank, *positions):
     """Each position maps tokens to logprobs, the chosen one first."""
     rows = [[[logprob, token, None] for token, logprob in position.items()] for position in positions]
-    facts = {
-        "dp_rank": dp_rank,
-        "output_token_logprobs": [row[0] for row in rows],
-        "output_top_logprobs": rows,
-    }
-    return values.Output.read((prompt,), "burst", facts)
+    return values.Output.read((prompt,), "burst", dp_rank, [row[0] for row in rows], rows)
 
 
 def judge(*positions, other_prompt=({9: -1.0},)):

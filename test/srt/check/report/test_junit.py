@@ -1,3 +1,4 @@
+import re
 from xml.etree import ElementTree
 
 from sglang_guards.check.report import junit
@@ -23,4 +24,4 @@ def test_faults_fail_and_unknowns_are_errors_whatever_their_text():
     found = suite(faults=faults, unknowns=[Finding("gap", [], "warmup", "", "no adapter")])
     assert counts(found) == [4, 1, 1]
     failure = found.find("testcase[@name='burst']/failure")
-    assert failure.get("message") == "x < y ?[0m ?" and failure.text.count("at a.py:1") == 2
+    assert failure.get("message") == "x < y ?[0m ?" and len(re.findall("At +a.py:1", failure.text)) == 2

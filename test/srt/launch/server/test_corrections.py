@@ -8,10 +8,9 @@ from xml.etree import ElementTree
 
 import pytest
 from sglang_guards import cli
-from sglang_guards.check.report import junit
+from sglang_guards.check.report import junit, sections
 from sglang_guards.check.report.record import Report
-from sglang_guards.check.report.terminal import render
-from sglang_guards.common import releases
+from sglang_guards.common import releases, terminal
 from sglang_guards.launch import planner
 from sglang_guards.launch.options import Options
 from sglang_guards.launch.server import accepted_options, corrections, renamed_flags
@@ -141,9 +140,9 @@ def test_a_plugin_may_add_options(switching, tmp_path):
 
 def test_each_form_of_the_report_says_that_the_command_would_not_start():
     report = Report("sim", corrections=["--a becomes --b"], corrected_command="sglang serve --b")
-    *above, verdict = render(report).splitlines()
+    verdict, *below = terminal.plain(sections.page(report, verbose=False)).splitlines()
     assert verdict.startswith("PASS") and "would not start as typed" in verdict
-    assert {"    --a becomes --b", "    sglang serve --b"} <= set(above)
+    assert {"  - --a becomes --b", "    sglang serve --b"} <= set(below)
     assert json.loads(report.to_json())["corrected_command"] == "sglang serve --b"
     (suite,) = ElementTree.fromstring(junit.to_xml(report))
     assert [each.get("value") for each in suite.iter("property")] == ["--a becomes --b", "sglang serve --b"]

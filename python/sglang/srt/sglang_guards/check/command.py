@@ -1,64 +1,83 @@
 """`sglang-guards check`, from options to exit status."""
 
-import os
+import contextlib
 import signal
 import sys
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
+from ..common import terminal
 from ..common.errors import BadInput, CouldNotTell
+from ..common.text import without_secrets
 from ..launch.options import Options
 from . import launched, live
 from .progress import Progress
-from .report import junit
+from .report import files, junit, markdown, sections
 from .report.record import EXIT_STATUS, Finding, Report
-from .report.terminal import render
 
 
-def run(options: Options, report_file: Path | None, junit_file: Path | None = None) -> int:
-    _require_writable([report_file, junit_file], options.logs)
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # As under nohup.
-            # Leaving by an exception takes the server down on the way.
-            signal.signal(number, lambda number, _: sys.exit(128 + number))
-    progress = Progress()
+def run(options: Options, results: files.Results, secrets: set[str], verbose: bool = False) -> int:
+    files.require_writable(results, options.logs, [*options.serve_args, options.sglang or ""])
+    report, progress = Report(options.mode), Progress(secrets)
+
+    def conclude(printed: bool) -> None:
+        progress.clear()
+        report.seconds = round(progress.seconds, 1)
+        clean = report.with_text(partial(without_secrets, secrets=secrets))
+        with _on_signals(signal.SIG_IGN):
+            _write(clean, results)
+        if printed:
+            if sys.stdout.isatty():
+                print()
+            terminal.show(sections.page(clean, verbose))
+
     try:
-        report = (live if options.mode == "url" else launched).check(options, progress)
+        with _on_signals(_leave):
+            (live if options.mode == "url" else launched).check(options, report, progress)
     except BadInput:
+        progress.clear()
         raise
     except BaseException as error:
-        # An earlier run's report must not be taken for this one's.
-        reason = str(error) if isinstance(error, CouldNotTell) else f"the check was stopped by {error!r}"
-        _write(
-            Report(options.mode, unknowns=[Finding("setup", [], "startup", "", reason)]),
-            report_file,
-            junit_file,
-        )
+        scenario = next(reversed(report.requests), "startup")
+        report.unknowns.append(Finding("setup", [], scenario, "", _why_stopped(error)))
+        # The caller prints an error, and before the first request there is no more to say.
+        conclude(printed=bool(report.requests))
         raise
-    finally:
-        progress.clear()
-    report.seconds = round(progress.seconds, 1)
-    print(f"\n{render(report)}")
-    _write(report, report_file, junit_file)
+    conclude(printed=True)
     return EXIT_STATUS[report.verdict]
 
 
-def _require_writable(reports: list[Path | None], logs: Path | None) -> None:
-    """Now, rather than after minutes of work."""
-    files = list(filter(None, reports))
-    for file in files:
-        if file.is_dir() or not os.access(f"{file.parent}/", os.W_OK):
-            raise BadInput(f"cannot write the report to {file}")
-    if len({file.resolve() for file in files}) < len(files):
-        raise BadInput("--report and --junit name the same file")
+def _write(report: Report, results: files.Results) -> None:
+    forms = (Report.to_json, junit.to_xml, markdown.to_markdown)
+    for file, form in zip(results, forms, strict=True):
+        if file:
+            files.write(file, form(report))
+
+
+def _leave(number: int, _: object) -> None:
+    # Leaving by an exception takes the server down on the way.
+    raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+@contextlib.contextmanager
+def _on_signals(handler: Callable[[int, Any], None] | signal.Handlers) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    # One that is ignored, as under nohup, stays so.
+    before = {n: signal.signal(n, handler) for n in numbers if signal.getsignal(n) is not signal.SIG_IGN}
     try:
-        if logs:
-            logs.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInput(f"cannot keep logs in {logs}: {error.strerror}") from error
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)
 
 
-def _write(report: Report, report_file: Path | None, junit_file: Path | None) -> None:
-    if junit_file:
-        junit_file.write_text(junit.to_xml(report), "utf-8")
-    if report_file:
-        report_file.write_text(report.to_json(), "utf-8")
+def _why_stopped(error: BaseException) -> str:
+    match error:
+        case CouldNotTell():
+            return str(error)
+        case KeyboardInterrupt():
+            return "the check was stopped by SIGINT"
+        case SystemExit(code=int(status)) if status > 128:
+            return f"the check was stopped by {signal.Signals(status - 128).name}"
+    return f"the check was stopped by {error!r}"

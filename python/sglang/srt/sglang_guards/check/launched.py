@@ -1,23 +1,29 @@
 """The check on a server that it starts itself."""
 
+import os
+import shlex
 import shutil
+import tarfile
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from ..common import versions
+from ..common import settings, versions
 from ..launch import planner
 from ..launch.options import Options
+from ..launch.server import secrets
 from ..launch.server.corrections import Corrected
+from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
 from .progress import Progress
+from .report import files
 from .report.record import Report
 from .session import ExpertsRefused, Session
 
 
-def check(options: Options, progress: Progress) -> Report:
+def check(options: Options, report: Report, progress: Progress) -> None:
     try:
-        return _check(options, progress)
+        _check(options, report, progress)
     except ExpertsRefused as refused:
         # The user chose no expert layout, and asked about idle ranks: tell them both answers.
         option = ["--ep-size", str(refused.ranks)]
@@ -27,44 +33,68 @@ def check(options: Options, progress: Progress) -> Report:
         if options.exact:
             raise corrected.refusal() from None
         progress.stage(f"SGLang refuses its own default expert layout; trying {added}")
-        report = _check(replace(options, added_args=tuple(option)), progress)
-        report.corrections, report.corrected_command = corrected.changes, corrected.command
+        try:
+            _check(replace(options, added_args=tuple(option)), report, progress)
+        finally:
+            report.corrections, report.corrected_command = corrected.changes, corrected.command
         refused.finding.message = (
             f"your command does not start as given, so the check added {added}, and so must you."
             f" SGLang says: {refused.finding.message}"
         )
         report.warnings.insert(0, refused.finding)
-        return report
 
 
-def _check(options: Options, progress: Progress) -> Report:
+def _check(options: Options, report: Report, progress: Progress) -> None:
     with tempfile.TemporaryDirectory(prefix="sglang-guards-") as name:
         folder = Path(name)
         plan = planner.make(options, folder)
-        report = Report(
-            on=options.on,
-            gpu=plan.gpu,
-            sglang=versions.version(plan.root) or "(unversioned)",
-            model=plan.model.name,
-            layout=str(plan.layout),
-            notes=plan.args.notes,
-            corrections=plan.corrected.changes,
-            corrected_command=plan.corrected.command if plan.corrected.changes else None,
-        )
+        report.gpu, report.sglang = plan.gpu, versions.version(plan.root) or "(unversioned)"
+        report.model, report.layout, report.notes = plan.model.name, str(plan.layout), plan.args.notes
+        report.corrections = plan.corrected.changes
+        report.corrected_command = plan.corrected.command if plan.corrected.changes else None
+        report.command = _command(options, plan)
         progress.stage(f"Starting SGLang {report.sglang}: {report.model}, {report.layout}")
         try:
             with Server(plan, folder / "server.log") as server:
                 Session(plan, server, report, options, progress).run()
         finally:
             if options.logs or report.verdict != "pass":
-                report.logs = _keep_logs(folder, options.logs)
-    return report
+                report.logs = files.keep(lambda kept: _copy_logs(folder, kept, options), options.logs)
 
 
-def _keep_logs(folder: Path, chosen: Path | None) -> str:
-    kept = chosen or Path(tempfile.mkdtemp(prefix="sglang-guards-log-"))
-    kept.mkdir(parents=True, exist_ok=True)
-    if chosen:
-        shutil.make_archive(str(kept / "trace"), "gztar", folder / "trace")
-        shutil.copy(folder / "model/config.json", kept / "ran-config.json")
-    return str(shutil.copy(folder / "server.log", kept / "checked-server.log"))
+def _command(options: Options, plan: Plan) -> str:
+    """One that repeats this check."""
+    values = {
+        "--sglang": options.sglang or versions.version(plan.root),
+        "--on": None if options.on == "sim" else options.on,
+        "--gpu": options.gpu,
+        "--preset": options.preset,
+        "--regress": options.regress,
+        "--node": options.node,
+        "--tolerance": options.tolerance,
+    }
+    switches = {
+        "--stock": options.stock,
+        "--all-layers": options.all_layers,
+        "--all-graphs": options.all_graphs,
+    }
+    words = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
+    words += [flag for flag, given in switches.items() if given]
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("SGLANG_GUARDS_") and name not in (settings.CACHE, settings.API_KEY)
+    }
+    serve = ["--", plan.corrected.command] if plan.corrected.command else []
+    return " ".join(
+        [*secrets.show_settings(inherited), "sglang-guards check", *map(shlex.quote, words), *serve]
+    )
+
+
+def _copy_logs(folder: Path, kept: Path, options: Options) -> str:
+    log, trace, config = (kept / name for name in files.LOG_FILES)
+    if options.logs:
+        with tarfile.open(trace, "w:gz") as archive:
+            archive.add(folder / "trace", ".")
+        shutil.copyfile(folder / "model/config.json", config)
+    return str(shutil.copyfile(folder / "server.log", log))

@@ -1,20 +1,21 @@
 """The check on a server that is already running. It sees only what that server answers."""
 
 import os
+import shlex
 import time
 from collections.abc import Callable
-from typing import Any
 from urllib.parse import urlsplit
 
 from ..common.errors import BadInput, CouldNotTell
 from ..common.settings import API_KEY
 from ..launch.options import TOLERANCE, Options
-from ..launch.server.layout import Layout
 from ..launch.step_override import StepOverride
 from .progress import Progress
 from .report.record import Finding, Report
-from .traffic.client import Client, RequestFailed, graph_modes
+from .traffic.answers import ServerInfo
+from .traffic.client import Client
 from .traffic.driver import Driver
+from .traffic.transport import RequestFailed
 
 # After a rank has died, SGLang takes about five seconds to close its port.
 _DYING_SECONDS = 10
@@ -35,25 +36,27 @@ class _Blind:
         return not override
 
 
-def check(options: Options, progress: Progress) -> Report:
+def check(options: Options, report: Report, progress: Progress) -> None:
     key = (options.api_key or os.environ.get(API_KEY, "")).strip()
     if not (key.isascii() and key.isprintable()):
         raise BadInput("the API key holds characters that HTTP cannot carry")
     client = Client(_url(options.on), key, options.timeout)
     info = _introduce(client)
-    layout = Layout.from_server_info(info)
-    report = Report("url", sglang=str(info.get("version", "")), model=str(info.get("model_path", "")))
-    report.layout, report.patches, report.graphs = str(layout), _patches(info), graph_modes(info)
+    layout = info.layout
+    report.sglang, report.model, report.layout = info.version or "", info.model_path or "", str(layout)
+    report.patches, report.graphs = info.patches, info.graph_modes
+    tolerance = ["--tolerance", f"{options.tolerance:g}"] if options.tolerance else []
+    report.command = shlex.join(["sglang-guards", "check", "--on", client.url, *tolerance])
     report.notes.append("A live server shows no trace: its ranks were idle only if it had no other traffic.")
     driver = Driver(client, _Blind(), report, progress, options.tolerance or TOLERANCE)
     try:
-        driver.run(layout, info)
+        driver.run(info)
     except RequestFailed as error:
         _explain(error, client, driver.scenario, report)
-    for rank in range(layout.ranks):
-        served = {name for name, dp_rank in driver.served if dp_rank == layout.dp_rank_of(rank)}
-        report.ranks[rank] = {name: ["served"] for name in report.requests if name in served}
-    return report
+    finally:
+        for rank in range(layout.ranks):
+            served = [name for name in report.requests if (name, layout.dp_rank_of(rank)) in driver.served]
+            report.ranks[rank] = {name: ["served"] for name in served}
 
 
 def _url(text: str) -> str:
@@ -67,7 +70,7 @@ def _url(text: str) -> str:
     raise BadInput(f"--on takes sim, gpu or a URL that starts with http:// or https://, not {text!r}")
 
 
-def _introduce(client: Client) -> dict[str, Any]:
+def _introduce(client: Client) -> ServerInfo:
     try:
         info = client.server_info()
     except RequestFailed as error:
@@ -76,16 +79,9 @@ def _introduce(client: Client) -> dict[str, Any]:
         if error.status and error.status < 500:
             raise BadInput(f"{client.url} is no SGLang server: {error}") from error
         raise CouldNotTell(str(error)) from error
-    if not isinstance(info.get("tp_size"), int):
+    if info.tp_size is None:
         raise BadInput(f"{client.url} gives no layout; point --on at an SGLang server, not at a router")
     return info
-
-
-def _patches(info: dict[str, Any]) -> list[str]:
-    """Those that every DP rank carries."""
-    states = info.get("internal_states") or [{}]
-    carried = [state.get("sglang_guards", {}).get("patches", []) for state in states]
-    return [name for name in carried[0] if all(name in others for others in carried)]
 
 
 def _explain(error: RequestFailed, client: Client, scenario: str, report: Report) -> None:

@@ -1,5 +1,6 @@
 """Takes a server that the check has started through the scenarios, and works out how it ended."""
 
+import linecache
 import re
 import time
 from collections.abc import Callable
@@ -10,7 +11,6 @@ from ..common.errors import BadInput
 from ..launch import model_folder
 from ..launch.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
 from ..launch.server import corrections
-from ..launch.server.layout import Layout
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
 from . import known_faults
@@ -18,8 +18,9 @@ from .analysis import findings, frozen_kernels, unproven
 from .analysis.timeline import Timeline
 from .progress import Progress
 from .report.record import Finding, Report
-from .traffic.client import Client, RequestFailed, graph_modes
+from .traffic.client import Client
 from .traffic.driver import Driver
+from .traffic.transport import RequestFailed
 from .watch import Stopped, Watch
 
 _DAY_SECONDS = 24 * 3600
@@ -42,12 +43,21 @@ class Session:
         self.timeline = Timeline(Path(plan.setup.trace_dir), plan.layout)
         self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
         # The watch decides when to give up, as it can tell a slow server from a stuck one.
-        self.client = Client(plan.url, plan.args.get("--api-key"), _DAY_SECONDS)
+        key = plan.args.get("--api-key") or plan.args.get("--admin-api-key")
+        self.client = Client(plan.url, key, _DAY_SECONDS)
         usual = TOLERANCE_OF_RANDOM_WEIGHTS if plan.setup.random_weights else TOLERANCE
         tolerance = None if plan.setup.simulated_gpu else options.tolerance or usual
         self.driver = Driver(self.client, self.watch, report, progress, tolerance)
 
     def run(self) -> None:
+        try:
+            self._judge()
+        finally:  # A run that is stopped still reports how far it got.
+            self._record_ranks()
+        for finding in self.report.findings:
+            self._add_context(finding)
+
+    def _judge(self) -> None:
         report, layout = self.report, self.plan.layout
         try:
             self._serve()
@@ -71,11 +81,24 @@ class Session:
             report.notes.append(
                 f"SGLang looked for these and ran without, as they are not simulated: {probes}."
             )
+
+    def _record_ranks(self) -> None:
+        report = self.report
         for rank, process in self.timeline.ranks.items():
             report.patches = process.patches if report.patches is None else report.patches
             cells = report.ranks[rank] = {"startup": list[str]()}
             for step in process.passes:
                 cells[step.scenario] = sorted({*cells.get(step.scenario, ()), *step.shapes})
+
+    def _add_context(self, finding: Finding) -> None:
+        path, _, line = finding.where.rpartition(":")
+        if line.isdigit():
+            finding.source = (
+                linecache.getline(str(self.plan.root / "sglang" / path), int(line)).strip() or None
+            )
+        for rank, process in self.timeline.ranks.items():
+            if finding.stack and rank in finding.ranks and process.in_pass:
+                finding.steps[rank] = process.passes[-1].shapes
 
     def _serve(self) -> None:
         if 0 not in self.plan.nodes:
@@ -86,13 +109,13 @@ class Session:
         self.watch.until(_now_and_then(self.client.is_ready))
         try:
             info = self.driver.server_info()
-            served = Layout.from_server_info(info)
+            served = info.layout
             if not served.has_ranks_of(self.plan.layout):
                 message = f"the server runs {served}, not the {self.plan.layout} that was asked for"
                 self.report.unknowns.append(Finding("layout", [], "startup", "", message))
                 return
-            self.report.layout, self.report.graphs = str(served), graph_modes(info)
-            self.driver.run(served, info)
+            self.report.layout, self.report.graphs = str(served), info.graph_modes
+            self.driver.run(info)
         except RequestFailed as error:
             # If the server is dying, its own account is the better one.
             deadline = time.monotonic() + 1
@@ -149,8 +172,7 @@ class Session:
             return
         # Until then the launcher has done nothing but read its arguments, the config and the tokenizer.
         if failures:
-            # Some of its checks are a bare `assert`, of which the place says more than the message.
-            place = f" ({failures[0].where})" if failures[0].message == "AssertionError" else ""
+            place = f" ({failures[0].where})" if failures[0].where else ""
             raise BadInput(f"SGLang refuses the command or the model{place}: {failures[0].message}")
         if usage := re.search(r"^sglang.*?: error: (.*)", self._log(), re.MULTILINE):
             flags = re.findall(r" (--[^\s=]+)", usage[1]) if usage[1].startswith("unrecognized") else []

@@ -10,11 +10,11 @@ from . import loading
 
 
 def manifest() -> dict[str, Any]:
-    return {"version": _version(), "patches": loading.applied()}
+    return {"version": version(), "patches": loading.applied()}
 
 
 @functools.cache
-def _version() -> str:
+def version() -> str:
     try:
         return importlib.metadata.version("sglang-guards")
     except importlib.metadata.PackageNotFoundError:  # The folder was copied, not installed.

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ..report.record import Finding
-from ..report.terminal import name_ranks
+from ..report.wording import name_ranks
 from .timeline import Call, Group, Timeline
 
 Calls = Mapping[int, Sequence[Call]]

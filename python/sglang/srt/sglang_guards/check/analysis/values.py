@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from ...launch.server.layout import Layout
 from ..report.record import Finding
 
 # How many runners-up to ask for, to tell a near tie from a wrong token.
 CANDIDATES = 10
+# The log-probability, the token, and the token's text if that was asked for.
+Logprob = tuple[float | None, int, str | None]
 
 
 @dataclass
@@ -21,13 +22,19 @@ class Output:
     candidates: list[dict[int, float | None]]
 
     @classmethod
-    def read(cls, prompt: tuple[int, ...], scenario: str, facts: dict[str, Any]) -> "Output":
-        chosen, best = facts.get("output_token_logprobs") or [], facts.get("output_top_logprobs") or []
+    def read(
+        cls,
+        prompt: tuple[int, ...],
+        scenario: str,
+        dp_rank: int,
+        chosen: list[Logprob],
+        best: list[list[Logprob] | None],
+    ) -> "Output":
         candidates = [
             {token: logprob for logprob, token, *_ in (*(others or ()), taken)}
             for taken, others in zip(chosen, best, strict=False)
         ]
-        return cls(prompt, scenario, facts.get("dp_rank") or 0, [entry[1] for entry in chosen], candidates)
+        return cls(prompt, scenario, dp_rank, [entry[1] for entry in chosen], candidates)
 
     @property
     def is_finite(self) -> bool:

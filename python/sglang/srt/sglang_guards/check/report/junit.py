@@ -3,10 +3,14 @@
 import re
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from ...common import terminal
+from . import findings, sections
 from .record import Report
-from .terminal import describe, describe_corrections
 
-_NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+# What XML forbids, and the control codes that it allows.
+_NOT_IN_XML = re.compile(
+    "[^\t\n\r\x20-\x7e\xa0-\u2029\u202f-\u2065\u206a-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]"
+)
 
 
 def to_xml(report: Report) -> str:
@@ -22,19 +26,19 @@ def to_xml(report: Report) -> str:
         SubElement(properties, "property", name="corrected_command", value=report.corrected_command or "")
     for scenario in dict.fromkeys(scenarios):
         case = SubElement(suite, "testcase", classname="sglang-guards", name=scenario)
-        for tag, label, findings in (
-            ("failure", "FAULT", report.faults),
-            ("error", "UNKNOWN", report.unknowns),
+        for tag, found, describe in (
+            ("failure", report.faults, findings.fault),
+            ("error", report.unknowns, findings.unknown),
         ):
-            here = [finding for finding in findings if finding.scenario == scenario]
+            here = [finding for finding in found if finding.scenario == scenario]
             if here and not len(case):
-                text = "\n".join(line for finding in here for line in describe(label, finding))
+                text = terminal.plain([block for finding in here for block in describe(finding, report)])
                 SubElement(case, tag, type=here[0].kind, message=here[0].message).text = text
     suite.set("tests", str(len(suite.findall("testcase"))))
     for count, tag in (("failures", "failure"), ("errors", "error")):
         suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
-    remarks = [line for each in (*report.warnings, *report.unproven) for line in describe("Warning", each)]
-    SubElement(suite, "system-out").text = "\n".join([*describe_corrections(report), *report.notes, *remarks])
+    remarks = [*sections.corrections(report), *sections.cautions(report), *sections.routine_notes(report)]
+    SubElement(suite, "system-out").text = terminal.plain(remarks)
     suites = Element("testsuites")
     suites.append(suite)
     indent(suites)

@@ -1,6 +1,8 @@
 """The outcome of a check. Its JSON form is a contract: add fields, never change one."""
 
+import copy
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -19,6 +21,10 @@ class Finding:
     patch: str | None = None
     stack: list[str] = field(default_factory=list)
     fixed_in: str | None = None
+    # The text of the line that `where` names.
+    source: str | None = None
+    # By rank, the shapes of the forward pass in which it failed.
+    steps: dict[int, list[str]] = field(default_factory=dict)
 
 
 @dataclass
@@ -47,10 +53,31 @@ class Report:
     # What the user must change before SGLang starts their command, and the command with those changes.
     corrections: list[str] = field(default_factory=list)
     corrected_command: str | None = None
+    # The scenarios that ran to their end.
+    finished: list[str] = field(default_factory=list)
+    # The command that repeats this check, without its secrets.
+    command: str | None = None
 
     @property
     def verdict(self) -> str:
         return "fault" if self.faults else "unknown" if self.unknowns else "pass"
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.faults, *self.unknowns, *self.warnings, *self.unproven]
+
+    def with_text(self, change: Callable[[str], str]) -> "Report":
+        """A copy in which all text that can hold other people's words has been through `change`."""
+        new = copy.deepcopy(self)
+        new.sglang, new.model = change(self.sglang), change(self.model)
+        new.notes, new.corrections = [*map(change, self.notes)], [*map(change, self.corrections)]
+        new.patches = self.patches and [*map(change, self.patches)]
+        new.graphs = {change(phase): change(mode) for phase, mode in self.graphs.items()}
+        new.command = self.command and change(self.command)
+        new.corrected_command = self.corrected_command and change(self.corrected_command)
+        for finding in new.findings:
+            finding.message = change(finding.message)
+        return new
 
     def to_json(self) -> str:
         fields: dict[str, Any] = {"format": FORMAT, "verdict": self.verdict, **asdict(self)}

@@ -1,28 +1,23 @@
 """The few HTTP calls that the check makes."""
 
 import base64
-import re
 import struct
+import threading
 import uuid
 import zlib
-from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
-
-import requests
+from functools import partial
+from http import HTTPStatus
+from typing import Any, TypeVar
 
 from ..analysis.values import CANDIDATES
+from . import answers
+from .transport import RequestFailed, Transport, in_background
 
+_Answer = TypeVar("_Answer")
 # SGLang's mark, as in its own warmup, for a prompt whose cache is fetched from nowhere.
 _NO_PREFILL_SERVER = "2.2.2.2"
-
-
-class RequestFailed(Exception):
-    """`status` is the HTTP status, or None if no answer came."""
-
-    def __init__(self, message: str, status: int | None = None, timed_out: bool = False) -> None:
-        super().__init__(message)
-        self.status, self.timed_out = status, timed_out
 
 
 @dataclass(frozen=True)
@@ -47,61 +42,88 @@ def _blank_image(side: int = 64) -> str:
     return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
-def graph_modes(server_info: dict[str, Any]) -> dict[str, str]:
-    """By phase. SGLang's own name for a piecewise decode graph is `breakable`."""
-    phases = server_info.get("cuda_graph_config") or {}
-    modes = {phase: facts["backend"] for phase, facts in phases.items() if "backend" in facts}
-    ours = (server_info.get("internal_states") or [{}])[0].get("sglang_guards", {})
-    return modes | ({"decode": ours["decode_graph"]} if "decode_graph" in ours else {})
+@dataclass
+class Stream:
+    """A request that is decoding."""
+
+    name: str
+    ended: Future[None]
+    aborted: threading.Event
+    hang_up: threading.Event
 
 
 class Client:
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
-        self._address = url.rstrip("/")
-        self.url = re.sub(r"//[^/]*@", "//", self._address)  # For messages: without a password.
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._timeout = timeout
+        self._transport = Transport(url, api_key, timeout)
+        self.url = self._transport.url
         self.decodes_only = False
 
     def is_ready(self) -> bool:
         try:
-            self._call("/health", timeout=2)
+            self._transport.call("/health", timeout=2)
         except RequestFailed:
             return False
         return True
 
     def is_listening(self) -> bool:
         try:
-            self._call("/model_info", timeout=2)
+            self._transport.call("/model_info", timeout=2)
         except RequestFailed as error:
             # A proxy in front of a dead server answers 502.
             return error.timed_out or error.status not in (None, 502)
         return True
 
-    def server_info(self) -> dict[str, Any]:
-        return self._json("/server_info")
+    def server_info(self) -> answers.ServerInfo:
+        return self._ask("/server_info", answers.ServerInfo)
 
     def takes_images(self) -> bool:
-        return bool(self._json("/model_info").get("has_image_understanding"))
+        return bool(self._ask("/model_info", answers.ModelInfo).has_image_understanding)
 
-    def generate(self, prompt: Prompt) -> dict[str, Any]:
+    def generate(self, prompt: Prompt) -> answers.MetaInfo:
         if not prompt.image:
-            return self._json("/generate", self._body(prompt))
+            return self._ask("/generate", answers.Generation, self._body(prompt)).meta_info
         content = [
             {"type": "image_url", "image_url": {"url": _blank_image()}},
             {"type": "text", "text": "Hi"},
         ]
         body = {"messages": [{"role": "user", "content": content}], "max_tokens": prompt.new_tokens}
-        return self._json(
-            "/v1/chat/completions",
-            body | {"model": "default", "temperature": 0, "routed_dp_rank": prompt.dp_rank},
-        )
+        body |= {"model": "default", "temperature": 0, "routed_dp_rank": prompt.dp_rank}
+        self._ask("/v1/chat/completions", answers.ChatCompletion, body)
+        return answers.MetaInfo()  # The chat API says none of this.
 
-    def stream(self, prompt: Prompt, name: str, on_token: Callable[[], None]) -> None:
-        self._call("/generate", self._body(prompt) | {"rid": name, "stream": True}, on_data=on_token)
+    def stream(self, prompt: Prompt) -> Stream:
+        """Returns with the first token."""
+        name, aborted, hang_up = uuid.uuid4().hex, threading.Event(), threading.Event()
+        body = self._body(prompt) | {"rid": name, "stream": True}
+        started = Future[None]()
+        ended = in_background(partial(self._follow, body, started, aborted, hang_up))
+        self._transport.wait("/generate", [started, ended], hang_up)
+        return Stream(name, ended, aborted, hang_up)
 
-    def abort(self, name: str) -> None:
-        self._call("/abort_request", {"rid": name})
+    def abort(self, stream: Stream) -> None:
+        """Returns once the stream has ended."""
+        stream.aborted.set()
+        try:
+            self._transport.call("/abort_request", {"rid": stream.name})
+        except RequestFailed as error:
+            stream.hang_up.set()
+            # Only the admin key opens this, if the server has one. SGLang aborts a closed stream too.
+            if error.status not in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                raise
+        self._transport.wait("/generate", [stream.ended], stream.hang_up)
+
+    def _follow(
+        self, body: Any, started: Future[None], aborted: threading.Event, hang_up: threading.Event
+    ) -> None:
+        for data in self._transport.events("/generate", body, hang_up):
+            if problem := self._read("/generate", answers.StreamEvent, data).problem:
+                if aborted.is_set() and "abort" in problem.lower():
+                    return
+                raise RequestFailed(f"/generate streamed an error: {self._transport.quote(problem)}", 200)
+            if not started.done():
+                started.set_result(None)
+        if not started.done():
+            raise RequestFailed("/generate ended a stream without a token", 200)
 
     def _body(self, prompt: Prompt) -> dict[str, Any]:
         body = {
@@ -119,50 +141,12 @@ class Client:
             body |= {"return_logprob": True, "logprob_start_len": 0}
         return body
 
-    def _json(self, path: str, body: Any = None) -> dict[str, Any]:
-        answer = self._call(path, body)
-        try:
-            return dict(answer.json())
-        except (ValueError, TypeError):
-            raise RequestFailed(
-                f"{self.url}{path} did not answer as SGLang does", answer.status_code
-            ) from None
+    def _ask(self, path: str, kind: type[_Answer], body: Any = None) -> _Answer:
+        return self._read(path, kind, self._transport.call(path, body))
 
-    def _call(
-        self,
-        path: str,
-        body: Any = None,
-        timeout: float | None = None,
-        on_data: Callable[[], None] | None = None,
-    ) -> requests.Response:
-        timeout = timeout or self._timeout
-        with requests.Session() as session:
-            # A proxy is for the outside world.
-            session.trust_env = not self.url.startswith(("http://127.", "http://localhost"))
-            try:
-                answer = session.request(
-                    "GET" if body is None else "POST",
-                    self._address + path,
-                    json=body,
-                    headers=self._headers,
-                    timeout=timeout,
-                    allow_redirects=False,
-                    stream=on_data is not None,
-                )
-                if on_data and answer.status_code == 200:
-                    for _ in answer.iter_content(None):
-                        on_data()
-                else:
-                    answer.content  # noqa: B018 (reads it while the session is open)
-            except requests.Timeout:
-                raise RequestFailed(
-                    f"{self.url}{path} gave no answer in {timeout:g} s", timed_out=True
-                ) from None
-            except requests.exceptions.SSLError as error:
-                raise RequestFailed(f"{self.url} could not be reached over TLS: {error}") from None
-            except requests.RequestException:
-                raise RequestFailed(f"{self.url} refused or dropped the connection") from None
-        if answer.status_code != 200:
-            reason = " ".join(answer.text.split())[:300]
-            raise RequestFailed(f"{path} answered {answer.status_code}: {reason}", answer.status_code)
-        return answer
+    def _read(self, path: str, kind: type[_Answer], data: bytes) -> _Answer:
+        try:
+            return answers.read(data, kind)
+        except answers.Unexpected as error:
+            reason = self._transport.quote(str(error))
+            raise RequestFailed(f"{self.url}{path} did not answer as SGLang does: {reason}", 200) from None

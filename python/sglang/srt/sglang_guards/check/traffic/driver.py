@@ -1,13 +1,10 @@
 """Sends the scenarios to a server that is ready, whoever started it."""
 
 import contextlib
-import threading
-import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from functools import partial
 from http import HTTPStatus
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from ...launch.server.layout import Layout
 from ...launch.step_override import StepOverride
@@ -15,9 +12,12 @@ from ..analysis import values
 from ..progress import Progress
 from ..report.record import Finding, Report
 from . import scenarios
-from .client import Client, Prompt, RequestFailed
+from .answers import MetaInfo, ServerInfo
+from .client import Client, Prompt
+from .transport import RequestFailed, in_background
 
 _Result = TypeVar("_Result")
+_LONGEST_CHUNK = 1 << 20
 
 
 class Watcher(Protocol):
@@ -42,13 +42,12 @@ class Driver:
         self._outputs: list[values.Output] = []
         self._client, self._watcher, self._report, self._progress = client, watcher, report, progress
 
-    def server_info(self) -> dict[str, Any]:
+    def server_info(self) -> ServerInfo:
         return self._all([self._client.server_info])[0]
 
-    def run(self, layout: Layout, info: dict[str, Any]) -> None:
-        """`info` is the server's own."""
-        disaggregation = info.get("disaggregation_mode"), info.get("disaggregation_transfer_backend")
-        prefills = disaggregation != ("decode", "fake")
+    def run(self, info: ServerInfo) -> None:
+        layout = info.layout
+        prefills = (info.disaggregation_mode, info.disaggregation_transfer_backend) != ("decode", "fake")
         self._client.decodes_only = not prefills
         server = scenarios.Traits(
             has_values=self._tolerance is not None,
@@ -57,11 +56,10 @@ class Driver:
             chunk=_chunk(info),
             room=_room(info),
         )
-        for scenario in scenarios.for_layout(layout, server):
-            self._watcher.until_at_rest()
-            if self._watcher.override_steps(scenario.override):
-                self._play(scenario)
         self._watcher.until_at_rest()
+        for scenario in scenarios.for_layout(layout, server):
+            if self._watcher.override_steps(scenario.override):
+                self._play(scenario, layout)
         # Every DP rank has to answer this, so it shows that they are all still up.
         self.server_info()
         if self._tolerance is not None:
@@ -70,7 +68,7 @@ class Driver:
             self._report.unknowns += judgement.unknowns
             self._report.logprob_difference = judgement.largest_difference
 
-    def _play(self, scenario: scenarios.Scenario) -> None:
+    def _play(self, scenario: scenarios.Scenario, layout: Layout) -> None:
         self._watcher.begin(scenario.name)
         requests = sum(map(len, scenario.rounds))
         self._progress.stage(f"{scenario.name}: {requests} request{'s' * (requests > 1)}")
@@ -79,11 +77,15 @@ class Driver:
         try:
             with self._decoding(scenario.meanwhile):
                 for prompts in scenario.rounds:
-                    self._send(prompts)
+                    self._send(prompts, layout)
         except RequestFailed as error:
             if not (scenario.optional and error.status == HTTPStatus.BAD_REQUEST):
                 raise
             self._report.notes.append(f"The {scenario.name} scenario was not exercised: {error}")
+            self._watcher.until_at_rest()
+        else:
+            self._watcher.until_at_rest()
+            self._report.finished.append(scenario.name)
 
     @contextlib.contextmanager
     def _decoding(self, prompt: Prompt | None) -> Iterator[None]:
@@ -91,57 +93,56 @@ class Driver:
         if prompt is None:
             yield
             return
-        name, started = uuid.uuid4().hex, threading.Event()
-        stream = _in_background(partial(self._client.stream, prompt, name, started.set))
-        self._watcher.until(lambda: started.is_set() or stream.done())
+        (stream,) = self._all([partial(self._client.stream, prompt)])
         yield
-        if stream.done():
+        if stream.ended.done():
+            stream.ended.result()  # It may have ended with an error.
             self._report.notes.append(f"In {self.scenario}, the request to be aborted had already ended.")
-        self._all([partial(self._client.abort, name)])
-        self._all([stream.result])
+        self._all([partial(self._client.abort, stream)])
 
-    def _send(self, prompts: list[Prompt]) -> None:
+    def _send(self, prompts: list[Prompt], layout: Layout) -> None:
         answers = self._all([partial(self._client.generate, prompt) for prompt in prompts])
-        for prompt, answer in zip(prompts, answers, strict=True):
+        for prompt, facts in zip(prompts, answers, strict=True):
             self._report.requests[self.scenario] += 1
-            facts = answer.get("meta_info", {})
-            self._outputs.append(values.Output.read(prompt.tokens, self.scenario, facts))
-            self.served.add((self.scenario, facts.get("dp_rank") or 0))
             if prompt.image:  # The chat API does not say who served it.
-                continue
-            if facts.get("completion_tokens") != prompt.new_tokens:
-                message = f"a request for {prompt.new_tokens} tokens ended with {facts.get('finish_reason')}"
-                self._report.unknowns.append(Finding("request", [], self.scenario, "", message))
-            elif prompt.dp_rank is not None and facts.get("dp_rank") != prompt.dp_rank:
-                message = f"a request for DP rank {prompt.dp_rank} was served by {facts.get('dp_rank')}"
-                self._report.unknowns.append(Finding("not-reached", [], self.scenario, "", message))
+                self.served.add((self.scenario, prompt.dp_rank or 0))
+            else:
+                self._take(prompt, facts, layout)
+
+    def _take(self, prompt: Prompt, facts: MetaInfo, layout: Layout) -> None:
+        dp_rank = facts.dp_rank or 0
+        logprobs = facts.output_token_logprobs or [], facts.output_top_logprobs or []
+        self._outputs.append(output := values.Output.read(prompt.tokens, self.scenario, dp_rank, *logprobs))
+        self.served.add((self.scenario, dp_rank))
+        if facts.completion_tokens != prompt.new_tokens:
+            ending = f"{facts.completion_tokens} ({facts.ending})"
+            self._doubt("request", [], f"a request for {prompt.new_tokens} tokens ended with {ending}")
+        elif prompt.dp_rank is not None and facts.dp_rank != prompt.dp_rank:
+            message = f"a request for DP rank {prompt.dp_rank} was served by {facts.dp_rank}"
+            self._doubt("not-reached", [], message)
+        elif prompt.logprobs and len(output.candidates) < prompt.new_tokens:
+            message = "logprobs were asked for and are missing, so values could not be compared"
+            self._doubt("values", layout.ranks_of(dp_rank), message)
+
+    def _doubt(self, kind: str, ranks: list[int], message: str) -> None:
+        """Each doubt is told once, with the first scenario that raised it."""
+        if same := next((each for each in self._report.unknowns if each.message == message), None):
+            same.ranks = sorted({*same.ranks, *ranks})
+        else:
+            self._report.unknowns.append(Finding(kind, ranks, self.scenario, "", message))
 
     def _all(self, calls: list[Callable[[], _Result]]) -> list[_Result]:
-        futures = [_in_background(call) for call in calls]
+        futures = [in_background(call) for call in calls]
         self._watcher.until(lambda: all(future.done() for future in futures))
         return [future.result() for future in futures]
 
 
-def _room(info: dict[str, Any]) -> int:
+def _room(info: ServerInfo) -> int:
     """How many tokens a request can have beside a short prompt."""
-    return max(1, int(info.get("max_req_input_len") or 0) - 64)
+    return max(1, (info.max_req_input_len or 0) - 64)
 
 
-def _chunk(info: dict[str, Any]) -> int | None:
+def _chunk(info: ServerInfo) -> int | None:
     """The most tokens that a rank prefills at once, if a prompt may be longer."""
-    size = info.get("chunked_prefill_size") or 0
-    return size if 0 < size < _room(info) else None
-
-
-def _in_background(call: Callable[[], _Result]) -> Future[_Result]:
-    """Unlike a pool's, this thread does not keep the program alive over a request that is never answered."""
-    future: Future[_Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(call())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future
+    size = info.chunked_prefill_size or 0
+    return size if 0 < size < min(_room(info), _LONGEST_CHUNK) else None

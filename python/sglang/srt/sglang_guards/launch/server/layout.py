@@ -1,7 +1,6 @@
 """How a server's ranks are arranged."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from ...common.errors import BadInput
 from ..model.config import Config, text_part
@@ -52,14 +51,6 @@ class Layout:
         text += f" x {self.replicas} replicas" if self.replicas > 1 else ""
         text += f" on {self.nodes} nodes" if self.nodes > 1 else ""
         return text if self.attention_dp > 1 else f"{text} without DP attention"
-
-    @classmethod
-    def from_server_info(cls, info: dict[str, Any]) -> "Layout":
-        attention_dp, replicas = info.get("attn_dp_size") or 1, info.get("dp_size") or 1
-        if info.get("enable_dp_attention") and attention_dp == 1:
-            attention_dp, replicas = replicas, 1
-        others = (info.get(key) or 1 for key in ("pp_size", "ep_size", "nnodes"))
-        return cls(info["tp_size"], attention_dp, replicas, *others)
 
     def validate(self, config: Config) -> None:
         if self.ranks > MOST_RANKS:

@@ -54,8 +54,9 @@ def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool) -> boo
     if decodes_only:
         args.set(_DECODE_SERVER[1], "fake", why="there is no prefill server to fetch a prompt's cache from")
     args.drop("--node-rank", why="the check starts every node, or the one that --node names")
-    for key in args.matching("api-key$"):  # SGLang logs its arguments, and people share logs.
-        args.options[key] = [secrets.token_hex(16)]
+    # SGLang logs its arguments, and people share logs. One key for both opens /abort_request as well.
+    key = secrets.token_hex(16)
+    args.options |= {flag: [key] for flag in args.matching("api-key$")}
     layout = args.layout()
     port = free_block(OTHER_NODES_OFFSET + layout.nodes)
     args.set("--host", "127.0.0.1")

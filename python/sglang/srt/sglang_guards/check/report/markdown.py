@@ -1,0 +1,53 @@
+"""A report as Markdown, to paste into an upstream issue."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from ...common import shell_lines, terminal
+from ...common.blocks import Block, Code, Command, Heading, Item, Paragraph, Rows
+from ...common.text import markdown_code, markdown_text, printable
+from . import sections
+from .record import Report
+
+# Of two parts or more, and neither in a URL nor one of the server's routes.
+_ABSOLUTE_PATH = re.compile(
+    r"(?:(?<=file://)|(?<![\w./:~*-]))/(?!v1/)(?:[^\s/'\"`,:;()]+/)+([^\s/'\"`,:;()]*)"
+)
+
+
+def to_markdown(report: Report) -> str:
+    public = replace(report, logs=None).with_text(partial(_without_paths, typed=report.command or ""))
+    title, *blocks = sections.page(public, verbose=True)
+    parts = [_markdown(title).removeprefix("#"), *map(_markdown, blocks)]
+    return "\n\n".join([*parts, "Written by `sglang-guards check --markdown`."]) + "\n"
+
+
+def _without_paths(text: str, typed: str) -> str:
+    """Of a path that the user did not type, only the last part means anything to others."""
+    return _ABSOLUTE_PATH.sub(
+        lambda path: path[0] if path[0].rstrip(".") in typed else f".../{path[1]}", text
+    )
+
+
+def _markdown(block: Block) -> str:
+    match block:
+        case Heading(text):
+            return f"### {markdown_text(text)}"
+        case Paragraph(text):
+            return markdown_text(text)
+        case Item(text):
+            return f"- {markdown_text(text)}"
+        case Rows(rows):
+            # Two spaces end a line within an item.
+            return "\n".join(
+                f"- **{markdown_text(row.label)}:** " + "  \n  ".join(filter(None, map(_line, row.lines)))
+                for row in rows
+            )
+        case Command(text):
+            fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+            return "\n".join([f"{fence}sh", *shell_lines.wrap(printable(text), terminal.WIDTH), fence])
+
+
+def _line(line: str | Code) -> str:
+    return markdown_code(line.text.strip()) if isinstance(line, Code) else markdown_text(line)

@@ -1,0 +1,151 @@
+"""What a report says, in order. Each section is a function from the report to blocks, or to none."""
+
+import re
+from collections.abc import Callable
+
+from ...common.blocks import Block, Code, Command, Heading, Item, Paragraph, Row, Rows, Tone
+from . import findings, wording
+from .record import Report
+
+_TONES: dict[str, Tone] = {"pass": "good", "fault": "bad", "unknown": "warning"}
+_MOST_FINDINGS = 4
+# Notes that nearly every run has, or that change nothing in what its verdict means. Any other is shown.
+_ROUTINE = re.compile(
+    r"Set --(host|port|nccl-port|dist-init-addr) |Set --(?!.* in place of |.* are random)|Wrote .* spelling"
+    r"|Ran the Python of |Ran .* one of each kind|Of the draft model, ran |Captured a small and the largest"
+    r"|SGLang looked for these|The model has no |.* class read its config\.$"
+)
+
+
+def verdict(report: Report) -> list[Block]:
+    if report.faults:
+        gist = findings.what_failed(report.faults[0])
+    elif report.unknowns:
+        gist = findings.why_unknown(report.unknowns[0])
+    else:
+        gist = "no fault found"
+    patches = ""
+    if report.patches is not None:
+        patches = (
+            f" with {wording.count(len(report.patches), 'patch', 'es') if report.patches else 'no patches'}"
+        )
+    facts = (report.sglang and f"SGLang {report.sglang}{patches}", report.model, report.layout)
+    gist += "; your command would not start as typed" if report.corrections else ""
+    return [
+        Heading(f"{report.verdict.upper()} on {wording.hardware(report)}: {gist}", _TONES[report.verdict]),
+        Paragraph(", ".join(filter(None, (*facts, f"{report.seconds:.0f} s")))),
+    ]
+
+
+def faults(report: Report) -> list[Block]:
+    return [block for each in report.faults[:_MOST_FINDINGS] for block in findings.fault(each, report)]
+
+
+def unknowns(report: Report) -> list[Block]:
+    return [block for each in report.unknowns[:_MOST_FINDINGS] for block in findings.unknown(each, report)]
+
+
+def corrections(report: Report) -> list[Block]:
+    if not report.corrections:
+        return []
+    return [
+        Heading("Your command would not start as typed", "warning"),
+        *map(Item, report.corrections),
+        Paragraph("The verdict is for this one:"),
+        Command(report.corrected_command or ""),
+    ]
+
+
+def covered(report: Report) -> list[Block]:
+    did = {
+        rank: wording.steps({shape for shapes in cells.values() for shape in shapes}) or [_nothing(report)]
+        for rank, cells in report.ranks.items()
+    }
+    finished = "; ".join(wording.SCENARIOS.get(name, name) for name in report.finished)
+    rows = [Row("Traffic", [finished])] if finished else []
+    rows += _rank_rows(did)
+    if report.graphs:
+        rows.append(Row("Graphs", [", ".join(map(" ".join, report.graphs.items()))]))
+    if report.logprob_difference is not None:
+        apart = f"{report.logprob_difference:.3f} (tolerance {report.tolerance:g})"
+        rows.append(Row("Values", [f"logprobs differ between ranks and loads by at most {apart}"]))
+    if report.on == "url" and report.patches:
+        rows.append(Row("Patches", [f"The server carries {', '.join(report.patches)}."]))
+    if report.on == "sim" and report.verdict == "pass":
+        rows.append(
+            Row("Not shown", ["values, that the model fits, or what happens inside a compiled kernel"])
+        )
+    answered = wording.count(sum(report.requests.values()), "request")
+    title = f"Covered: {answered} answered, {wording.count(len(report.finished), 'scenario')} finished"
+    return [Heading(title), Rows(rows)] if rows else []
+
+
+def cautions(report: Report) -> list[Block]:
+    rows = [findings.caution("Warning", each) for each in report.warnings]
+    rows += [findings.caution("Unproven", each) for each in report.unproven]
+    rows += [Row("Note", [note]) for note in report.notes if not _ROUTINE.match(note)]
+    return [Heading("Bear in mind"), Rows(rows)] if rows else []
+
+
+def further_findings(report: Report) -> list[Block]:
+    blocks = [block for each in report.faults[_MOST_FINDINGS:] for block in findings.fault(each, report)]
+    blocks += [block for each in report.unknowns[_MOST_FINDINGS:] for block in findings.unknown(each, report)]
+    return blocks + [block for each in report.findings for block in findings.in_full(each)]
+
+
+def by_scenario(report: Report) -> list[Block]:
+    blocks: list[Block] = []
+    for name in dict.fromkeys(name for cells in report.ranks.values() for name in cells):
+        did = {rank: wording.steps({*cells.get(name, ())}) for rank, cells in report.ranks.items()}
+        if rows := _rank_rows({rank: lines for rank, lines in did.items() if lines}):
+            answered = (
+                f": {wording.count(report.requests[name], 'request')} answered"
+                if name in report.requests
+                else ""
+            )
+            blocks += [Heading(wording.capital(wording.scenario(name)) + answered), Rows(rows)]
+    return blocks
+
+
+def patches(report: Report) -> list[Block]:
+    is_told = report.on == "url" or not report.patches
+    return [] if is_told else [Heading("Patches applied"), Paragraph(", ".join(report.patches or ()))]
+
+
+def routine_notes(report: Report) -> list[Block]:
+    notes = [Item(note) for note in report.notes if _ROUTINE.match(note)]
+    return [Heading("How the check ran the server"), *notes] if notes else []
+
+
+def command(report: Report) -> list[Block]:
+    return [Heading("To repeat this check"), Command(report.command)] if report.command else []
+
+
+def _rank_rows(did: dict[int, list[str]]) -> list[Row]:
+    return [
+        Row(wording.capital(wording.name_ranks_briefly(ranks)), [*lines])
+        for ranks, lines in wording.ranks_alike(did)
+    ]
+
+
+def _nothing(report: Report) -> str:
+    return "served no request" if report.on == "url" else "ran no forward pass"
+
+
+_Section = Callable[[Report], list[Block]]
+SUMMARY: tuple[_Section, ...] = (verdict, faults, unknowns, corrections, covered, cautions)
+DETAIL: tuple[_Section, ...] = (further_findings, by_scenario, patches, routine_notes, command)
+
+
+def page(report: Report, verbose: bool) -> list[Block]:
+    blocks = [block for section in (*SUMMARY, *DETAIL * verbose) for block in section(report)]
+    rows = [Row("Server log", [Code(report.logs)])] if report.logs else []
+    if not verbose:
+        more = sum(len(found[_MOST_FINDINGS:]) for found in (report.faults, report.unknowns))
+        also = f"{wording.count(more, 'more finding')}, " if more else ""
+        rows.append(
+            Row("--verbose", [f"{also}whole stacks, each scenario, and how the check ran the server"])
+        )
+        if any(not (fault.patch or fault.fixed_in) for fault in report.faults):
+            rows.append(Row("--markdown FILE", ["this report, to paste into an issue"]))
+    return [*blocks, Heading("More"), Rows(rows)] if rows else blocks
