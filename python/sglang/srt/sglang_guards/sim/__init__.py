@@ -15,6 +15,7 @@ def install(gpu: str, count: int = 8) -> None:
     from . import libraries
     from .compilers import cute, jit, tilelang, triton
     from .device import collectives, cuda_bindings, nvlink, runtime
+    from .pad_rows import steps
     from .tensors import operators, sdpa
 
     runtime.install(gpus.find(gpu), count)
@@ -22,6 +23,7 @@ def install(gpu: str, count: int = 8) -> None:
     collectives.install()
     nvlink.install()
     libraries.install()
+    steps.install()
     for adapter in (triton, tilelang, jit, cute, sdpa, cuda_bindings):
         adapter.install(gpus.find(gpu))
     launches.install()

@@ -18,6 +18,10 @@ class DeviceError(RuntimeError):
     """What a real GPU would refuse too."""
 
 
+class OutOfRange(DeviceError):
+    """An index or a length that would take a kernel outside its memory."""
+
+
 def gap(operation: str) -> NoReturn:
     events.emit(events.Gap(operation, frames.where()))
     raise SimulationGap(f"the simulation cannot run {operation}")

@@ -16,12 +16,12 @@ PASSES_ON = (Exception,)  # What the watched call raises.
 PYNCCL = "sglang.srt.distributed.device_communicators.pynccl"
 _SHARED = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single", "broadcast")
 _OF_PYNCCL = (*_SHARED, "outplace_all_reduce")
-_PAIRWISE = ("send", "recv", "isend", "irecv")
+PAIRWISE = ("send", "recv", "isend", "irecv")
 TORCH_COLLECTIVES = tuple(
     name
     for name in (
         *_SHARED,
-        *_PAIRWISE,
+        *PAIRWISE,
         *("all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single"),
         *("all_to_all", "reduce", "gather", "scatter"),
     )
@@ -39,7 +39,7 @@ _same_group: dict[str, str] = {}
 
 
 def install() -> None:
-    for name in set(TORCH_COLLECTIVES) - set(_PAIRWISE):
+    for name in set(TORCH_COLLECTIVES) - set(PAIRWISE):
         setattr(dist, name, _watched(getattr(dist, name), "group"))
     hooking.hook(PYNCCL, _watch_pynccl, *(f"PyNcclCommunicator.{name}" for name in _OF_PYNCCL))
     hooking.hook("sglang.srt.distributed.parallel_state", _watch_groups, "GroupCoordinator")

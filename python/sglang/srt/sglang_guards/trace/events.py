@@ -90,6 +90,8 @@ class Step(Event):
     rows: int
     peer_rows: list[int]
     anyone_prefills: bool
+    is_draft: bool = False
+    is_kept_eager: bool = False  # By the check.
 
 
 @dataclass
@@ -148,6 +150,56 @@ class Gap(Event):
 
 
 @dataclass
+class Held(Event):
+    """This request has reached the rank, which waits to be told when to take it."""
+
+    request: str
+
+
+@dataclass
+class Feature(Event):
+    """A part of the server has run that no other event shows."""
+
+    name: str
+
+
+@dataclass
+class Stalled(Event):
+    """The rank has not moved for a second."""
+
+    where: str
+    operation: str | None  # If it waits for other ranks.
+    group: str
+
+
+@dataclass
+class Resumed(Event):
+    pass
+
+
+@dataclass
+class Suspicion(Event):
+    """Something that raises no error, here or on a GPU, and yet can make an answer wrong."""
+
+    kind: str
+    message: str
+    where: str
+    is_fault: bool = False
+
+
+@dataclass
+class PadRowsMarked(Event):
+    """A step had both real rows and pad rows, and the pad rows were followed."""
+
+
+@dataclass
+class MarkLost(Event):
+    """Pad rows went into this kernel or operator, and it is not known where they came out."""
+
+    name: str
+
+
+@dataclass
 class HookLost(Event):
     """This SGLang lacks a module or function through which the check watches or drives it."""
 
@@ -167,6 +219,17 @@ listeners: list[Callable[[Event], None]] = []
 def emit(event: Event) -> None:
     for listener in listeners:
         listener(event)
+
+
+_emitted: set[tuple[type, str]] = set()
+
+
+def emit_once(event: Event, key: str | None = None) -> None:
+    """Once for each key, which by default is the event's kind and place."""
+    identity = type(event), f"{vars(event).get('kind')} {vars(event).get('where')}" if key is None else key
+    if identity not in _emitted:
+        _emitted.add(identity)
+        emit(event)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Turns stack frames into places in SGLang's source."""
 
 import functools
+import inspect
 import re
 import sys
 import traceback
@@ -8,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 Place = tuple[str, int, str]  # The path under `sglang/`, the line and the function.
 ATTENTION = "srt/layers/attention/"
@@ -34,12 +35,12 @@ def _relative(filename: str, package: str) -> str | None:
     return filename[len(package) + 1 :] if inside else None
 
 
-def calling_frame() -> FrameType | None:
+def calling_frame(outside: str | tuple[str, ...] = (), start: FrameType | None = None) -> FrameType | None:
     """The innermost SGLang frame that is not just passing a call on."""
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = start or sys._getframe(1)
     while frame:
         path = in_sglang(frame.f_code.co_filename)
-        if path and not _is_plumbing(path):
+        if path and not _is_plumbing(path) and not path.startswith(outside):
             break
         frame = frame.f_back
     return frame
@@ -90,9 +91,15 @@ def passes_through(folder: str) -> bool:
     return any(path and path.startswith(folder) for path in paths)
 
 
-def where() -> str:
-    found = place()
-    return f"{found[0]}:{found[1]}" if found else ""
+def where(outside: str | tuple[str, ...] = ()) -> str:
+    """SGLang's current line, leaving out one folder."""
+    frame = calling_frame(outside)
+    return f"{in_sglang(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
+
+
+def definition(function: Any) -> str:
+    code = inspect.unwrap(function).__code__
+    return f"{in_sglang(code.co_filename)}:{code.co_firstlineno}"
 
 
 class Origin(NamedTuple):

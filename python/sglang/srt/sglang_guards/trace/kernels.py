@@ -18,6 +18,10 @@ def start_afresh() -> None:
     _seen.clear()
 
 
+def is_listing() -> bool:
+    return _report_launch in events.listeners
+
+
 def _report(name: str, where: str) -> None:
     if (name, where) not in _seen:
         _seen.add((name, where))

@@ -8,10 +8,13 @@ import torch
 
 from ..common.imports import after_import
 from ..common.tilelang_grid import launch_grid
-from . import events, frames, hooking
+from . import events, frames, hooking, kernels
 
 PASSES_ON = (Exception,)  # What the watched call raises.
 JIT_LOADER = "sglang.kernels.jit.utils.compile.loader"
+
+# No verdict rests on the others, and a step has hundreds.
+only_empty_ones = False
 
 
 @functools.cache
@@ -26,7 +29,9 @@ def report(source: str, name: str, arguments: Iterable[Any], grid: Iterable[int]
         return
     shapes = [list(value.shape) for value in arguments if isinstance(value, torch.Tensor)]
     sizes = None if grid is None else [*map(int, grid), 1, 1][:3]
-    events.emit(events.Launch(source, name, sizes, shapes, frames.where()))
+    is_empty = 0 in (sizes or ()) or any(shape[:1] == [0] for shape in shapes)
+    if is_empty or not only_empty_ones or kernels.is_listing():
+        events.emit(events.Launch(source, name, sizes, shapes, frames.where()))
 
 
 def reported(source: str, name: str, function: Callable[..., Any]) -> Callable[..., Any]:

@@ -10,15 +10,24 @@ from . import events, hooking
 SCHEDULER = "sglang.srt.managers.scheduler"
 MODEL_RUNNER = "sglang.srt.model_executor.model_runner"
 FORWARD_BATCH = "sglang.srt.model_executor.forward_batch_info"
+EMBEDDING = "sglang.srt.layers.vocab_parallel_embedding", "VocabParallelEmbedding.forward"
 GRAPH_RUNNERS = "sglang.srt.model_executor.runner"
 PREFILL_GRAPH_RUNNER = f"{GRAPH_RUNNERS}.prefill_cuda_graph_runner"
 DECODE_GRAPH_RUNNER = f"{GRAPH_RUNNERS}.decode_cuda_graph_runner"
 # Which of "start", "batch" and "pass" this scheduler is in.
 under_way: list[str] = []
+# Whether the check holds the graphs back.
+is_kept_eager: Callable[[], bool] = bool
 
 
 def install() -> None:
-    hooking.hook(SCHEDULER, _watch_arrival, "run_scheduler_process", "Scheduler.run_batch")
+    hooking.hook(
+        SCHEDULER,
+        _watch_arrival,
+        "run_scheduler_process",
+        "Scheduler.run_batch",
+        "Scheduler.event_loop_overlap",
+    )
     hooking.hook(MODEL_RUNNER, _watch_steps, "ModelRunner.forward")
     hooking.hook(FORWARD_BATCH, _watch_padding, "ForwardBatch.prepare_mlp_sync_batch")
 
@@ -52,6 +61,9 @@ def _watch_arrival(module: Any) -> None:
 
     module.run_scheduler_process = watched
     module.Scheduler.__init__ = _stage("start", module.Scheduler.__init__)
+    module.Scheduler.event_loop_overlap = _feature(
+        "the overlap scheduler", module.Scheduler.event_loop_overlap
+    )
     module.Scheduler.run_batch = _stage("batch", module.Scheduler.run_batch, events.BatchEnd)
 
 
@@ -70,6 +82,15 @@ def _stage(name: str, method: Callable[..., Any], end: type[events.Event] | None
     return watched
 
 
+def _feature(name: str, method: Callable[..., Any]) -> Any:
+    @functools.wraps(method)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        events.emit(events.Feature(name))
+        return method(*args, **kwargs)
+
+    return watched
+
+
 def _watch_steps(module: Any) -> None:
     forward = _stage("pass", module.ModelRunner.forward, events.StepEnd)
 
@@ -77,7 +98,8 @@ def _watch_steps(module: Any) -> None:
     def watched(runner: Any, forward_batch: Any, *args: Any, **kwargs: Any) -> Any:
         peers = list(forward_batch.original_global_num_tokens_cpu or ())
         prefill = bool(forward_batch.is_extend_in_batch)
-        events.emit(events.Step(forward_batch.forward_mode.name, _rows(forward_batch), peers, prefill))
+        mode, is_draft = forward_batch.forward_mode.name, bool(runner.is_draft_worker)
+        events.emit(events.Step(mode, _rows(forward_batch), peers, prefill, is_draft, is_kept_eager()))
         return forward(runner, forward_batch, *args, **kwargs)
 
     module.ModelRunner.forward = watched
@@ -94,6 +116,11 @@ def _watch_padding(module: Any) -> None:
         return result
 
     module.ForwardBatch.prepare_mlp_sync_batch = watched
+
+
+def real_tokens(batch: Any) -> int:
+    """Of a batch that has not been padded yet."""
+    return 0 if batch.forward_mode.is_idle() else _rows(batch)
 
 
 def _rows(batch: Any) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 from ...common.gpus import Gpu
 from ...common.imports import after_import
 from ..libraries.records import Kernel
-from ..tensors import storage
+from ..tensors import kernel_calls
 
 
 def install(gpu: Gpu) -> None:
@@ -30,7 +30,7 @@ def _watch_arguments(module: Any) -> None:
     wrap = module._Tensor.__init__
 
     def wrap_and_mark(wrapper: Any, tensor: Any, *args: Any, **options: Any) -> None:
-        storage.left_uncomputed([tensor])
+        kernel_calls.opaque("a CuTe kernel", [tensor])
         wrap(wrapper, tensor, *args, **options)
 
     module._Tensor.__init__ = wrap_and_mark

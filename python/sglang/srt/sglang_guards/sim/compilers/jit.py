@@ -10,7 +10,8 @@ from ...trace import collectives, hooking
 from ...trace.launches import JIT_LOADER
 from .. import gaps
 from ..libraries import drafts
-from ..tensors import storage
+from ..pad_rows import marks, through_kernels
+from ..tensors import kernel_calls, storage
 from . import jit_objects
 
 
@@ -45,11 +46,15 @@ class _Module:
             raise AttributeError(export)
 
         def call(*args: Any) -> Any:
-            storage.left_uncomputed(args)
+            name = f"{self._name}.{export}"
             _report_if_collective(export, args)
-            if export in self._results:
-                return self._results[export](*args)
-            return gaps.Unknown(f"the JIT kernel {self._name}.{export}")
+            result = (
+                self._results[export](*args)
+                if export in self._results
+                else gaps.Unknown(f"the JIT kernel {name}")
+            )
+            kernel_calls.opaque(name, args, result=result)
+            return result
 
         return call
 
@@ -59,6 +64,8 @@ def _report_if_collective(export: str, args: tuple[Any, ...]) -> None:
     for communicator in (value for value in args if isinstance(value, jit_objects.JitObject)):
         if export == "all_reduce":
             collectives.report_fused(export, "NVLink", communicator.group, args[1])
+            if marks.may_matter([args[1]]):
+                through_kernels.collective(export, [args[1]], 0, 1)
         else:
             collectives.report_uneven(export, "NVLink", communicator.group)
 

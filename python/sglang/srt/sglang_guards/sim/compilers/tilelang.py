@@ -6,7 +6,7 @@ from ...common.gpus import Gpu
 from ...common.imports import after_import
 from ...common.tilelang_grid import launch_grid
 from .. import gaps
-from ..tensors import storage
+from ..tensors import kernel_calls
 
 
 def install(gpu: Gpu) -> None:
@@ -23,7 +23,7 @@ def _replace_compiler(module: Any) -> None:
             grid = launch_grid(func, args)
             if 0 in grid:
                 raise gaps.DeviceError(f"CUDA refuses to launch {name} with grid={grid}")
-            storage.left_uncomputed(args)
+            kernel_calls.opaque(str(name), args)
 
         kernel = module.JITKernel.__new__(module.JITKernel)
         kernel.prim_func = func

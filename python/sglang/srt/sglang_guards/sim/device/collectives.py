@@ -10,9 +10,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ...trace import hooking
-from ...trace.collectives import PYNCCL, TORCH_COLLECTIVES
+from ...trace import hooking, ranks
+from ...trace.collectives import PAIRWISE, PYNCCL, TORCH_COLLECTIVES
 from .. import gaps
+from ..pad_rows import marks, through_kernels
 from ..tensors import storage
 from ..tensors.operators import is_bulk
 from . import graphs
@@ -57,6 +58,11 @@ def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
         tensors = storage.on_device((*args, *kwargs.values()))
         if not tensors:
             return collective(*args, **kwargs)
+        if marks.may_matter(tensors):
+            group = _group_in(args, kwargs)
+            through_kernels.collective(
+                collective.__name__, tensors, dist.get_rank(group), dist.get_world_size(group)
+            )
         # Rows may differ between ranks, so only the dtype can decide alike on all of them.
         if tensors[0].dtype in (torch.int32, torch.int64) or not _may_be_bulk(collective, tensors):
             state = storage.Contents.MADE_UP if storage.any_made_up(tensors) else storage.Contents.REAL
@@ -67,12 +73,20 @@ def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
             graphs.on_replay(lambda: (again := run(*args, **kwargs)) and again.wait())
         else:
             state = storage.Contents.MADE_UP
+            if not (ranks.under_way or graphs.is_capturing() or collective.__name__ in PAIRWISE):
+                dist.barrier(
+                    _group_in(args, kwargs)
+                )  # Between batches no calls are compared, so they have to meet.
             work = _Finished() if kwargs.get("async_op") or collective.__name__[0] == "i" else None
         for tensor in storage.on_device((*args, *kwargs.values())[:1]):
             storage.mark(tensor, state)
         return work
 
     return run
+
+
+def _group_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return next((each for each in (*args, *kwargs.values()) if isinstance(each, dist.ProcessGroup)), None)
 
 
 def _may_be_bulk(collective: Callable[..., Any], tensors: list[torch.Tensor]) -> bool:

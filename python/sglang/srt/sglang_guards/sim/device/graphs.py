@@ -27,10 +27,10 @@ def is_capturing() -> bool:
     return _capturing.graph is not None
 
 
-def on_replay(work: Callable[[], object]) -> None:
+def on_replay(work: Callable[[], object], placed: bool = True) -> None:
     """Adds to the graph that is being captured, if there is one."""
     if _capturing.graph:
-        _capturing.graph.work.append((work, frames.place()))
+        _capturing.graph.work.append((work, frames.place() if placed else None))
 
 
 def pool_handle() -> tuple[int, int]:

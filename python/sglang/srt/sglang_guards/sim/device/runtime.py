@@ -82,6 +82,14 @@ class _DeviceContext:
         _set_device(self.previous)
 
 
+def _generator() -> gaps.Facts:
+    return gaps.Facts(
+        get_state=lambda: torch.zeros(16, dtype=torch.uint8, device="cpu"),
+        **dict.fromkeys(("get_offset", "initial_seed"), _always(0)),
+        **dict.fromkeys(("set_offset", "set_state"), _always(None)),
+    )
+
+
 def _devices(gpu: Gpu, count: int) -> dict[str, Any]:
     properties = gaps.Facts(
         name=gpu.name,
@@ -116,6 +124,8 @@ def _devices(gpu: Gpu, count: int) -> dict[str, Any]:
         "get_device_name": _always(gpu.name),
         "get_device_capability": _always(gpu.capability),
         "get_device_properties": _always(properties),
+        # A seed and an offset, which FlashInfer's samplers read and move on.
+        "default_generators": (_generator(),) * count,
         "current_blas_handle": _always(0),
         "can_device_access_peer": _always(True),
         "cudart": _always(gaps.Facts(cudaHostRegister=_always(0), cudaHostUnregister=_always(0))),

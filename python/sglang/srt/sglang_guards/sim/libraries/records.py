@@ -12,7 +12,7 @@ import torch
 
 from ...trace import launches
 from .. import gaps
-from ..tensors import storage
+from ..tensors import kernel_calls, storage
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -76,10 +76,11 @@ class Kernel:
         name, tensors = self.__name__, storage.on_device((*args, *kwargs.values()))
         if tensors:
             launches.report("library", name, tensors)
-        storage.left_uncomputed(tensors)
+        result = gaps.Unknown(name)
         if pattern := pattern_for(name):
             try:
-                return RECORDS[pattern].function(*args, **kwargs)
+                result = RECORDS[pattern].function(*args, **kwargs)
             except gaps.DeviceError as error:
                 raise gaps.DeviceError(f"{name} refuses its arguments: {error}") from None
-        return gaps.Unknown(name)
+        kernel_calls.opaque(name, (*args, *kwargs.values()), result=result)
+        return result

@@ -15,7 +15,8 @@ import torch
 
 from .. import gaps
 from ..device import graphs
-from . import shapes, storage
+from ..pad_rows import marks, through_torch
+from . import indices, shapes, storage
 from .storage import Contents
 
 PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
@@ -44,10 +45,10 @@ def install() -> None:
         "empty.memory_format": _empty,
         "empty_strided": _empty_strided,
         "resize_": _resize,
-        "copy_": _replayable(_copy),
+        "copy_": _overwriting(_copy),
         "_to_copy": _to_copy,
-        "zero_": _replayable(_zero),
-        "fill_.Scalar": _replayable(_fill),
+        "zero_": _overwriting(_zero),
+        "fill_.Scalar": _overwriting(_fill),
         "_local_scalar_dense": _item,
         "all": _replayable(_all),
         "record_stream": lambda tensor, stream: None,
@@ -95,7 +96,27 @@ def _tensor_positions(name: str) -> list[int]:
 def _kernel(name: str) -> Callable[..., Any]:
     if name in _VIEWS:
         return lambda *args, **kwargs: _operator(name).redispatch(_CPU, *args, **kwargs)
-    return _replayable(lambda *args, **kwargs: _run(name, args, kwargs))
+    compute = _replayable(lambda *args, **kwargs: _run(name, args, kwargs))
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        result = compute(*args, **kwargs)
+        if (marks.step or graphs.is_capturing()) and marks.may_matter(
+            tensors := storage.on_device((*args, result))
+        ):
+            through_torch.after(_operator(name), args, kwargs, tensors, result)
+        return result
+
+    return kernel
+
+
+def _overwriting(write: Callable[..., Any]) -> Callable[..., Any]:
+    def kernel(target: torch.Tensor, *args: Any) -> Any:
+        if target.is_cuda:
+            through_torch.copy(target, args[0] if args and torch.is_tensor(args[0]) else None)
+        return compute(target, *args)
+
+    compute = _replayable(write)
+    return kernel
 
 
 def _replayable(kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -139,6 +160,7 @@ def _run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if name in _SELECTING and storage.any_made_up(each for each in tensors[1:] if each.dtype is torch.bool):
         gaps.note_made_up_size()
     if any(is_bulk(tensor, indexed) for tensor in tensors):
+        indices.check(name.partition(".")[0], args)
         try:
             return shapes.infer(op, args, kwargs, index)
         except NotImplementedError:
@@ -201,8 +223,12 @@ def _compute(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int,
 
 
 def _empty(size: list[int], *, memory_format: Any = None, **options: Any) -> Any:
-    layout = torch._C._VariableFunctions.empty(size, device="meta", memory_format=memory_format)
-    return _empty_strided(size, layout.stride(), **options)
+    return _empty_strided(size, _strides(tuple(size), memory_format), **options)
+
+
+@functools.lru_cache(4096)
+def _strides(size: tuple[int, ...], memory_format: Any) -> tuple[int, ...]:
+    return torch._C._VariableFunctions.empty(size, device="meta", memory_format=memory_format).stride()
 
 
 def _empty_strided(size: list[int], stride: Any, *, dtype: Any = None, device: Any = None, **_: Any) -> Any:

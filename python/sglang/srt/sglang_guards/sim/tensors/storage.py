@@ -13,11 +13,12 @@ from typing import Any
 import torch
 
 PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
-_MAP_FROM_BYTES = 1 << 16
+_MAP_FROM_BYTES = 1 << 17
 _MAP_NORESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
 # DLTensor starts with the data pointer, then the device's type and index.
 _DEVICE_OFFSET = ctypes.sizeof(ctypes.c_void_p)
 _DL_CPU, _DL_CUDA = 1, 2
+_HOST = torch.device("cpu")
 _open_capsule = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -61,18 +62,13 @@ def on_device(values: Iterable[Any]) -> list[torch.Tensor]:
                 found.append(value)
         elif isinstance(value, (list, tuple)):
             found += on_device(value)
+        elif type(value).__name__ == "TensorDescriptor":  # Triton's.
+            found += on_device([value.base])
     return found
 
 
 def any_made_up(tensors: Iterable[torch.Tensor]) -> bool:
     return any(contents(tensor) is Contents.MADE_UP for tensor in tensors)
-
-
-def left_uncomputed(arguments: Iterable[Any]) -> None:
-    """For a kernel that was not run: the blocks that nobody had written yet are taken for its outputs."""
-    for tensor in on_device(arguments):
-        if contents(tensor) is Contents.BLANK:
-            mark(tensor, Contents.MADE_UP)
 
 
 def _relabel(tensor: torch.Tensor, device_type: int, index: int) -> torch.Tensor:
@@ -109,11 +105,12 @@ def allocate(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype, i
     span = 0 if 0 in shape else 1 + sum((n - 1) * step for n, step in zip(shape, strides, strict=True))
     size = span * dtype.itemsize
     if size < _MAP_FROM_BYTES:
-        block = torch._C._VariableFunctions.zeros(size, dtype=torch.uint8, device="cpu")
+        block = torch._C._VariableFunctions.empty_strided(shape, strides, dtype=dtype, device=_HOST)
+        ctypes.memset(block.data_ptr(), 0, size)
     else:
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-        block = torch.frombuffer(pages, dtype=torch.uint8)
-    return mark(device_view(block.view(dtype).as_strided(shape, strides), index), Contents.BLANK)
+        block = torch.frombuffer(pages, dtype=dtype).as_strided(shape, strides)
+    return mark(device_view(block, index), Contents.BLANK)
 
 
 def made_up(like: torch.Tensor, *shape: int, dtype: torch.dtype | None = None) -> torch.Tensor:

@@ -1,0 +1,43 @@
+"""Checks known indices into a tensor that is too large to be computed, as torch's own kernels would."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from .. import gaps
+from . import storage
+
+_BY_LIST = {"index", "index_put", "index_put_", "_index_put_impl_"}
+_BY_AXIS = {
+    name + ending
+    for name in ("index_select", "gather", "scatter", "scatter_add", "index_copy", "index_add", "index_fill")
+    for ending in ("", "_")
+}
+
+
+def check(operator: str, args: tuple[Any, ...]) -> None:
+    for axis, index, wraps in _indices(operator, args):
+        is_known = not index.is_cuda or storage.contents(index) in (
+            storage.Contents.REAL,
+            storage.Contents.ZEROS,
+        )
+        if is_known and index.numel() and index.dtype in (torch.int32, torch.int64):
+            size = args[0].shape[axis]
+            for number in map(int, storage.host_view(index).aminmax()):
+                if not -size * wraps <= number < size:
+                    raise gaps.OutOfRange(
+                        f"torch.{operator} is given index {number} for an axis of size {size}"
+                    )
+
+
+def _indices(operator: str, args: tuple[Any, ...]) -> Iterator[tuple[int, torch.Tensor, bool]]:
+    """Each with its axis, and whether a negative number counts from the end."""
+    if operator in _BY_AXIS and args[0].dim():
+        yield args[1], args[2], operator.startswith("index_fill")
+    elif operator in _BY_LIST:
+        axis = 0
+        for index in args[1]:
+            if index is not None and axis < args[0].dim():
+                yield axis, index, True
+            axis += index.dim() if index is not None and index.itemsize == 1 else 1

@@ -1,0 +1,33 @@
+"""What happens where tensors enter a kernel that is not run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..device import graphs
+from ..pad_rows import marks, through_kernels
+from . import entry_checks, storage
+from .storage import Contents
+
+
+def opaque(
+    name: str,
+    given: Mapping[str, Any] | Sequence[Any],
+    outputs: list[torch.Tensor] | None = None,
+    result: Any = None,
+) -> None:
+    """Where the `outputs` are not known, the blocks that nobody has written yet are taken for them."""
+    values = list(given.values() if isinstance(given, Mapping) else given)
+    tensors = storage.on_device(values)
+    fresh = [tensor for tensor in tensors if storage.contents(tensor) is Contents.BLANK]
+    written = [*(fresh if outputs is None else outputs), *storage.on_device([result])]
+    entry_checks.check(
+        name, given, [each for each in tensors if all(each is not other for other in written)], tensors
+    )
+    if (rule := through_kernels.RULES.get(name)) and (marks.step or graphs.is_capturing()):
+        rule(name, values, result, lambda tensor: any(tensor is each for each in fresh))
+    elif marks.may_matter(tensors):
+        through_kernels.after(name, tensors, written, exact=outputs is not None)
+    for tensor in (*fresh, *(outputs or ())):
+        storage.mark(tensor, Contents.MADE_UP)
