@@ -39,6 +39,9 @@ STATES = {
     "overlap-verify": (N, N, N, N, A),
     "flashinfer-padding": (A, A, A, A, A),
     "flashinfer-mla-padding": (A, A, A, A, A),
+    "logits-copy-bounds": (A, A, A, A, A),
+    "kpool-graph-padding": (A, F, F, F, F),
+    "attention-pad-rows": (A, A, A, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

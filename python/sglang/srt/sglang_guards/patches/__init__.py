@@ -34,6 +34,9 @@ _FOLDERS = (
     "overlap_verify",
     "flashinfer_padding",
     "flashinfer_mla_padding",
+    "logits_copy_bounds",
+    "kpool_graph_padding",
+    "attention_pad_rows",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(

@@ -80,6 +80,17 @@ class Edit(NamedTuple):
         return "sglang." + self.path.removesuffix(".py").replace("/", ".")
 
 
+class Fault(NamedTuple):
+    """How a fault shows. All three have to fit."""
+
+    error: str
+    """A pattern in the error's type and text."""
+    raised_in: tuple[tuple[str, str], ...] | None = None
+    """The innermost (path, function). By default, any under an edited function; if empty, anywhere."""
+    steps: tuple[str, ...] = ()
+    """The report's names for the kinds of step in which it comes. If empty, any."""
+
+
 class Patch(NamedTuple):
     """Edits that are switched, reported and committed together."""
 
@@ -91,10 +102,8 @@ class Patch(NamedTuple):
     """A public report of the fault."""
     title: str | None = None
     """The subject of its commit on a branch. By default, one that names the edited functions."""
-    raised_in: tuple[tuple[str, str], ...] | None = None
-    """The innermost (path, function) of the fault it mends. By default, any under an edited function."""
-    symptom: str | None = None
-    """Text in the error that it mends, for a fault that can be raised anywhere."""
+    mends: Fault | None = None
+    """What the check must have seen to name this patch as the cure."""
 
     @property
     def folder(self) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...graphs.hook import choose_decode_graph
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 
 
 def resolve_decode_backend(cuda_graph_runner: Any) -> Any:
@@ -35,6 +35,5 @@ PATCH = Patch(
             decorates=True,
         ),
     ),
-    raised_in=(),
-    symptom="Unsupported BCG output type",
+    mends=Fault("Unsupported BCG output type", raised_in=()),
 )

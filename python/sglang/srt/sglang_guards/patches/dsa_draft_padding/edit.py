@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 
 _FILE = "srt/layers/attention/dsa_backend.py"
 
@@ -30,5 +30,5 @@ PATCH = Patch(
             only_with=(_FILE, "DSA prefill q rows"),
         ),
     ),
-    raised_in=((_FILE, "_forward_trtllm"),),
+    mends=Fault("DSA prefill q rows", raised_in=((_FILE, "_forward_trtllm"),)),
 )

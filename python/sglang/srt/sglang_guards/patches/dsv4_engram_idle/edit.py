@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 from ...patching.upstream_fixes import idle_early_out
 
 if TYPE_CHECKING:
@@ -36,5 +36,5 @@ PATCH = Patch(
             expected_with="Hasher",
         ),
     ),
-    raised_in=((_PATH, "forward"),),
+    mends=Fault("^AssertionError", raised_in=((_PATH, "forward"),), steps=("padded-idle",)),
 )

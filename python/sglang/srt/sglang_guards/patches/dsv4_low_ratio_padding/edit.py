@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 from ...patching.source import Function
 
 if TYPE_CHECKING:
@@ -48,5 +48,9 @@ PATCH = Patch(
             expected_with="low_ratio_sources",
         ),
     ),
-    raised_in=(("srt/layers/attention/dsv4/dsv41_sparse.py", "token_req_indices"),),
+    mends=Fault(
+        "allocated size does not match|device-side assert",
+        raised_in=(("srt/layers/attention/dsv4/dsv41_sparse.py", "token_req_indices"),),
+        steps=("padded-busy",),
+    ),
 )

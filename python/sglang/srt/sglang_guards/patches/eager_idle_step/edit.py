@@ -18,5 +18,4 @@ PATCH = Patch(
             decorates=True,
         ),
     ),
-    raised_in=(),
 )

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Patch, after, before
+from ...patching.patch import Fault, Patch, after, before
 from ..shared.flashinfer_edits import (
     DECODE_START,
     END,
     EXTEND_START,
+    ROWS_REFUSED,
     cut_decode_query,
     cut_extend_query,
     method_edits,
@@ -64,5 +65,7 @@ PATCH = Patch(
             (pad_output_and_lse, after("o = _.run(...)")),
         ),
     ),
-    raised_in=((_MLA, "forward"), (_MLA, "forward_extend"), (_MLA, "forward_decode")),
+    mends=Fault(
+        ROWS_REFUSED, raised_in=((_MLA, "forward"), (_MLA, "forward_extend"), (_MLA, "forward_decode"))
+    ),
 )

@@ -1,10 +1,11 @@
 """FlashInfer's attention backend, on a batch that has more rows than its plan."""
 
-from ...patching.patch import Patch
+from ...patching.patch import Fault, Patch
 from ..shared.flashinfer_edits import (
     DECODE_START,
     END,
     EXTEND_START,
+    ROWS_REFUSED,
     cut_decode_query,
     cut_extend_query,
     method_edits,
@@ -34,5 +35,5 @@ PATCH = Patch(
             (pad_output, END),
         ),
     ),
-    raised_in=((_MHA, "forward_extend"), (_MHA, "forward_decode")),
+    mends=Fault(ROWS_REFUSED, raised_in=((_MHA, "forward_extend"), (_MHA, "forward_decode"))),
 )

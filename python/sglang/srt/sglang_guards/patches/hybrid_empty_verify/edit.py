@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...patching.patch import Edit, Patch, original, replace
+from ...patching.patch import Edit, Fault, Patch, original, replace
 
 
 def only_with_rows(num_tokens: int) -> Any:
@@ -24,5 +24,9 @@ PATCH = Patch(
             at=replace("if _: _ = _; _ = ForwardMode.TARGET_VERIFY", "_.is_idle()"),
         ),
     ),
-    raised_in=(("srt/layers/attention/trtllm_mha_backend.py", "init_forward_metadata"),),
+    mends=Fault(
+        "^ZeroDivisionError",
+        raised_in=(("srt/layers/attention/trtllm_mha_backend.py", "init_forward_metadata"),),
+        steps=("idle-as-verify",),
+    ),
 )

@@ -26,5 +26,4 @@ PATCH = Patch(
             _execute_server_warmup,
         ),
     ),
-    raised_in=(),
 )

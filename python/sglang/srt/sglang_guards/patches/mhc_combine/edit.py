@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Patch
-from ..shared.mhc_edits import early_out
+from ..shared.mhc_edits import ON_NO_ROWS, early_out
 
 if TYPE_CHECKING:
     import torch
@@ -62,4 +62,5 @@ PATCH = Patch(
             "layernorm/mhc_post_combine", hc_norm_prefill, "combined weight eps", expected_with="norm_prefill"
         ),
     ),
+    mends=ON_NO_ROWS,
 )

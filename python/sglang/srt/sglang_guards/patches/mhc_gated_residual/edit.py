@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Patch
-from ..shared.mhc_edits import early_out
+from ..shared.mhc_edits import ON_NO_ROWS, early_out
 
 if TYPE_CHECKING:
     import torch
@@ -67,4 +67,5 @@ PATCH = Patch(
             "elementwise/hc_triton", hc_mix_prefill, "x w_down w_up hc hs", expected_with="_hc_mix_up_kernel"
         ),
     ),
+    mends=ON_NO_ROWS,
 )

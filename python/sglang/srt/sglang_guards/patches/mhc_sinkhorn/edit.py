@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Patch
-from ..shared.mhc_edits import early_out
+from ..shared.mhc_edits import ON_NO_ROWS, early_out
 
 if TYPE_CHECKING:
     import torch
@@ -31,4 +31,5 @@ PATCH = Patch(
     edits=(
         early_out("layernorm/mhc", hc_split_sinkhorn, "mixes hc_scale hc_base hc_mult sinkhorn_iters eps"),
     ),
+    mends=ON_NO_ROWS,
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Patch
-from ..shared.mhc_edits import early_out
+from ..shared.mhc_edits import ON_NO_ROWS, early_out
 
 if TYPE_CHECKING:
     import torch
@@ -47,4 +47,5 @@ PATCH = Patch(
             expected_with="sinkhorn_vec",
         ),
     ),
+    mends=ON_NO_ROWS,
 )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 
 _PARAMS = (
     "A B bias C A_scale B_scale B_zp topk_weights topk_ids sorted_token_ids expert_ids num_tokens_post_padded"
@@ -35,5 +35,8 @@ PATCH = Patch(
             only_with=("srt/layers/moe/moe_runner/triton_utils/fused_moe.py", "w2_block_shape"),
         ),
     ),
-    raised_in=(("kernels/ops/moe/fused_moe_triton_kernels.py", "invoke_fused_moe_kernel"),),
+    mends=Fault(
+        "^AssertionError",
+        raised_in=(("kernels/ops/moe/fused_moe_triton_kernels.py", "invoke_fused_moe_kernel"),),
+    ),
 )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 from ...patching.upstream_fixes import empty_early_out
 
 
@@ -29,4 +29,5 @@ PATCH = Patch(
             fixed=empty_early_out,
         ),
     ),
+    mends=Fault("input_activations", steps=("idle", "empty", "empty-half")),
 )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 
 
 def is_non_idle_and_non_empty(forward_mode: Any, hidden_states: Any) -> Any:
@@ -27,8 +27,12 @@ PATCH = Patch(
         )
         for path in ("srt/utils/common.py", "srt/models/utils.py")
     ),
-    raised_in=tuple(
-        ("srt/batch_overlap/two_batch_overlap.py", name)
-        for name in ("_handle_key", "_model_forward_tbo_merge_key")
+    mends=Fault(
+        "^AssertionError|^RuntimeError",
+        raised_in=tuple(
+            ("srt/batch_overlap/two_batch_overlap.py", name)
+            for name in ("_handle_key", "_model_forward_tbo_merge_key")
+        ),
+        steps=("padded-idle",),
     ),
 )

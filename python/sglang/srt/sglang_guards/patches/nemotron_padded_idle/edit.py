@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 from ...patching.upstream_fixes import idle_early_out
 
 if TYPE_CHECKING:
@@ -38,5 +38,9 @@ PATCH = Patch(
             expected_with="self.boundary",
         ),
     ),
-    raised_in=(("srt/layers/layer_boundary/residual/stream.py", "check"),),
+    mends=Fault(
+        "^RuntimeError|^AssertionError",
+        raised_in=(("srt/layers/layer_boundary/residual/stream.py", "check"),),
+        steps=("padded-idle",),
+    ),
 )

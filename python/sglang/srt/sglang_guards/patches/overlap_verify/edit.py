@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 
 
 def filter_batch(batch: Any) -> Any:
@@ -29,6 +29,5 @@ PATCH = Patch(
             only_with=("srt/speculative/eagle_utils.py", "batch.max_seq_len_host = ("),
         ),
     ),
-    raised_in=(),
-    symptom="Field max_seq_len_host has value",
+    mends=Fault("Field max_seq_len_host has value", raised_in=()),
 )

@@ -1,6 +1,6 @@
 """The model loader, which every process that runs a model goes through."""
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 
 
 def get_model_loader() -> None:
@@ -21,6 +21,5 @@ PATCH = Patch(
             "srt/model_loader/loader.py", ("get_model_loader",), "load_config model_config", get_model_loader
         ),
     ),
-    raised_in=(),
-    symptom="cuDNN Frontend error",
+    mends=Fault("cuDNN Frontend error", raised_in=()),
 )

@@ -54,3 +54,6 @@ def method_edits(
 
 EXTEND_START, DECODE_START = before("logits_soft_cap = _"), before("if k is not None: ...")
 END = before("return o.view(...)")
+
+
+ROWS_REFUSED = r"q\.shape\[0\]|qo_indptr|batch size|does not match"

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...patching.patch import Edit
+from ...patching.patch import Edit, Fault
 from ...patching.upstream_fixes import empty_early_out
+
+ON_NO_ROWS = Fault("", steps=("idle", "empty", "empty-half"))
 
 
 def early_out(

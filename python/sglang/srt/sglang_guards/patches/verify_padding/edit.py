@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Edit, Patch
+from ...patching.patch import Edit, Fault, Patch
 
 if TYPE_CHECKING:
     from sglang.srt.runtime_context import get_parallel
@@ -42,8 +42,12 @@ PATCH = Patch(
             prepare_mlp_sync_batch,
         ),
     ),
-    raised_in=(
-        ("srt/layers/attention/deepseek_v4_backend.py", "init_compression_metadata"),
-        ("srt/layers/attention/linear/gdn_backend.py", "forward_extend"),
+    mends=Fault(
+        "^AssertionError|^RuntimeError",
+        raised_in=(
+            ("srt/layers/attention/deepseek_v4_backend.py", "init_compression_metadata"),
+            ("srt/layers/attention/linear/gdn_backend.py", "forward_extend"),
+        ),
+        steps=("padded-busy", "padded-idle", "idle-as-verify"),
     ),
 )
