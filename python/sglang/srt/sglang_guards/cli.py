@@ -17,7 +17,7 @@ from .common.errors import BadInput, CommandError, CouldNotTell
 from .common.text import printable, without_secrets
 from .common.versions import NEWEST
 from .launch.model.presets import PRESETS
-from .launch.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
+from .launch.options import Options
 from .launch.server.secrets import secrets_in
 
 _EXIT_HELP = "Exit status: 0 pass, 1 fault found, 2 bad input, 3 could not tell."
@@ -114,7 +114,7 @@ def _parser() -> argparse.ArgumentParser:
         type=_positive,
         metavar="NATS",
         help="how far one prompt's logprobs may differ between ranks and loads, where values are real"
-        f" (default: {TOLERANCE:g}, or {TOLERANCE_OF_RANDOM_WEIGHTS:g} with random weights)",
+        " (default: from the noise that the run measures)",
     )
     check.add_argument("--gpu", metavar="|".join(gpus.GPUS), help="the GPU to simulate (default: h200)")
     check.add_argument(
@@ -124,6 +124,21 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--all-graphs", action="store_true", help="simulate every CUDA graph size, not two")
     check.add_argument(
         "--exact", action="store_true", help="exit 2, with the corrected command, if yours would not start"
+    )
+    check.add_argument("--seed", type=int, default=0, metavar="N", help="of the random traffic (default: 0)")
+    check.add_argument(
+        "--thorough", type=_positive, default=0, metavar="SECONDS", help="send random traffic for this long"
+    )
+    check.add_argument(
+        "--replay", type=Path, metavar="REPORT", help="send only the requests that made that report's fault"
+    )
+    check.add_argument(
+        "--confirm", action="store_true", help="prove a patch that is named, by running again with it alone"
+    )
+    check.add_argument(
+        "--no-shrink",
+        action="store_true",
+        help="do not start a second server to find the fewest requests that fail",
     )
     check.add_argument("--stock", action="store_true", help="leave the patches out")
     check.add_argument("--regress", metavar="sinkhorn", help="take upstream's own early-out out, in memory")

@@ -18,7 +18,9 @@ from .report.record import EXIT_STATUS, Finding, Report
 
 
 def run(options: Options, results: files.Results, secrets: set[str], verbose: bool = False) -> int:
-    files.require_writable(results, options.logs, [*options.serve_args, options.sglang or ""])
+    files.require_writable(
+        results, options.logs, [*options.serve_args, options.sglang or "", str(options.replay or "")]
+    )
     report, progress = Report(options.mode), Progress(secrets)
 
     def conclude(printed: bool) -> None:

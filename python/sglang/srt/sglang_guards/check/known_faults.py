@@ -10,7 +10,7 @@ from ..launch import regress
 from ..patches import PATCHES
 from ..patching import source
 from ..patching.assessment import assess
-from ..patching.patch import State
+from ..patching.patch import Fault, State
 from .report.record import Finding
 
 
@@ -48,22 +48,43 @@ def mending_release(fault: Finding, root: Path) -> str | None:
     return None
 
 
-def mending_patch(root: Path, frames: Sequence[tuple[str, str]], message: str = "") -> str | None:
-    """The patch that would mend a fault with this stack: (path under `sglang/`, function), inner first."""
+def mending_patch(
+    root: Path,
+    frames: Sequence[tuple[str, str]],
+    message: str,
+    shapes: Sequence[str],
+    regressed: str | None = None,
+) -> str | None:
+    """The patch that applies to this SGLang and is known to mend this very fault.
+
+    `frames` are (path under `sglang/`, function), inner first, and `shapes` those of the step that failed.
+    """
     if versions.unsupported(root):
         return None
-    by_target = {}
     for each in assess(root, PATCHES):
-        # A fault past upstream's early-out means that `--regress` took it out, and then the patch applies.
-        regressible = each.patch.name in regress.PATCH_NAMES.values()
-        for step in each.edits:
-            needed = step.state is State.APPLIED or (regressible and step.state is State.FIXED_UPSTREAM)
-            if not needed or step.target is None:
-                continue
-            if each.patch.symptom and each.patch.symptom in message:
-                return each.patch.name
-            if each.patch.raised_in is None:
-                by_target[step.edit.path, step.target.node.name] = each.patch.name
-            elif frames and tuple(frames[0]) in each.patch.raised_in:
-                return each.patch.name
-    return next((by_target[path, name] for path, name in frames if (path, name) in by_target), None)
+        # Once `--regress` has taken upstream's early-out away, the patch applies.
+        applies = (
+            (State.APPLIED, State.FIXED_UPSTREAM)
+            if each.patch.name == regress.PATCH_NAMES.get(regressed or "")
+            else (State.APPLIED,)
+        )
+        edited = {
+            (judged.edit.path, judged.target.node.name)
+            for judged in each.edits
+            if judged.target and judged.state in applies
+        }
+        if edited and (fault := each.patch.mends) and _is(fault, edited, frames, message, shapes):
+            return each.patch.name
+    return None
+
+
+def _is(
+    fault: Fault,
+    edited: set[tuple[str, str]],
+    frames: Sequence[tuple[str, str]],
+    message: str,
+    shapes: Sequence[str],
+) -> bool:
+    places = {*frames} & edited if fault.raised_in is None else {*frames[:1]} & {*fault.raised_in}
+    in_step = not fault.steps or not {*fault.steps}.isdisjoint(shapes)
+    return bool(places or fault.raised_in == ()) and in_step and re.search(fault.error, message) is not None

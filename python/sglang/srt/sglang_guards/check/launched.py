@@ -5,7 +5,9 @@ import shlex
 import shutil
 import tarfile
 import tempfile
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..common import settings, versions
@@ -15,10 +17,13 @@ from ..launch.server import secrets
 from ..launch.server.corrections import Corrected
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
+from . import follow_up
 from .progress import Progress
 from .report import files
 from .report.record import Report
 from .session import ExpertsRefused, Session
+from .traffic import reproducer
+from .traffic.rounds import Round
 
 
 def check(options: Options, report: Report, progress: Progress) -> None:
@@ -45,6 +50,13 @@ def check(options: Options, report: Report, progress: Progress) -> None:
 
 
 def _check(options: Options, report: Report, progress: Progress) -> None:
+    rounds = reproducer.read(options.replay) if options.replay else None
+    history = _run(options, report, progress, rounds)
+    follow_up.after_a_fault(options, report, history, partial(_run, progress=progress), progress)
+
+
+def _run(options: Options, report: Report, progress: Progress, rounds: Iterable[Round] | None) -> list[Round]:
+    """Starts one server. Returns the rounds that it was sent."""
     with tempfile.TemporaryDirectory(prefix="sglang-guards-") as name:
         folder = Path(name)
         plan = planner.make(options, folder)
@@ -56,9 +68,11 @@ def _check(options: Options, report: Report, progress: Progress) -> None:
         progress.stage(f"Starting SGLang {report.sglang}: {report.model}, {report.layout}")
         try:
             with Server(plan, folder / "server.log") as server:
-                Session(plan, server, report, options, progress).run()
+                session = Session(plan, server, report, options, progress, rounds)
+                session.run()
+                return session.driver.history
         finally:
-            if options.logs or report.verdict != "pass":
+            if options.logs or (report.verdict != "pass" and not options.is_follow_up):
                 report.logs = files.keep(lambda kept: _copy_logs(folder, kept, options), options.logs)
 
 
@@ -71,7 +85,6 @@ def _command(options: Options, plan: Plan) -> str:
         "--preset": options.preset,
         "--regress": options.regress,
         "--node": options.node,
-        "--tolerance": options.tolerance,
     }
     switches = {
         "--stock": options.stock,
@@ -79,7 +92,7 @@ def _command(options: Options, plan: Plan) -> str:
         "--all-graphs": options.all_graphs,
     }
     words = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
-    words += [flag for flag, given in switches.items() if given]
+    words += [flag for flag, given in switches.items() if given] + options.traffic_words
     inherited = {
         name: value
         for name, value in os.environ.items()

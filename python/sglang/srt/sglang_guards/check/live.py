@@ -8,13 +8,15 @@ from urllib.parse import urlsplit
 
 from ..common.errors import BadInput, CouldNotTell
 from ..common.settings import API_KEY
-from ..launch.options import TOLERANCE, Options
+from ..launch.options import Options
 from ..launch.step_override import StepOverride
+from .analysis import coverage
 from .progress import Progress
 from .report.record import Finding, Report
+from .traffic import reproducer
 from .traffic.answers import ServerInfo
 from .traffic.client import Client
-from .traffic.driver import Driver
+from .traffic.driver import REPLAY, Driver
 from .traffic.transport import RequestFailed
 
 # After a rank has died, SGLang takes about five seconds to close its port.
@@ -24,6 +26,8 @@ _DYING_SECONDS = 10
 class _Blind:
     """There is no trace to watch. The client's own time-out ends a wait."""
 
+    gives_orders = False
+
     def begin(self, scenario: str) -> None: ...
 
     def until(self, done: Callable[[], bool]) -> None:
@@ -32,25 +36,33 @@ class _Blind:
 
     def until_at_rest(self) -> None: ...
 
-    def override_steps(self, override: StepOverride) -> bool:
-        return not override
+    def until_held(self, names: dict[str, int], or_else: Callable[[], bool]) -> None: ...
+
+    def changes_steps(self, override: StepOverride) -> bool:
+        return False
 
 
 def check(options: Options, report: Report, progress: Progress) -> None:
     key = (options.api_key or os.environ.get(API_KEY, "")).strip()
     if not (key.isascii() and key.isprintable()):
         raise BadInput("the API key holds characters that HTTP cannot carry")
+    replayed = reproducer.read(options.replay) if options.replay else None
     client = Client(_url(options.on), key, options.timeout)
     info = _introduce(client)
     layout = info.layout
     report.sglang, report.model, report.layout = info.version or "", info.model_path or "", str(layout)
     report.patches, report.graphs = info.patches, info.graph_modes
-    tolerance = ["--tolerance", f"{options.tolerance:g}"] if options.tolerance else []
-    report.command = shlex.join(["sglang-guards", "check", "--on", client.url, *tolerance])
+    report.command = shlex.join(["sglang-guards", "check", "--on", client.url, *options.traffic_words])
     report.notes.append("A live server shows no trace: its ranks were idle only if it had no other traffic.")
-    driver = Driver(client, _Blind(), report, progress, options.tolerance or TOLERANCE)
+    report.coverage = coverage.states(info.abilities, None)
+    report.warnings += coverage.limits(info.abilities, is_replay=bool(replayed))
+    driver = Driver(client, _Blind(), report, progress, options)
     try:
-        driver.run(info)
+        driver.connect()
+        if replayed:
+            driver.play(REPLAY, replayed)
+        else:
+            driver.run()
     except RequestFailed as error:
         _explain(error, client, driver.scenario, report)
     finally:

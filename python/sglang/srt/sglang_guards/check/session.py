@@ -3,23 +3,24 @@
 import linecache
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
 from ..common.errors import BadInput
 from ..launch import model_folder
-from ..launch.options import TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS, Options
+from ..launch.options import Options
 from ..launch.server import corrections
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
 from . import known_faults
-from .analysis import findings, frozen_kernels, unproven
+from .analysis import coverage, findings, frozen_kernels, hangs, unproven
 from .analysis.timeline import Timeline
 from .progress import Progress
-from .report.record import Finding, Report
+from .report.record import Finding, Report, State
 from .traffic.client import Client
-from .traffic.driver import Driver
+from .traffic.driver import REPLAY, Driver
+from .traffic.rounds import Round
 from .traffic.transport import RequestFailed
 from .watch import Stopped, Watch
 
@@ -37,17 +38,25 @@ class ExpertsRefused(BadInput):
 
 class Session:
     def __init__(
-        self, plan: Plan, server: Server, report: Report, options: Options, progress: Progress
+        self,
+        plan: Plan,
+        server: Server,
+        report: Report,
+        options: Options,
+        progress: Progress,
+        rounds: Iterable[Round] | None = None,
     ) -> None:
+        """Given `rounds`, it sends those in place of the check's own traffic."""
         self.plan, self.server, self.report, self.timeout = plan, server, report, options.timeout
         self.timeline = Timeline(Path(plan.setup.trace_dir), plan.layout)
         self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
         # The watch decides when to give up, as it can tell a slow server from a stuck one.
         key = plan.args.get("--api-key") or plan.args.get("--admin-api-key")
         self.client = Client(plan.url, key, _DAY_SECONDS)
-        usual = TOLERANCE_OF_RANDOM_WEIGHTS if plan.setup.random_weights else TOLERANCE
-        tolerance = None if plan.setup.simulated_gpu else options.tolerance or usual
-        self.driver = Driver(self.client, self.watch, report, progress, tolerance)
+        self.driver = Driver(self.client, self.watch, report, progress, options)
+        self.regressed = options.regress
+        self._rounds = rounds
+        self._abilities: coverage.Server | None = None
 
     def run(self) -> None:
         try:
@@ -58,7 +67,7 @@ class Session:
             self._add_context(finding)
 
     def _judge(self) -> None:
-        report, layout = self.report, self.plan.layout
+        report = self.report
         try:
             self._serve()
         except Stopped as stopped:
@@ -66,13 +75,14 @@ class Session:
         else:
             report.faults += self.watch.disagreements(finished=True)
         faults, warnings = frozen_kernels.findings(self.timeline)
-        report.faults += faults
-        report.warnings += warnings
-        if report.verdict == "pass":
-            report.unknowns += findings.never_idle(self.timeline, layout, self.plan.args.is_decode_server)
+        report.faults += faults + findings.suspicions(self.timeline, faults=True)
+        report.warnings += warnings + findings.suspicions(self.timeline, faults=False)
+        self._judge_coverage()
         report.unknowns += findings.swallowed_gaps(self.timeline) + findings.lost_hooks(self.timeline)
         report.warnings += findings.empty_grids(self.timeline)
-        report.unproven += unproven.findings(self.timeline) if self.plan.setup.simulated_gpu else []
+        report.unproven += (
+            unproven.findings(self.timeline, report.sglang) if self.plan.setup.simulated_gpu else []
+        )
         for fault in report.faults:
             fault.fixed_in = known_faults.mending_release(fault, self.plan.root)
         if self.plan.setup.fewer_graphs and any(process.graphs for process in self.timeline.ranks.values()):
@@ -80,6 +90,25 @@ class Session:
         if probes := ", ".join(sorted(self.timeline.probes)):
             report.notes.append(
                 f"SGLang looked for these and ran without, as they are not simulated: {probes}."
+            )
+
+    def _states(self) -> list[State]:
+        return coverage.states(self._abilities, self.timeline) if self._abilities else []
+
+    def _judge_coverage(self) -> None:
+        report, timeline, is_replay = self.report, self.timeline, self._rounds is not None
+        report.coverage, report.features = self._states(), coverage.features(timeline)
+        report.pad_rows_followed, report.pad_rows_lost_in = (
+            timeline.marked_pad_rows,
+            sorted(timeline.marks_lost_in),
+        )
+        if report.verdict != "pass":
+            return
+        report.warnings += coverage.limits(self._abilities, is_replay) if self._abilities else []
+        if not is_replay:
+            report.unknowns += coverage.missed(report.coverage, timeline.scenario)
+            report.unknowns += findings.never_idle(
+                timeline, self.plan.layout, self.plan.args.is_decode_server
             )
 
     def _record_ranks(self) -> None:
@@ -97,7 +126,7 @@ class Session:
                 linecache.getline(str(self.plan.root / "sglang" / path), int(line)).strip() or None
             )
         for rank, process in self.timeline.ranks.items():
-            if finding.stack and rank in finding.ranks and process.in_pass:
+            if (finding.stack or finding.kind == "hang") and rank in finding.ranks and process.in_pass:
                 finding.steps[rank] = process.passes[-1].shapes
 
     def _serve(self) -> None:
@@ -108,14 +137,18 @@ class Session:
             self.watch.until(lambda: False)
         self.watch.until(_now_and_then(self.client.is_ready))
         try:
-            info = self.driver.server_info()
+            info = self.driver.connect()
             served = info.layout
             if not served.has_ranks_of(self.plan.layout):
                 message = f"the server runs {served}, not the {self.plan.layout} that was asked for"
                 self.report.unknowns.append(Finding("layout", [], "startup", "", message))
                 return
             self.report.layout, self.report.graphs = str(served), info.graph_modes
-            self.driver.run(info)
+            self._abilities = info.abilities
+            if self._rounds is None:
+                self.driver.run(again=lambda: bool(coverage.missed(self._states(), "")))
+            else:
+                self.driver.play(REPLAY, self._rounds)
         except RequestFailed as error:
             # If the server is dying, its own account is the better one.
             deadline = time.monotonic() + 1
@@ -133,16 +166,20 @@ class Session:
         if not timed_out:
             self.watch.hear_out_the_launcher()
             self.watch.let_stragglers_finish()
-        failures = findings.failures(self.timeline, partial(known_faults.mending_patch, self.plan.root))
+        failures = findings.failures(
+            self.timeline, partial(known_faults.mending_patch, self.plan.root, regressed=self.regressed)
+        )
         report.unknowns += [finding for finding in failures if finding.kind == "gap"]
         if not report.unknowns and not timed_out:
             self._raise_if_refused(failures)
         report.faults += [finding for finding in failures if finding.kind not in ("gap", "peer")]
         report.faults += self.watch.disagreements()
-        if report.verdict != "pass":
+        report.faults += [] if report.faults else self.watch.hangs()
+        if report.verdict != "pass" or self.timeline.has_silent_fault:
             return
         if timed_out:
             message = f"no rank did anything for {self.timeout:g} s (see --timeout)"
+            message += f". {hangs.standing(self.timeline.ranks)}" if self.timeline.ranks else ""
             report.unknowns.append(Finding("timeout", [], scenario, "", message))
         elif failures and not self.watch.lost:
             # This is how the other nodes learn that node 0 is done.

@@ -6,15 +6,18 @@ from collections.abc import Callable
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server, cpu_seconds, is_alive
 from ..launch.step_override import StepOverride
+from .analysis import hangs
 from .analysis.collectives import Comparison
 from .analysis.timeline import Timeline
 from .progress import Progress
 from .report.record import Finding
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.03
 # The overlap scheduler starts one more pass just after a request is answered.
 _REST_SECONDS = 0.15
 _STALL_SECONDS = 1
+_SECONDS_TO_OTHER_NODES = 0.5
+_LONGEST_HOLD = 5
 _LONGEST_STRAGGLE = 30
 _LAUNCHERS_LAST_SECONDS = 10
 
@@ -27,12 +30,13 @@ class Stopped(Exception):
 
 
 class Watch:
+    gives_orders = True
+
     def __init__(
         self, server: Server, timeline: Timeline, plan: Plan, timeout: float, progress: Progress
     ) -> None:
         layout = plan.layout
         self._comparison = Comparison(timeline, layout.tp * layout.pp)
-        self._trace_dir, self._has_all_nodes = plan.setup.trace_dir, len(plan.nodes) == layout.nodes
         self.lost: list[int] = []
         self._server, self._timeline, self._layout = server, timeline, layout
         self._timeout, self._progress = timeout, progress
@@ -43,17 +47,28 @@ class Watch:
     def disagreements(self, finished: bool = False) -> list[Finding]:
         return self._comparison.disagreements(finished)
 
-    def override_steps(self, override: StepOverride) -> bool:
-        # Ranks on other machines would not hear of it.
-        if override and not self._has_all_nodes:
-            return False
+    def hangs(self) -> list[Finding]:
+        return hangs.deadlock(self._timeline, self._layout, time.time())
+
+    def changes_steps(self, override: StepOverride) -> bool:
         graphed = [step for step in self._timeline.passes if step.graphs]
         if StepOverride.STRETCH in override:
-            graphed = [step for step in graphed if step.shape == "decode"]
-        if override and not graphed:
-            return False
-        override.write(self._trace_dir)
-        return True
+            return any(step.shape == "decode" for step in graphed)
+        return bool(graphed) or override != StepOverride.EAGER
+
+    def until_held(self, names: dict[str, int], or_else: Callable[[], bool]) -> None:
+        here = {self._layout.dp_rank_of(rank) for rank in self._timeline.ranks}
+        awaited = {name for name, dp_rank in names.items() if dp_rank in here}
+        # A rank on another node cannot be seen. One that gets a request late still takes it.
+        earliest = time.monotonic() + _SECONDS_TO_OTHER_NODES * (len(awaited) < len(names))
+        latest = time.monotonic() + _LONGEST_HOLD
+        self.until(
+            lambda: (
+                (awaited <= self._timeline.held and time.monotonic() > earliest)
+                or or_else()
+                or time.monotonic() > latest
+            )
+        )
 
     def until(self, done: Callable[[], bool]) -> None:
         timeline = self._timeline
@@ -62,7 +77,7 @@ class Watch:
             gone = [rank for rank, process in timeline.ranks.items() if not is_alive(process.pid)]
             exited = self._server.exit_status() is not None
             timeline.refresh()
-            if timeline.has_failure or gone or exited or self.disagreements():
+            if timeline.has_failure or gone or exited or self.disagreements() or self.hangs():
                 self.lost = gone
                 raise Stopped
             if done():
@@ -74,6 +89,9 @@ class Watch:
 
     def until_at_rest(self) -> None:
         self.until(lambda: self._quiet_for(_REST_SECONDS) and not self._timeline.in_pass)
+        # Such a fault ends no process, so every rank has had the whole round to show it.
+        if self._timeline.has_silent_fault:
+            raise Stopped
 
     def hear_out_the_launcher(self) -> None:
         """When it fails, it kills its ranks first and says why afterwards."""

@@ -142,6 +142,14 @@ def _has_tokenizer(model: Model, args: ServeArgs) -> bool:
     return model.has_tokenizer or "--tokenizer-path" in args.options
 
 
+def engram_tokens(model: Model, args: ServeArgs) -> tuple[int, int] | None:
+    """What Engram would learn from the model's tokenizer, if it needs one and there is none."""
+    text = configs.text_part(model.config)
+    if _has_tokenizer(model, args) or not text.get("engram_layer_ids"):
+        return None
+    return text["vocab_size"], text.get("engram_compressed_vocab_size") or text["vocab_size"]
+
+
 def raise_if_incomplete(
     model: Model, draft: Model | None, args: ServeArgs, error: str, stack: list[str]
 ) -> None:

@@ -5,9 +5,6 @@ from pathlib import Path
 
 from ..common.errors import BadInput
 
-# In nats. Batch size alone moves logprobs, and our own random weights are made so that it moves them little.
-TOLERANCE, TOLERANCE_OF_RANDOM_WEIGHTS = 1.0, 0.25
-
 
 @dataclass(frozen=True)
 class Options:
@@ -28,12 +25,36 @@ class Options:
     exact: bool = False
     # What the check puts after the user's command when it tries again.
     added_args: tuple[str, ...] = ()
+    is_follow_up: bool = False
+    only_patch: str | None = None
+    seed: int = 0
+    thorough: float = 0  # Seconds of random traffic.
+    replay: Path | None = None
+    confirm: bool = False
+    no_shrink: bool = False
+
+    @property
+    def traffic_words(self) -> list[str]:
+        """The options that repeat this run's requests, and judge them alike."""
+        given = {
+            "--tolerance": self.tolerance,
+            "--seed": self.seed,
+            "--thorough": self.thorough,
+            "--replay": self.replay,
+        }
+        return [
+            word for flag, value in given.items() if value for word in (flag, str(value).removesuffix(".0"))
+        ]
 
     @property
     def mode(self) -> str:
         return self.on if self.on in ("sim", "gpu") else "url"
 
     def __post_init__(self) -> None:
+        if self.replay and (self.seed or self.thorough):
+            raise BadInput(
+                "--replay sends only the report's requests, so --seed and --thorough do not go with it"
+            )
         if self.mode != "url":
             misplaced = ["api_key"] if self.on == "sim" else ["api_key", "gpu"]
         else:
@@ -46,6 +67,7 @@ class Options:
                 "all_layers",
                 "all_graphs",
                 "exact",
+                "confirm",
                 "node",
                 "logs",
                 "serve_args",

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..common import gpus, releases, settings, versions
 from ..common.errors import BadInput, CouldNotTell
-from ..patches import setting_errors
+from ..patches import PATCHES, setting_errors
 from ..sim.fetch import libraries
 from . import model_folder, regress
 from .hooks.setup import Setup
@@ -66,6 +66,8 @@ def make(options: Options, folder: Path) -> Plan:
         regress=options.regress,
         tokenizer=args.get("--tokenizer-path") or str(folder / "model"),
         plain_chat=plain_chat,
+        trace_every_launch=options.logs is not None,
+        engram_tokens=model_folder.engram_tokens(model, args),
         fewer_graphs=simulated and not options.all_graphs,
         architectures=model.architectures + (draft.architectures if draft else []),
     )
@@ -136,6 +138,10 @@ def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
         environment.setdefault("PYTHONPYCACHEPREFIX", str(releases.cache_dir() / "bytecode"))
     if options.stock:
         environment[settings.DISABLE] = "all"
+    if options.only_patch:
+        environment[settings.DISABLE] = ",".join(
+            each.name for each in PATCHES if each.name != options.only_patch
+        )
     # /health then only tells whether warmup is over.
     environment["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] = "0"
     # SGLang would take a kernel's first compilation for a hang. --timeout is what ends a real one.

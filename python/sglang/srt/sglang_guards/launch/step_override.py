@@ -1,7 +1,13 @@
-"""How the check has its own server run the next steps. It is changed only while every rank is at rest."""
+"""What the check tells the ranks of its own server between rounds of requests.
+
+It travels in one of SGLang's control requests, so every rank of every node acts on it in the same step.
+"""
 
 import enum
-from pathlib import Path
+from typing import TypedDict
+
+ORDERS = "orders:"  # Given to /abort_request, which any key opens, an id that starts so holds orders.
+HELD = "held-"  # A rank holds back a request whose id starts so, until it is told when to take it.
 
 
 class StepOverride(enum.Flag):
@@ -10,15 +16,15 @@ class StepOverride(enum.Flag):
     EAGER = enum.auto()
     # A request's decode steps pose as ever longer ones, and their kernels are listed.
     STRETCH = enum.auto()
+    # The cache seems full once, so that a request is retracted.
+    RETRACT = enum.auto()
+    # Where values are real: what pad rows hold after the embedding.
+    NAN_PADDING = enum.auto()
+    HUGE_PADDING = enum.auto()
 
-    def write(self, trace_dir: str) -> None:
-        draft = Path(trace_dir, "override.new")
-        draft.write_text(str(self.value))
-        draft.replace(draft.with_suffix(""))
 
-    @classmethod
-    def read(cls, trace_dir: str) -> "StepOverride":
-        try:
-            return cls(int(Path(trace_dir, "override").read_text()))
-        except FileNotFoundError:
-            return cls.NONE
+class Orders(TypedDict):
+    override: int
+    # By request id, in steps from now.
+    arrivals: dict[str, int]
+    aborts: dict[str, int]

@@ -8,8 +8,8 @@ from ...trace import events
 from ..report.record import Finding
 from .timeline import Process, Timeline
 
-# From a stack's (path, function) pairs and the error's text.
-PatchFinder = Callable[[list[tuple[str, str]], str], str | None]
+# From a stack's (path, function) pairs, the error's text and the step's shapes.
+PatchFinder = Callable[[list[tuple[str, str]], str, list[str]], str | None]
 
 
 def failures(timeline: Timeline, find_patch: PatchFinder) -> list[Finding]:
@@ -32,7 +32,7 @@ def _failure(process: Process, scenario: str, failure: events.Failure, find_patc
     if failure.kind != "exception":
         return finding
     frames = [(path, function) for path, _, function in failure.frames]
-    finding.patch = find_patch(frames, failure.message)
+    finding.patch = find_patch(frames, failure.message, process.passes[-1].shapes if process.in_pass else [])
     if finding.patch in (process.patches or ()):
         finding.patch = None
     if "device-side assert" in failure.message:
@@ -55,6 +55,17 @@ def swallowed_gaps(timeline: Timeline) -> list[Finding]:
         Finding("gap", sorted(seen_on), timeline.scenario, where, f"the simulation cannot run {operation}")
         for (operation, where), seen_on in ranks.items()
     ]
+
+
+def suspicions(timeline: Timeline, faults: bool) -> list[Finding]:
+    """Those that are faults, or the others."""
+    found: dict[tuple[str, str], Finding] = {}
+    for rank, process in timeline.ranks.items():
+        for scenario, event in process.suspicions:
+            if event.is_fault is faults:
+                finding = Finding(event.kind, [], scenario, event.where, event.message)
+                found.setdefault((event.kind, event.where), finding).ranks.append(rank)
+    return list(found.values())
 
 
 def lost_hooks(timeline: Timeline) -> list[Finding]:
@@ -85,6 +96,8 @@ def never_idle(timeline: Timeline, layout: Layout, decodes_only: bool) -> list[F
         for rank, process in timeline.ranks.items()
         if len({step.start.anyone_prefills for step in process.passes if step.is_idle}) < 2 - decodes_only
     ]
+    if not timeline.passes:
+        return [Finding("not-reached", [], timeline.scenario, "", "the trace shows no forward pass")]
     if layout.attention_dp == 1 or not missed:
         return []
     message = "the requests did not leave these ranks idle during both a peer's prefill and a peer's decode"

@@ -20,6 +20,7 @@ class Pass:
 
     scenario: str
     start: events.Step
+    batch: int = 0
     padded: events.Padded | None = None
     ended: bool = False
     graphs: list[int] = field(default_factory=list)  # Those that it replayed.
@@ -87,6 +88,9 @@ class Process:
     last_launch: events.Launch | None = None
     failure: tuple[str, events.Failure] | None = None
     gaps: list[events.Gap] = field(default_factory=list)
+    suspicions: list[tuple[str, events.Suspicion]] = field(default_factory=list)
+    stalled: tuple[float, events.Stalled] | None = None  # Since when.
+    replayed_between_passes: set[int] = field(default_factory=set)  # In these batches, as a draft does.
     read_bytes: int = 0
 
     @property
@@ -99,6 +103,10 @@ class Timeline:
         self.processes: dict[int, Process] = {}
         self.probes: set[str] = set()
         self.lost_hooks: set[str] = set()
+        self.marked_pad_rows = False
+        self.held: set[str] = set()
+        self.features: set[str] = set()
+        self.marks_lost_in: set[str] = set()
         self.request_error: events.RequestError | None = None
         self.last_news = time.monotonic()
         self._folder, self._layout = folder, layout
@@ -123,6 +131,10 @@ class Timeline:
         return any(process.failure for process in self.processes.values())
 
     @property
+    def has_silent_fault(self) -> bool:
+        return any(event.is_fault for process in self.processes.values() for _, event in process.suspicions)
+
+    @property
     def scenario(self) -> str:
         return self._scenarios[-1]
 
@@ -141,7 +153,8 @@ class Timeline:
             for line in whole_lines.splitlines():
                 kind, moment, fields = json.loads(line)
                 self._take(process, _KINDS[kind](**fields), moment)
-                self.last_news = time.monotonic()
+                if kind not in ("Stalled", "Resumed"):
+                    self.last_news = time.monotonic()
 
     def _take(self, process: Process, event: events.Event, moment: float) -> None:
         scenario = self._scenarios[bisect.bisect(self._starts, moment) - 1]
@@ -164,6 +177,8 @@ class Timeline:
                     _run(process, captured, scenario, replayed=True)
                 if process.in_pass:
                     process.passes[-1].graphs.append(event.graph)
+                else:
+                    process.replayed_between_passes.add(process.batches)
             case events.Stretched():
                 process.passes[-1].length = event.length
             case events.BatchEnd():
@@ -176,7 +191,7 @@ class Timeline:
                 if event.grid and 0 in event.grid and process.in_pass and process.passes[-1].is_idle:
                     process.empty_grids[scenario, event.name, event.where] += 1
             case events.Step():
-                process.passes.append(Pass(scenario, event))
+                process.passes.append(Pass(scenario, event, process.batches))
             case events.Padded() if process.in_pass:
                 process.passes[-1].padded = event
             case events.StepEnd():
@@ -191,6 +206,20 @@ class Timeline:
                 self.request_error = event
             case events.Gap():
                 process.gaps.append(event)
+            case events.Held():
+                self.held.add(event.request)
+            case events.Feature():
+                self.features.add(event.name)
+            case events.Stalled():
+                process.stalled = moment, event
+            case events.Resumed():
+                process.stalled = None
+            case events.Suspicion():
+                process.suspicions.append((scenario, event))
+            case events.PadRowsMarked():
+                self.marked_pad_rows = True
+            case events.MarkLost():
+                self.marks_lost_in.add(event.name)
             case events.HookLost():
                 self.lost_hooks.add(event.target)
             case events.Probe():

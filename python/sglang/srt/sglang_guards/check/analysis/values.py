@@ -1,5 +1,6 @@
 """Where values are real: a prompt's output must not depend on who serves it, or on what its peers do."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -8,6 +9,10 @@ from ..report.record import Finding
 
 # How many runners-up to ask for, to tell a near tie from a wrong token.
 CANDIDATES = 10
+# The largest of a few differences underrates the largest of many.
+_MARGIN = 4
+# In nats. A BF16 logit of 16 moves by this much at a time, however quiet the batches were.
+_LEAST_TOLERANCE = 0.125
 # The log-probability, the token, and the token's text if that was asked for.
 Logprob = tuple[float | None, int, str | None]
 
@@ -64,9 +69,25 @@ class Judgement:
     faults: list[Finding]
     unknowns: list[Finding]
     largest_difference: float | None
+    noise: float | None
+    tolerance: float
 
 
-def judge(outputs: list[Output], layout: Layout, tolerance: float) -> Judgement:
+def _noise(outputs: list[Output]) -> float | None:
+    """On one DP rank at a time, so that a rank with other weights cannot pass for noise."""
+    pairs = itertools.combinations(outputs, 2)
+    alike = (
+        distance(a, b) for a, b in pairs if (a.prompt, a.dp_rank) == (b.prompt, b.dp_rank) and a.candidates
+    )
+    return max(filter(math.isfinite, alike), default=None)
+
+
+def judge(
+    outputs: list[Output], layout: Layout, tolerance: float | None, quiet_scenario: str = ""
+) -> Judgement:
+    """Unless a tolerance is given, it follows from the outputs of the scenario in which no rank idled."""
+    noise = _noise([each for each in outputs if each.scenario == quiet_scenario and each.is_finite])
+    tolerance = tolerance or round(max(_LEAST_TOLERANCE, _MARGIN * (noise or 0)), 3)
     faults: dict[tuple[str, str], Finding] = {}
 
     def blame(kind: str, output: Output, message: str) -> None:
@@ -88,7 +109,9 @@ def judge(outputs: list[Output], layout: Layout, tolerance: float) -> Judgement:
         message = "different prompts gave outputs within the tolerance, or none, so agreement proves nothing"
         unknowns.append(Finding("values", [], outputs[-1].scenario, "", message))
     largest = max(differences, default=math.inf)
-    return Judgement(list(faults.values()), unknowns, largest if math.isfinite(largest) else None)
+    return Judgement(
+        list(faults.values()), unknowns, largest if math.isfinite(largest) else None, noise, tolerance
+    )
 
 
 def _disagreement(first: Output, other: Output, difference: float, tolerance: float) -> str:

@@ -15,6 +15,8 @@ _FAULTS = {
     "values": "gave other outputs for the same prompt",
     "nan": "gave a logprob that is not finite",
     "exit": "went down",
+    "hang": "hung",
+    "pad-rows": "let pad rows reach real ones",
 }
 # What went wrong, and the next step.
 _UNKNOWNS = {
@@ -26,6 +28,7 @@ _UNKNOWNS = {
     "layout": ("the server runs another layout", None),
     "not-reached": ("the requests did not have the intended effect", None),
     "values": ("outputs could not be compared", None),
+    "hook": ("this SGLang has changed where the check hooks into it", None),
     "setup": ("the check did not get to its end", None),
 }
 
@@ -100,7 +103,11 @@ def _remedy(finding: Finding, report: Report) -> tuple[str, str | None]:
     """The next step, and the command that goes with it."""
     if finding.patch:
         how = "Install sglang-guards beside SGLang, and your server carries it."
-        return f"The patch {finding.patch} mends this, and was switched off for this check. {how}", None
+        proof = "A second run with it alone confirmed that. " * bool(finding.confirmed)
+        return (
+            f"The patch {finding.patch} mends this, and was switched off for this check. {proof}{how}",
+            None,
+        )
     if finding.fixed_in:
         return f"There is no patch for this. SGLang {finding.fixed_in} mends it.", None
     if report.on == "url":

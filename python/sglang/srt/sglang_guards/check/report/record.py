@@ -25,6 +25,17 @@ class Finding:
     source: str | None = None
     # By rank, the shapes of the forward pass in which it failed.
     steps: dict[int, list[str]] = field(default_factory=dict)
+    # With --confirm: whether the fault was gone with that patch alone. None if that was not settled.
+    confirmed: bool | None = None
+
+
+@dataclass
+class State:
+    """One that the server's arguments allow."""
+
+    name: str
+    status: str  # reached, ruled-out (by SGLang), missed, or not-shown (on a live server)
+    ranks: list[int]
 
 
 @dataclass
@@ -57,6 +68,17 @@ class Report:
     finished: list[str] = field(default_factory=list)
     # The command that repeats this check, without its secrets.
     command: str | None = None
+    coverage: list[State] = field(default_factory=list)
+    # The parts of the server that were seen to run.
+    features: list[str] = field(default_factory=list)
+    seed: int | None = None
+    # The requests that led to the fault, for --replay.
+    reproducer: dict[str, Any] | None = None
+    # Whether pad rows were followed, and the kernels and operators in which they were lost sight of.
+    pad_rows_followed: bool = False
+    pad_rows_lost_in: list[str] = field(default_factory=list)
+    # How far apart one prompt's logprobs were in batches where no rank idled.
+    noise: float | None = None
 
     @property
     def verdict(self) -> str:

@@ -1,6 +1,7 @@
 """What a report says, in order. Each section is a function from the report to blocks, or to none."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 
 from ...common.blocks import Block, Code, Command, Heading, Item, Paragraph, Row, Rows, Tone
@@ -8,7 +9,13 @@ from . import findings, wording
 from .record import Report
 
 _TONES: dict[str, Tone] = {"pass": "good", "fault": "bad", "unknown": "warning"}
-_MOST_FINDINGS = 4
+_MOST_FINDINGS, _MOST_REQUESTS = 4, 6
+_STATUSES = {
+    "reached": "reached",
+    "ruled-out": "that SGLang does not enter",
+    "missed": "not reached",
+    "not-shown": "not shown",
+}
 # Notes that nearly every run has, or that change nothing in what its verdict means. Any other is shown.
 _ROUTINE = re.compile(
     r"Set --(host|port|nccl-port|dist-init-addr) |Set --(?!.* in place of |.* are random)|Wrote .* spelling"
@@ -64,10 +71,12 @@ def covered(report: Report) -> list[Block]:
     finished = "; ".join(wording.SCENARIOS.get(name, name) for name in report.finished)
     rows = [Row("Traffic", [finished])] if finished else []
     rows += _rank_rows(did)
+    rows += _coverage_rows(report)
     if report.graphs:
         rows.append(Row("Graphs", [", ".join(map(" ".join, report.graphs.items()))]))
     if report.logprob_difference is not None:
-        apart = f"{report.logprob_difference:.3f} (tolerance {report.tolerance:g})"
+        noise = "" if report.noise is None else f", noise {report.noise:.3f}"
+        apart = f"{report.logprob_difference:.3f} (tolerance {report.tolerance:g}{noise})"
         rows.append(Row("Values", [f"logprobs differ between ranks and loads by at most {apart}"]))
     if report.on == "url" and report.patches:
         rows.append(Row("Patches", [f"The server carries {', '.join(report.patches)}."]))
@@ -78,6 +87,56 @@ def covered(report: Report) -> list[Block]:
     answered = wording.count(sum(report.requests.values()), "request")
     title = f"Covered: {answered} answered, {wording.count(len(report.finished), 'scenario')} finished"
     return [Heading(title), Rows(rows)] if rows else []
+
+
+def _coverage_rows(report: Report) -> list[Row]:
+    counts = Counter(state.status for state in report.coverage)
+    rows = []
+    if counts["not-shown"]:
+        unseen = f"that a rank entered any of its {len(report.coverage)} states, or ran without graphs"
+        rows.append(Row("Not shown", [f"{unseen}: a live server has no trace and takes no orders"]))
+    elif counts:
+        told = (f"{counts[status]} {words}" for status, words in _STATUSES.items() if counts[status])
+        rows.append(Row("States", [", ".join(told)]))
+    if report.features:
+        rows.append(Row("Features", [", ".join(report.features)]))
+    if report.pad_rows_followed:
+        lost = wording.count(len(report.pad_rows_lost_in), "kernel")
+        followed = f"followed, but lost sight of in {lost}" if report.pad_rows_lost_in else "followed"
+        rows.append(
+            Row("Pad rows", [followed if report.on == "sim" else "filled with NaN and with huge values"])
+        )
+    return rows + ([] if report.seed is None else [Row("Seed", [str(report.seed)])])
+
+
+def reproducer(report: Report) -> list[Block]:
+    if not report.reproducer:
+        return []
+    rounds = report.reproducer["rounds"]
+    total = wording.count(sum(len(each["prompts"]) for each in rounds), "request")
+    title = (
+        f"The fewest requests that fail: {total}"
+        if report.reproducer["smallest"]
+        else f"It failed after {total}"
+    )
+    return [
+        Heading(title),
+        *(
+            Item(wording.request(prompt, rounds[-1]["override"]))
+            for prompt in rounds[-1]["prompts"][:_MOST_REQUESTS]
+        ),
+        Paragraph("--report FILE keeps them, and --replay FILE sends them again, with --on gpu too."),
+    ]
+
+
+def each_state(report: Report) -> list[Block]:
+    blocks: list[Block] = []
+    for status, words in _STATUSES.items():
+        if names := [state.name for state in report.coverage if state.status == status]:
+            blocks += [Heading(f"States {words}"), *map(Item, names)]
+    if report.pad_rows_lost_in:
+        blocks += [Heading("Pad rows were lost sight of in"), Paragraph(", ".join(report.pad_rows_lost_in))]
+    return blocks
 
 
 def cautions(report: Report) -> list[Block]:
@@ -133,8 +192,8 @@ def _nothing(report: Report) -> str:
 
 
 _Section = Callable[[Report], list[Block]]
-SUMMARY: tuple[_Section, ...] = (verdict, faults, unknowns, corrections, covered, cautions)
-DETAIL: tuple[_Section, ...] = (further_findings, by_scenario, patches, routine_notes, command)
+SUMMARY: tuple[_Section, ...] = (verdict, faults, reproducer, unknowns, corrections, covered, cautions)
+DETAIL: tuple[_Section, ...] = (further_findings, by_scenario, each_state, patches, routine_notes, command)
 
 
 def page(report: Report, verbose: bool) -> list[Block]:

@@ -2,16 +2,20 @@
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
+from ...launch.step_override import StepOverride
 from .record import Report
 
 SCENARIOS = {
     "startup": "loading the model",
     "warmup": "the server's warmup",
     "serving": "node 0's requests",
+    "noise": "batches in which no rank idles",
     "lone-odd": "one odd-length prompt at a time",
     "lone-even": "one even-length prompt at a time",
     "half-idle": "half of the ranks at work",
+    "uneven": "batches of unequal sizes",
     "edges": "prompts that end with their prefill",
     "scored": "prompt logprobs",
     "mixed": "a prefill beside a decode",
@@ -21,6 +25,10 @@ SCENARIOS = {
     "no-graph": "decoding without CUDA graphs",
     "lengths": "long contexts",
     "lengths-eager": "long contexts without CUDA graphs",
+    "huge-padding": "huge values in the pad rows",
+    "nan-padding": "NaN in the pad rows",
+    "random": "random traffic",
+    "replay": "the requests of a report",
 }
 # These follow "idle".
 _IDLE = {
@@ -106,6 +114,24 @@ def steps(shapes: set[str]) -> list[str]:
     if besides:
         lines[-1] += f", at times {listed(besides)}"
     return lines
+
+
+def request(prompt: dict[str, Any], override: int) -> str:
+    """One of a reproducer's."""
+    rank = "" if prompt["dp_rank"] is None else f" on DP rank {prompt['dp_rank']}"
+    facts = {
+        "an image" if prompt["image"] else f"{count(len(prompt['tokens']), 'token')} in": True,
+        f"{prompt['new_tokens']} out{rank}": True,
+        f"{count(prompt['arrives'], 'step')} late": prompt["arrives"],
+        f"aborted at step {prompt['aborted']}": prompt["aborted"] is not None,
+        "with logprobs": prompt["logprobs"],
+        "with prompt logprobs": prompt["scored"],
+        "sharing a prefix": prompt["shares_prefix"],
+        f"with {' and '.join(prompt['sampling'])}": prompt["sampling"],
+        "without graphs": StepOverride.EAGER in StepOverride(override),
+        "under retraction": StepOverride.RETRACT in StepOverride(override),
+    }
+    return ", ".join(words for words, holds in facts.items() if holds)
 
 
 def hardware(report: Report) -> str:

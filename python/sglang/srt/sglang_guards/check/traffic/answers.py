@@ -7,10 +7,12 @@ import msgspec
 from msgspec import Meta, Struct
 
 from ...launch.server.layout import Layout
+from ..analysis import coverage
 from ..analysis.values import Logprob
 
 _Answer = TypeVar("_Answer")
 _MOST_RANKS = 1024
+_LONGEST_CHUNK = 1 << 20
 _Size = Annotated[int, Meta(ge=1, le=_MOST_RANKS)]
 _Name = Annotated[str, Meta(max_length=4096)]
 
@@ -56,6 +58,10 @@ class ServerInfo(Struct):
     model_path: _Name | None = None
     max_req_input_len: int | None = None
     chunked_prefill_size: int | None = None
+    page_size: int | None = None
+    max_running_requests: int | None = None
+    grammar_backend: str | None = None
+    speculative_algorithm: str | None = None
     disaggregation_mode: str | None = None
     disaggregation_transfer_backend: str | None = None
     cuda_graph_config: dict[_Name, _GraphPhase] | None = None
@@ -75,6 +81,35 @@ class ServerInfo(Struct):
             attention_dp, replicas = replicas, 1
         others = (size or 1 for size in (self.pp_size, self.ep_size, self.nnodes))
         return Layout(self.tp_size or 1, attention_dp, replicas, *others)
+
+    @property
+    def prefills(self) -> bool:
+        return (self.disaggregation_mode, self.disaggregation_transfer_backend) != ("decode", "fake")
+
+    @property
+    def has_grammars(self) -> bool:
+        return self.grammar_backend not in (None, "none")
+
+    @property
+    def room(self) -> int:
+        """How many tokens a request can have beside a short prompt."""
+        return max(1, (self.max_req_input_len or 0) - 64)
+
+    @property
+    def chunk(self) -> int | None:
+        """The most tokens that a rank prefills at once, if a prompt may be longer."""
+        size = self.chunked_prefill_size or 0
+        return size if 0 < size < min(self.room, _LONGEST_CHUNK) else None
+
+    @property
+    def abilities(self) -> coverage.Server:
+        return coverage.Server(
+            self.layout,
+            graphs=frozenset(phase for phase, mode in self.graph_modes.items() if mode != "disabled"),
+            has_draft=self.speculative_algorithm not in (None, "NGRAM"),
+            prefills=self.prefills,
+            batches=not 0 < (self.max_running_requests or 0) < 2 * self.layout.attention_dp,
+        )
 
     @property
     def patches(self) -> list[str]:

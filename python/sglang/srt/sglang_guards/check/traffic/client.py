@@ -1,6 +1,7 @@
 """The few HTTP calls that the check makes."""
 
 import base64
+import json
 import struct
 import threading
 import uuid
@@ -11,23 +12,15 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any, TypeVar
 
+from ...launch import step_override
 from ..analysis.values import CANDIDATES
 from . import answers
+from .rounds import Prompt
 from .transport import RequestFailed, Transport, in_background
 
 _Answer = TypeVar("_Answer")
 # SGLang's mark, as in its own warmup, for a prompt whose cache is fetched from nowhere.
 _NO_PREFILL_SERVER = "2.2.2.2"
-
-
-@dataclass(frozen=True)
-class Prompt:
-    tokens: tuple[int, ...]
-    dp_rank: int | None
-    new_tokens: int
-    logprobs: bool
-    image: bool = False  # An image takes the place of the tokens.
-    scored: bool = False  # It asks for the logprobs of its own tokens.
 
 
 def _blank_image(side: int = 64) -> str:
@@ -57,6 +50,7 @@ class Client:
         self._transport = Transport(url, api_key, timeout)
         self.url = self._transport.url
         self.decodes_only = False
+        self._shared_salt = uuid.uuid4().hex
 
     def is_ready(self) -> bool:
         try:
@@ -79,9 +73,12 @@ class Client:
     def takes_images(self) -> bool:
         return bool(self._ask("/model_info", answers.ModelInfo).has_image_understanding)
 
-    def generate(self, prompt: Prompt) -> answers.MetaInfo:
+    def give(self, orders: step_override.Orders) -> None:
+        self._transport.call("/abort_request", {"rid": step_override.ORDERS + json.dumps(orders)})
+
+    def generate(self, prompt: Prompt, name: str | None = None) -> answers.MetaInfo:
         if not prompt.image:
-            return self._ask("/generate", answers.Generation, self._body(prompt)).meta_info
+            return self._ask("/generate", answers.Generation, self._body(prompt) | {"rid": name}).meta_info
         content = [
             {"type": "image_url", "image_url": {"url": _blank_image()}},
             {"type": "text", "text": "Hi"},
@@ -130,8 +127,9 @@ class Client:
             "input_ids": prompt.tokens,
             "routed_dp_rank": prompt.dp_rank,
             # A hit in the prefix cache would shorten the prefill.
-            "cache_salt": uuid.uuid4().hex,
-            "sampling_params": {"max_new_tokens": prompt.new_tokens, "temperature": 0, "ignore_eos": True},
+            "cache_salt": self._shared_salt if prompt.shares_prefix else uuid.uuid4().hex,
+            "sampling_params": {"max_new_tokens": prompt.new_tokens, "temperature": 0, "ignore_eos": True}
+            | prompt.sampling,
         }
         if self.decodes_only:
             body |= {"bootstrap_host": _NO_PREFILL_SERVER, "bootstrap_room": uuid.uuid4().int >> 66}

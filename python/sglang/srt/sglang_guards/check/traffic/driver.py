@@ -1,91 +1,137 @@
-"""Sends the scenarios to a server that is ready, whoever started it."""
+"""Sends the traffic to a server that is ready, whoever started it."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import itertools
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
 from typing import Protocol, TypeVar
 
-from ...launch.server.layout import Layout
-from ...launch.step_override import StepOverride
+from ...launch.options import Options
+from ...launch.step_override import HELD, Orders, StepOverride
 from ..analysis import values
 from ..progress import Progress
 from ..report.record import Finding, Report
-from . import scenarios
+from . import at_random, scenarios
 from .answers import MetaInfo, ServerInfo
-from .client import Client, Prompt
+from .client import Client
+from .rounds import Prompt, Round
+from .scenarios import Scenario
 from .transport import RequestFailed, in_background
 
 _Result = TypeVar("_Result")
-_LONGEST_CHUNK = 1 << 20
+REPLAY = "replay"
 
 
 class Watcher(Protocol):
+    # Whether the ranks run the check's hooks, and so take its orders.
+    gives_orders: bool
+
     def begin(self, scenario: str) -> None: ...
 
     def until(self, done: Callable[[], bool]) -> None: ...
 
+    def until_held(self, names: dict[str, int], or_else: Callable[[], bool]) -> None:
+        """Until each of these requests waits on its DP rank."""
+
     def until_at_rest(self) -> None: ...
 
-    def override_steps(self, override: StepOverride) -> bool:
+    def changes_steps(self, override: StepOverride) -> bool:
         """False if that cannot be done here, or would change nothing."""
 
 
 class Driver:
     def __init__(
-        self, client: Client, watcher: Watcher, report: Report, progress: Progress, tolerance: float | None
+        self, client: Client, watcher: Watcher, report: Report, progress: Progress, options: Options
     ) -> None:
-        """Without a tolerance, values are not real and are not looked at."""
         self.scenario = "startup"
         self.served: set[tuple[str, int]] = set()  # (scenario, DP rank)
-        self._tolerance = report.tolerance = tolerance
+        self.history: list[Round] = []  # The last one may be under way.
         self._outputs: list[values.Output] = []
         self._client, self._watcher, self._report, self._progress = client, watcher, report, progress
+        self._options, self._has_values = options, options.mode != "sim"
 
-    def server_info(self) -> ServerInfo:
-        return self._all([self._client.server_info])[0]
+    def connect(self) -> ServerInfo:
+        self._info = self._all([self._client.server_info])[0]
+        self._client.decodes_only = not self._info.prefills
+        return self._info
 
-    def run(self, info: ServerInfo) -> None:
-        layout = info.layout
-        prefills = (info.disaggregation_mode, info.disaggregation_transfer_backend) != ("decode", "fake")
-        self._client.decodes_only = not prefills
+    def run(self, again: Callable[[], bool] = lambda: False) -> None:
+        """`again` says whether the fixed scenarios have left a state to be reached."""
+        info, layout = self._info, self._info.layout
+        takes_images = info.prefills and self._all([self._client.takes_images])[0]
         server = scenarios.Traits(
-            has_values=self._tolerance is not None,
-            takes_images=prefills and self._all([self._client.takes_images])[0],
-            prefills=prefills,
-            chunk=_chunk(info),
-            room=_room(info),
+            self._has_values,
+            takes_images,
+            info.prefills,
+            info.chunk,
+            info.room,
+            info.page_size or 1,
+            info.has_grammars,
         )
         self._watcher.until_at_rest()
-        for scenario in scenarios.for_layout(layout, server):
-            if self._watcher.override_steps(scenario.override):
-                self._play(scenario, layout)
+        fixed = scenarios.for_layout(layout, server)
+        for scenario in fixed:
+            if not (override := scenario.rounds[0].override) or self._watcher.changes_steps(override):
+                self._play(scenario)
+        # Requests that are to arrive together can still miss each other, if SGLang hands orders on slowly.
+        for scenario in [each for each in fixed if each.name in ("half-idle", "uneven", "no-graph")] * 2:
+            if again():
+                self._play(scenario)
+        self._report.seed = self._options.seed
+        self.play(
+            at_random.SCENARIO, self._for_long_enough(at_random.rounds(self._options.seed, layout, server))
+        )
         # Every DP rank has to answer this, so it shows that they are all still up.
-        self.server_info()
-        if self._tolerance is not None:
-            judgement = values.judge(self._outputs, layout, self._tolerance)
-            self._report.faults += judgement.faults
-            self._report.unknowns += judgement.unknowns
-            self._report.logprob_difference = judgement.largest_difference
+        self.connect()
+        if self._has_values:
+            self._judge_values()
 
-    def _play(self, scenario: scenarios.Scenario, layout: Layout) -> None:
-        self._watcher.begin(scenario.name)
-        requests = sum(map(len, scenario.rounds))
-        self._progress.stage(f"{scenario.name}: {requests} request{'s' * (requests > 1)}")
-        self.scenario = scenario.name
-        self._report.requests[scenario.name] = 0
+    def _for_long_enough(self, rounds: Iterator[Round]) -> Iterator[Round]:
+        deadline = time.monotonic() + self._options.thorough
+        yield from itertools.islice(rounds, at_random.USUAL_ROUNDS)
+        yield from itertools.takewhile(lambda _: time.monotonic() < deadline, rounds)
+
+    def _judge_values(self) -> None:
+        report = self._report
+        judgement = values.judge(self._outputs, self._info.layout, self._options.tolerance, scenarios.NOISE)
+        report.faults += judgement.faults
+        report.unknowns += judgement.unknowns
+        report.logprob_difference, report.noise = judgement.largest_difference, judgement.noise
+        report.tolerance = judgement.tolerance
+
+    def play(self, name: str, rounds: Iterable[Round]) -> None:
+        """For traffic of any kind, of which a server may refuse a part."""
+        self._begin(name, "")
+        for each in rounds:
+            self._send(each, strict=False)
+            self._watcher.until_at_rest()
+        self._report.finished.append(name)
+
+    def _begin(self, name: str, detail: str) -> None:
+        self._watcher.begin(name)
+        self._progress.stage(name + detail)
+        self.scenario = name
+        self._report.requests.setdefault(name, 0)
+
+    def _play(self, scenario: Scenario) -> None:
+        requests = sum(len(each.prompts) for each in scenario.rounds)
+        self._begin(scenario.name, f": {requests} request{'s' * (requests > 1)}")
         try:
             with self._decoding(scenario.meanwhile):
-                for prompts in scenario.rounds:
-                    self._send(prompts, layout)
+                for each in scenario.rounds:
+                    self._send(each, beside=scenario.meanwhile)
+                    if not scenario.meanwhile:
+                        self._watcher.until_at_rest()
         except RequestFailed as error:
             if not (scenario.optional and error.status == HTTPStatus.BAD_REQUEST):
                 raise
             self._report.notes.append(f"The {scenario.name} scenario was not exercised: {error}")
-            self._watcher.until_at_rest()
         else:
-            self._watcher.until_at_rest()
-            self._report.finished.append(scenario.name)
+            self._report.finished += [scenario.name] * (scenario.name not in self._report.finished)
 
     @contextlib.contextmanager
     def _decoding(self, prompt: Prompt | None) -> Iterator[None]:
@@ -93,36 +139,59 @@ class Driver:
         if prompt is None:
             yield
             return
+        self.history.append(Round([replace(prompt, new_tokens=8)]))
         (stream,) = self._all([partial(self._client.stream, prompt)])
         yield
         if stream.ended.done():
             stream.ended.result()  # It may have ended with an error.
             self._report.notes.append(f"In {self.scenario}, the request to be aborted had already ended.")
         self._all([partial(self._client.abort, stream)])
+        self._watcher.until_at_rest()
 
-    def _send(self, prompts: list[Prompt], layout: Layout) -> None:
-        answers = self._all([partial(self._client.generate, prompt) for prompt in prompts])
-        for prompt, facts in zip(prompts, answers, strict=True):
-            self._report.requests[self.scenario] += 1
-            if prompt.image:  # The chat API does not say who served it.
-                self.served.add((self.scenario, prompt.dp_rank or 0))
-            else:
-                self._take(prompt, facts, layout)
+    def _send(self, sent: Round, strict: bool = True, beside: Prompt | None = None) -> None:
+        self.history.append(_as_one_round(sent, beside) if beside else sent)
+        is_timed = self._watcher.gives_orders and not beside
+        names = {f"{HELD * (is_timed and not each.image)}{uuid.uuid4().hex}": each for each in sent.prompts}
+        futures = [in_background(partial(self._client.generate, each, name)) for name, each in names.items()]
+        if is_timed:
+            held = {name: each for name, each in names.items() if name.startswith(HELD)}
+            ranks = {name: each.dp_rank or 0 for name, each in held.items()}
+            self._watcher.until_held(ranks, or_else=lambda: any(future.done() for future in futures))
+            orders = Orders(
+                override=sent.override.value,
+                arrivals={name: each.arrives for name, each in held.items()},
+                aborts={name: each.aborted for name, each in held.items() if each.aborted is not None},
+            )
+            self._all([partial(self._client.give, orders)])
+        self._watcher.until(lambda: all(future.done() for future in futures))
+        for prompt, future in zip(sent.prompts, futures, strict=True):
+            try:
+                self._take(prompt, future.result(), strict)
+            except RequestFailed as error:
+                # A token that the simulation made up does not fit a grammar.
+                may_fail = prompt.aborted is not None or (prompt.has_grammar and not self._has_values)
+                if strict or not (error.status == HTTPStatus.BAD_REQUEST or (may_fail and error.status)):
+                    raise
 
-    def _take(self, prompt: Prompt, facts: MetaInfo, layout: Layout) -> None:
-        dp_rank = facts.dp_rank or 0
-        logprobs = facts.output_token_logprobs or [], facts.output_top_logprobs or []
-        self._outputs.append(output := values.Output.read(prompt.tokens, self.scenario, dp_rank, *logprobs))
+    def _take(self, prompt: Prompt, facts: MetaInfo, strict: bool) -> None:
+        self._report.requests[self.scenario] += 1
+        dp_rank = (prompt.dp_rank if prompt.image else facts.dp_rank) or 0  # The chat API does not say.
         self.served.add((self.scenario, dp_rank))
+        # A grammar ends a request when it sees fit.
+        if prompt.image or prompt.aborted is not None or prompt.has_grammar:
+            return
+        logprobs = facts.output_token_logprobs or [], facts.output_top_logprobs or []
+        output = values.Output.read(prompt.tokens, self.scenario, dp_rank, *logprobs)
+        self._outputs += [output] * (not prompt.sampling)
         if facts.completion_tokens != prompt.new_tokens:
             ending = f"{facts.completion_tokens} ({facts.ending})"
             self._doubt("request", [], f"a request for {prompt.new_tokens} tokens ended with {ending}")
         elif prompt.dp_rank is not None and facts.dp_rank != prompt.dp_rank:
             message = f"a request for DP rank {prompt.dp_rank} was served by {facts.dp_rank}"
             self._doubt("not-reached", [], message)
-        elif prompt.logprobs and len(output.candidates) < prompt.new_tokens:
+        elif strict and prompt.logprobs and len(output.candidates) < prompt.new_tokens:
             message = "logprobs were asked for and are missing, so values could not be compared"
-            self._doubt("values", layout.ranks_of(dp_rank), message)
+            self._doubt("values", self._info.layout.ranks_of(dp_rank), message)
 
     def _doubt(self, kind: str, ranks: list[int], message: str) -> None:
         """Each doubt is told once, with the first scenario that raised it."""
@@ -137,12 +206,8 @@ class Driver:
         return [future.result() for future in futures]
 
 
-def _room(info: ServerInfo) -> int:
-    """How many tokens a request can have beside a short prompt."""
-    return max(1, (info.max_req_input_len or 0) - 64)
-
-
-def _chunk(info: ServerInfo) -> int | None:
-    """The most tokens that a rank prefills at once, if a prompt may be longer."""
-    size = info.chunked_prefill_size or 0
-    return size if 0 < size < min(_room(info), _LONGEST_CHUNK) else None
+def _as_one_round(sent: Round, decoding: Prompt) -> Round:
+    """What a stream and the requests beside it amount to, for a replay."""
+    return Round(
+        [replace(decoding, new_tokens=16, aborted=8), *(replace(each, arrives=3) for each in sent.prompts)]
+    )

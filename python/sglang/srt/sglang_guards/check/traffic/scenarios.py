@@ -1,28 +1,26 @@
-"""The traffic that makes each rank idle while its peers work."""
+"""The fixed traffic, which makes each rank idle while its peers work."""
 
-import random
 from dataclasses import dataclass, replace
 
 from ...launch.server.layout import Layout
 from ...launch.step_override import StepOverride
-from .client import Prompt
+from .rounds import Prompt, Round, tokens
 
-_LEAST_LONE, _MOST_LONE = 2, 8
+NOISE = "noise"
 _BURST = 16
 _ENDLESS = 1000
 # Enough tokens for requests to decode together, though they arrive a step or two apart.
 _OVERLAPPING = 4
 # Attention TP pads the first, and up to 16 ways it does not pad the second.
 _ODD, _EVEN = 9, 16
+# Batches around those two that attention TP does not pad either.
+_UNPADDED = ((_ODD, 7), (_EVEN, 32), (_EVEN, _ODD, 7, 32), (7, 23, _ODD, 41, _EVEN, 48, 64, 112))
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """Rounds run one after another, and the prompts of a round all at once."""
-
     name: str
-    rounds: list[list[Prompt]]
-    override: StepOverride = StepOverride.NONE
+    rounds: list[Round]
     meanwhile: Prompt | None = None  # It decodes through all the rounds, and is then aborted.
     optional: bool = False  # Some servers refuse such requests.
 
@@ -36,49 +34,62 @@ class Traits:
     prefills: bool = True
     chunk: int | None = None
     room: int = _ENDLESS
+    page: int = 1
+    has_grammars: bool = False
 
 
 def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
-    """Each lone prompt goes to every DP rank and is in the burst again, so its outputs can be compared."""
+    """Each lone prompt is in other scenarios again, so its outputs can be compared."""
 
-    def prompt(length: int, turn: int) -> Prompt:
-        tokens = tuple(random.Random(length).choices(range(10, 200), k=length))
+    def prompt(length: int, turn: int, new_tokens: int = 4 if server.has_values else 2) -> Prompt:
         dp_rank = turn % layout.dp_ranks if layout.dp_ranks > 1 else None
-        return Prompt(tokens, dp_rank, new_tokens=4 if server.has_values else 2, logprobs=server.has_values)
+        return Prompt(tokens(length, text=length), dp_rank, new_tokens, logprobs=server.has_values)
 
-    turns = range(max(layout.dp_ranks, _LEAST_LONE))
+    def scenario(
+        name: str, rounds: list[list[Prompt]], override: StepOverride = StepOverride.NONE
+    ) -> Scenario:
+        return Scenario(name, [Round(prompts, override) for prompts in rounds])
+
+    turns = range(max(layout.dp_ranks, 2))
     # SGLang pads an idle rank only while at least half of the ranks decode. One of two already is half.
     shifts = 2 + layout.attention_dp % 2
-    half_idle = [
-        [replace(prompt(_ODD, turn), new_tokens=_OVERLAPPING) for turn in turns if turn % shifts != shift]
-        for shift in range(shifts)
-    ]
+    half_idle = [[prompt(_ODD, turn) for turn in turns if turn % shifts != shift] for shift in range(shifts)]
     # One token comes from the prefill, and one from the step at each length. Their values mean nothing.
-    stretched = [[replace(prompt(_ODD, 0), new_tokens=4, logprobs=False)]]
-    in_turn = [[prompt(_ODD, turn)] for turn in turns[:_LEAST_LONE]]
+    stretched = [[replace(prompt(_ODD, 0, 4), logprobs=False)]]
+    in_turn = [[prompt(_ODD, turn)] for turn in turns[:2]]
     # Above DP2, a lone request leaves its peers with no rows, and only half of the ranks at work pad them.
-    eager = [*half_idle, in_turn[0]] if layout.attention_dp > 2 else in_turn
-    # A busy rank is padded too, up to a busier peer.
-    uneven = [replace(prompt(_ODD, turn), new_tokens=_OVERLAPPING) for turn in (0, *turns)]
+    idling = [*half_idle, in_turn[0]] if layout.attention_dp > 2 else in_turn
+    # Busy ranks are padded too, up to a busier peer. Its 16 tokens fit the small prefill graph.
+    uneven = [prompt(_EVEN - _ODD, 0, _OVERLAPPING), *(prompt(_ODD, turn, _OVERLAPPING) for turn in turns)]
+    # A prefill on one rank while the others decode.
+    late = replace(prompt(_EVEN, 1, 1), arrives=2)
     # The shortest prompt, and one short of what attention TP pads to.
-    edges = [[replace(prompt(length, turn), new_tokens=1)] for turn, length in enumerate((1, _EVEN - 1))]
-    long = replace(prompt((server.chunk or 0) + _ODD, 0), new_tokens=1)
-    endless = replace(prompt(_EVEN, 0), new_tokens=min(_ENDLESS, server.room), logprobs=False)
+    edges = [[prompt(length, turn, 1)] for turn, length in enumerate((1, _EVEN - 1))]
+    endless = replace(prompt(_EVEN, 0, min(_ENDLESS, server.room)), logprobs=False)
     # The LM head then gets a row for each token, not for each request.
-    scored = [[replace(prompt(_ODD, 1), logprobs=False, scored=True)]]
+    scored = scenario("scored", [[replace(prompt(_ODD, 1), logprobs=False, scored=True)]])
     # Every rank runs every step, so a turn for each would make a simulation's time grow with their square.
-    lone = turns if server.has_values else turns[:: -(-len(turns) // _MOST_LONE)]
-    return [
-        Scenario("lone-odd", [[prompt(_ODD, turn)] for turn in lone]),
-        Scenario("lone-even", [[prompt(_EVEN, turn)] for turn in lone]),
-        *([Scenario("half-idle", half_idle)] if layout.attention_dp > 2 else []),
-        Scenario("edges", edges),
-        *([Scenario("scored", scored, optional=True)] if server.prefills else []),
-        Scenario("mixed", [[prompt(_ODD, 1)]], meanwhile=endless),
-        *([Scenario("chunked", [[long]])] if server.chunk else []),
-        *([Scenario("image", [[replace(prompt(0, 1), image=True)]])] if server.takes_images else []),
-        Scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
-        Scenario("no-graph", [*eager, uneven], StepOverride.EAGER),
-        Scenario("lengths", stretched, StepOverride.STRETCH),
-        Scenario("lengths-eager", stretched, StepOverride.STRETCH | StepOverride.EAGER),
+    odd, even = (turns, turns) if server.has_values else ((0, -1), (1, -2))
+    sizes = (*_UNPADDED, (_ODD,), (_EVEN,)) if layout.tp == layout.attention_dp else _UNPADDED
+    no_idling = [[prompt(length, turn) for turn in turns for length in batch] for batch in sizes]
+    padded = [idling[0], uneven]
+    chosen = [
+        server.has_values and scenario(NOISE, no_idling),
+        scenario("lone-odd", [[prompt(_ODD, turn)] for turn in odd]),
+        scenario("lone-even", [[prompt(_EVEN, turn)] for turn in even]),
+        layout.attention_dp > 2 and scenario("half-idle", half_idle),
+        scenario("uneven", [[*uneven, late]]),
+        scenario("edges", edges),
+        server.prefills and replace(scored, optional=True),
+        replace(scenario("mixed", [[prompt(_ODD, 1)]]), meanwhile=endless),
+        server.chunk and scenario("chunked", [[prompt(server.chunk + _ODD, 0, 1)]]),
+        server.takes_images and scenario("image", [[replace(prompt(0, 1), image=True)]]),
+        scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
+        scenario("no-graph", [*idling, [*uneven, late]], StepOverride.EAGER),
+        scenario("lengths", stretched, StepOverride.STRETCH),
+        scenario("lengths-eager", stretched, StepOverride.STRETCH | StepOverride.EAGER),
+        server.has_values
+        and scenario("huge-padding", padded, StepOverride.HUGE_PADDING | StepOverride.EAGER),
+        server.has_values and scenario("nan-padding", padded, StepOverride.NAN_PADDING | StepOverride.EAGER),
     ]
+    return [each for each in chosen if isinstance(each, Scenario)]

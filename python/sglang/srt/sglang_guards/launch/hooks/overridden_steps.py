@@ -6,30 +6,39 @@ from typing import Any
 
 from ...trace import events, hooking, kernels, ranks
 from ..step_override import StepOverride
+from .arrivals import gate
 
 _MIDDLE_LENGTH = 4097
 _SPARE_TOKENS = 8  # SGLang lets no request fill the context to its end.
 
 
-def install(trace_dir: str) -> None:
-    override = functools.partial(StepOverride.read, trace_dir)
-
+def install() -> None:
     def unless_eager(can_run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return StepOverride.EAGER not in override() and can_run(*args, **kwargs)
+        return StepOverride.EAGER not in gate.override and can_run(*args, **kwargs)
 
     def hold_back(runner: Any) -> None:
         if can_run := vars(runner).get("can_run_graph"):  # Otherwise it inherits one that is held back.
             runner.can_run_graph = lambda *args, **kwargs: unless_eager(can_run, *args, **kwargs)
 
+    ranks.is_kept_eager = lambda: StepOverride.EAGER in gate.override
     ranks.for_decode_graph_runners(hold_back)
     hooking.wrap(ranks.DECODE_GRAPH_RUNNER, "DecodeCudaGraphRunner.capture", _list_kernels)
+    hooking.wrap("sglang.srt.managers.schedule_batch", "ScheduleBatch.check_decode_mem", _seem_full)
     # The ranks vote on this answer before they pad their batches.
     hooking.wrap(ranks.PREFILL_GRAPH_RUNNER, "PrefillCudaGraphRunner.can_replay_locally", unless_eager)
     hooking.hook(
         ranks.MODEL_RUNNER,
-        lambda module: _override_steps(module.ModelRunner, override),
+        lambda module: _override_steps(module.ModelRunner),
         "ModelRunner.forward",
     )
+
+
+def _seem_full(has_room: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:
+    if StepOverride.RETRACT in gate.override and len(batch.reqs) > 1:
+        gate.override &= ~StepOverride.RETRACT
+        events.emit_once(events.Feature("retraction"), key="retraction")
+        return False
+    return has_room(batch, *args, **kwargs)
 
 
 def _list_kernels(capture: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -37,7 +46,7 @@ def _list_kernels(capture: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
         return capture(*args, **kwargs)
 
 
-def _override_steps(runner: Any, override: Any) -> None:
+def _override_steps(runner: Any) -> None:
     forward, lengths = runner.forward, list[int]()
 
     @functools.wraps(forward)
@@ -46,7 +55,7 @@ def _override_steps(runner: Any, override: Any) -> None:
         if mode == "EXTEND":
             longest = self.model_config.context_len - _SPARE_TOKENS
             lengths[:] = [0, min(_MIDDLE_LENGTH, longest // 2), longest]
-        if mode != "DECODE" or not lengths or StepOverride.STRETCH not in override():
+        if mode != "DECODE" or not lengths or StepOverride.STRETCH not in gate.override:
             return forward(self, forward_batch, *args, **kwargs)
         events.emit(events.Stretched(_stretch(forward_batch, lengths.pop(0))))
         with kernels.listed():

@@ -5,7 +5,6 @@ import gc
 import sys
 
 from ...common import releases
-from ...trace import hooking
 from . import loopback
 from .setup import Setup
 
@@ -20,14 +19,18 @@ def prepare() -> None:
     from ...trace import collectives, graphs, launches, libraries, ranks, refusals
     from .. import regress
     from . import (
+        arrivals,
         dummy_load,
         failures,
         fewer_graphs,
+        hostile_padding,
+        made_up_tokenizer,
         overridden_steps,
         random_weights,
         recorder,
         shared_cards,
         speedups,
+        stalls,
     )
 
     recorder.install(setup.trace_dir)
@@ -47,25 +50,26 @@ def prepare() -> None:
         speedups.share_imports()
         speedups.share_tokenizers()
         speedups.skip_reading_sources()
+        speedups.skip_collections()
         speedups.nap_when_polling()
     else:
         libraries.install()
+        hostile_padding.install()
     speedups.import_only(setup.architectures)
     launches.install()
+    launches.only_empty_ones = not setup.trace_every_launch
     collectives.install()
     graphs.install()
     refusals.install()
-    overridden_steps.install(setup.trace_dir)
+    arrivals.install()
+    overridden_steps.install()
+    stalls.install()
     ranks.install()
     if setup.fewer_graphs:
         fewer_graphs.install()
     if setup.regress:
         regress.install(setup.regress)
     if setup.plain_chat:
-        hooking.hook(
-            "sglang.srt.entrypoints.openai.chat_encoding", _use_chat_template, "resolve_chat_encoding_spec"
-        )
-
-
-def _use_chat_template(module: object) -> None:
-    module.resolve_chat_encoding_spec = lambda **_: None  # type: ignore[attr-defined]
+        made_up_tokenizer.use_chat_template()
+    if setup.engram_tokens:
+        made_up_tokenizer.give_engram_its_tokens(*setup.engram_tokens)

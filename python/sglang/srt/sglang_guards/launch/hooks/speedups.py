@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib
 import inspect
 import linecache
@@ -132,6 +133,12 @@ def skip_reading_sources() -> None:
     quick = SimpleNamespace(**vars(inspect) | {"getsourcelines": source_lines})
     after_import("triton.runtime.jit", lambda module: vars(module).update(inspect=quick))
     after_import("torch._library.utils", lambda module: vars(module).update(get_source=lambda depth: ""))
+
+
+def skip_collections() -> None:
+    """SGLang collects garbage around each graph and at its start, which takes seconds."""
+    gc.collect = lambda generation=2: 0
+    gc.get_objects = lambda generation=None: []  # It counts them for its log.
 
 
 def nap_when_polling() -> None:

@@ -3,7 +3,6 @@
 import itertools
 import json
 import string
-from collections.abc import Iterator
 from pathlib import Path
 
 from . import processor
@@ -20,14 +19,10 @@ def write(config: Config, folder: Path) -> None:
     text = text_part(config)
     size = text["vocab_size"]
     special, roles = _special_tokens(config)
-    # Engram insists on how many tokens still differ once case and spacing are ignored.
-    distinct = max(1, (text.get("engram_compressed_vocab_size") or size) - len(special))
-    words: Iterator[str] = (f"w{n % distinct}" + " " * (n // distinct) for n in range(size))
-    if not text.get("engram_layer_ids"):
-        # For some model types transformers turns the vocabulary into a BPE, which drops unknown letters.
-        words = itertools.chain([next(words)], string.ascii_letters, words)
-    # Loading a full vocabulary takes seconds, and only Engram reads all of it.
-    numbers = range(size) if text.get("engram_layer_ids") else sorted({*range(min(size, _WORDS)), *special})
+    # For some model types transformers turns the vocabulary into a BPE, which drops unknown letters.
+    words = itertools.chain(["w0"], string.ascii_letters, (f"w{n}" for n in itertools.count(1)))
+    # Loading a full vocabulary takes seconds.
+    numbers = sorted({*range(min(size, _WORDS)), *special})
     vocabulary = {special.get(number) or next(words): number for number in numbers}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="w0"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()

@@ -95,8 +95,9 @@ def _without_nvlink(args: ServeArgs, why: str) -> None:
 def _without_own_cards(args: ServeArgs) -> None:
     args.drop("--base-gpu-id", "--gpu-id-step", "--numa-node", why="the check places the ranks")
     args.set("--disable-flashinfer-autotune", why="no kernel is timed")
-    args.set("--grammar-backend", "none")
-    args.drop("--enable-strict-thinking", why="it needs a grammar backend, and the requests need none")
+    args.drop(
+        "--enable-strict-thinking", why="it needs the model's own tokens, and the requests do not think"
+    )
     if "--max-total-tokens" not in args.options:
         args.set("--max-total-tokens", _kv_tokens(args), why="the requests need only a small KV pool")
 

@@ -1,0 +1,59 @@
+"""Lets requests reach a rank in the very step that the check has chosen, so that a run can be repeated."""
+
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from ...trace import events, hooking, ranks
+from ..step_override import HELD, ORDERS, Orders, StepOverride
+
+
+class _Gate:
+    def __init__(self) -> None:
+        self.override = StepOverride.NONE
+        self._held: dict[str, Any] = {}
+        self._orders = Orders(override=0, arrivals={}, aborts={})
+        self._steps = 0
+
+    def admit(
+        self, process: Callable[..., Any], scheduler: Any, inputs: list[Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        self._steps += 1
+        passed = []
+        for message in inputs or ():
+            if str(getattr(message, "rid", "")).startswith(HELD) and hasattr(message, "sampling_params"):
+                self._held[message.rid] = message
+                events.emit(events.Held(message.rid))
+            elif orders := _orders_in(message):
+                self._orders, self._steps, self.override = orders, 0, StepOverride(orders["override"])
+            else:
+                passed.append(message)
+        for name, step in self._orders["arrivals"].items():
+            if step <= self._steps and name in self._held:
+                passed.append(self._held.pop(name))
+        abort = sys.modules[ranks.SCHEDULER].AbortReq
+        passed += [abort(rid=name) for name, step in self._orders["aborts"].items() if step == self._steps]
+        return process(scheduler, passed, *args, **kwargs)
+
+
+def _orders_in(message: Any) -> Orders | None:
+    arguments = getattr(message, "server_args", None)
+    name = next(iter(arguments), "") if isinstance(arguments, dict) else ""
+    return json.loads(name.removeprefix(ORDERS)) if name.startswith(ORDERS) else None
+
+
+def _send_orders(abort: Callable[..., Any], manager: Any, rid: str = "", *args: Any, **kwargs: Any) -> Any:
+    """As a request of the kind that SGLang gives all ranks at once, which an abort is not."""
+    if not rid.startswith(ORDERS):
+        return abort(manager, rid, *args, **kwargs)
+    carrier = sys.modules["sglang.srt.managers.io_struct"].SetInternalStateReq
+    return manager._dispatch_to_scheduler(carrier(server_args={rid: 0}))
+
+
+gate = _Gate()
+
+
+def install() -> None:
+    hooking.wrap(ranks.SCHEDULER, "Scheduler.process_input_requests", gate.admit)
+    hooking.wrap("sglang.srt.managers.tokenizer_manager", "TokenizerManager.abort_request", _send_orders)
