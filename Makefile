@@ -4,7 +4,7 @@ READY := .venv/ready
 # Without cached bytecode, every SGLang process compiles thousands of files.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long matrix survey test-branch test-gpu lint bench
+.PHONY: demo test test-long matrix survey mutants test-branch test-gpu lint bench
 
 demo: $(READY)
 	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
@@ -25,6 +25,10 @@ matrix: $(READY)
 # Goes on where it was stopped: make survey COMMANDS=commands.json MODELS=models SURVEY='--only gpt-oss'
 survey: $(READY)
 	$(BIN)/python scripts/survey.py $(if $(COMMANDS),--commands '$(COMMANDS)') $(if $(MODELS),--models '$(MODELS)') $(SURVEY)
+
+# Goes on where it was stopped. For one mutant again: make mutants MUTANTS='--only PATH:LINE:COLUMN'
+mutants: $(READY)
+	$(BIN)/python scripts/mutants.py $(MUTANTS)
 
 # Every commit of the branch on every release, and a server from it.
 test-branch: $(READY)

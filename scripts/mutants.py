@@ -1,0 +1,152 @@
+"""Takes SGLang's own guards out, one at a time, and counts how many of those faults the check finds.
+
+A first run of each setup shows which guards act in it. Of those, --count are drawn by lot, and each is tried
+in the first setup in which it acted. Reports are kept in --out, and a second run goes on where one stopped.
+Exit status: 1 if a mutant passes that mutants_harmless.json does not explain, else 0.
+"""
+
+import argparse
+import ast
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import guards
+import kept_checks
+from sglang_guards.common import releases
+
+EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
+# The quickest first.
+SETUPS = {
+    "qwen3": "--preset qwen3-30b-a3b -- --tp 2 --attn-dp-size 2",
+    "nemotron": "--preset nemotron-3-nano -- --tp 2 --attn-dp-size 2",
+    "qwen3-padded": "--preset qwen3-30b-a3b -- --tp 4 --ep 4 --attn-dp-size 2",
+    "v3.2-mtp": f"--preset v3.2 -- --tp 2 --attn-dp-size 2 {EAGLE} --speculative-num-draft-tokens 3",
+    "v4": "--preset v4-flash -- --tp 2 --attn-dp-size 2",
+}
+HARMLESS = Path(__file__).with_name("mutants_harmless.json")
+
+
+def link_or_copy(source, target):
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def changed_copy(root, folder, texts):
+    for part in root.glob("sglang*"):
+        shutil.copytree(part, folder / part.name, copy_function=link_or_copy)
+    for path, text in texts.items():
+        (folder / "sglang" / path).unlink()  # It is a link to the release's own.
+        (folder / "sglang" / path).write_text(text, "utf-8")
+    return str(folder)
+
+
+def sources(root):
+    for folder in guards.FOLDERS:
+        for file in sorted((root / "sglang" / folder).rglob("*.py")):
+            path, tree = str(file.relative_to(root / "sglang")), ast.parse(file.read_bytes())
+            if found := guards.find(path, tree):
+                yield path, tree, found
+
+
+def watch_setups(root, out, jobs):
+    """Leaves a file for each setup, with the guards that acted in it."""
+    due = [name for name in SETUPS if kept_checks.Check(name, [], out).verdict != "pass"]
+    if not due:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = changed_copy(
+            root, Path(folder), {path: guards.watched(tree, found) for path, tree, found in sources(root)}
+        )
+        Path(folder, "site").mkdir()
+        Path(folder, "site/sitecustomize.py").write_text(guards.WATCHER)
+        path = os.pathsep.join([f"{folder}/site", *filter(None, [os.getenv("PYTHONPATH")])])
+        checks = []
+        for name in due:
+            (acted := out.resolve() / f"{name}.acted").write_text("")
+            options, serve = (part.split() for part in SETUPS[name].split(" -- "))
+            settings = [f"PYTHONPATH={path}", f"GUARDS_THAT_ACTED={acted}"]
+            checks.append(kept_checks.Check(name, ["--sglang", copy, *options, "--", *settings, *serve], out))
+        kept_checks.run(checks, jobs)
+
+
+def outcome(report, baseline):
+    if report["verdict"] == "fault":
+        return "caught" if report["faults"][0]["where"] else "caught, not placed"
+    if report["verdict"] != "pass":
+        return report["verdict"]
+
+    def cautions(each):
+        return {(one["kind"], one["kernel"]) for one in each["warnings"] + each["unproven"]}
+
+    return "passed with a warning" if cautions(report) - cautions(baseline) else "passed"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sglang", default="0.5.21")
+    parser.add_argument("--count", type=int, default=60)
+    parser.add_argument(
+        "--only", nargs="*", metavar="GUARD", help="run just these, anew; none prints the table"
+    )
+    parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--out", type=Path, default=Path("build/mutants"))
+    options = parser.parse_args()
+    root, out = releases.locate(options.sglang), options.out
+    out.mkdir(parents=True, exist_ok=True)
+    watch_setups(root, out, options.jobs)
+    baselines = {name: kept_checks.Check(name, [], out).report() for name in SETUPS}
+    if failed := [name for name, report in baselines.items() if report["verdict"] != "pass"]:
+        parser.error(f"with every guard in place, these do not pass: {', '.join(failed)}")
+    setup_of = {
+        guard: name for name in reversed(SETUPS) for guard in (out / f"{name}.acted").read_text().split()
+    }
+    acting = [guard for _, _, found in sources(root) for guard in found if guard.name in setup_of]
+    drawn = sorted(acting, key=lambda guard: guard.lot)[: options.count]
+
+    def try_without(guard):
+        with tempfile.TemporaryDirectory() as folder:
+            text = guards.without(guard, (root / "sglang" / guard.path).read_text("utf-8"))
+            arguments = ["--sglang", changed_copy(root, Path(folder), {guard.path: text}), "--no-shrink"]
+            kept_checks.Check(guard.name, arguments + SETUPS[setup_of[guard.name]].split(), out).run(False)
+
+    def report(guard):
+        return kept_checks.Check(guard.name, [], out).report()
+
+    def is_due(guard):
+        return report(guard)["verdict"] == "not run" if options.only is None else guard.name in options.only
+
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(try_without, filter(is_due, drawn)))
+
+    harmless, rows = json.loads(HARMLESS.read_text("utf-8")), []
+    for guard in sorted(drawn, key=lambda guard: (guard.path, guard.node.lineno)):
+        result = outcome(report(guard), baselines[setup_of[guard.name]])
+        is_harmless = result.startswith("passed") and guard.name in harmless
+        remark = (
+            harmless[guard.name]
+            if is_harmless
+            else "".join(each["where"] for each in report(guard).get("faults", ())[:1])
+        )
+        rows.append(
+            [guard.name, guard.kind, setup_of[guard.name], "harmless" if is_harmless else result, remark]
+        )
+    table = kept_checks.markdown(["Guard", "Kind", "Setup", "Outcome", "Found at, or why harmless"], rows)
+    (out / "table.md").write_text(f"{table}\n", "utf-8")
+    counts = Counter(row[3] for row in rows)
+    print(f"{table}\n\n{len(drawn)} of {len(acting)} guards that act: {dict(counts)}")
+    print(
+        f"Caught and placed: {counts['caught']} of the {len(rows) - counts['harmless']} that are not harmless"
+    )
+    return int(any(row[3].startswith("passed") for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
