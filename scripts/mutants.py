@@ -19,6 +19,9 @@ from pathlib import Path
 import guards
 import kept_checks
 from sglang_guards.common import releases
+from sglang_guards.patches import PATCHES
+from sglang_guards.patching.assessment import assess
+from sglang_guards.patching.patch import State
 
 EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
 # The quickest first.
@@ -49,10 +52,17 @@ def changed_copy(root, folder, texts):
 
 
 def sources(root):
+    """Without the functions that a patch edits, as changing one could make its patch drift."""
+    edited = {
+        (judged.edit.path, judged.target.node.name)
+        for patch in assess(root, PATCHES)
+        for judged in patch.edits
+        if judged.state is State.APPLIED
+    }
     for folder in guards.FOLDERS:
         for file in sorted((root / "sglang" / folder).rglob("*.py")):
             path, tree = str(file.relative_to(root / "sglang")), ast.parse(file.read_bytes())
-            if found := guards.find(path, tree):
+            if found := [each for each in guards.find(path, tree) if (path, each.function) not in edited]:
                 yield path, tree, found
 
 

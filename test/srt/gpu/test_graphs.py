@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sglang_guards.check.analysis import values
-from sglang_guards.check.traffic.client import Client, Prompt
+from sglang_guards.check.traffic.client import Client
+from sglang_guards.check.traffic.rounds import Prompt
 
 pytestmark = pytest.mark.usefixtures("hopper")
 

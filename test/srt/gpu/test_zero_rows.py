@@ -54,9 +54,9 @@ assert {launch.name for launch in launched} == {sys.argv[2]}
 """
 
 
-@pytest.mark.parametrize("kernel", sorted(PROVEN))
-def test_it_accepts_zero_rows(hopper, kernel):
-    release, script = ("1.0.1", SOFTMAX) if "softmax" in kernel else ("0.5.21", COMPRESS)
+@pytest.mark.parametrize(("kernel", "release"), [(name, each) for name in PROVEN for each in PROVEN[name]])
+def test_it_accepts_zero_rows(hopper, kernel, release):
+    script = SOFTMAX if "softmax" in kernel else COMPRESS
     # In a process of its own, as a failed launch would spoil the GPU for every later test.
     command = [sys.executable, "-c", START + script + END, releases.locate(release), kernel]
     done = subprocess.run(command, capture_output=True, text=True)

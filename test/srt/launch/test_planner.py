@@ -85,7 +85,7 @@ def test_the_users_model_is_left_alone_and_every_change_is_noted(tmp_path):
     for flag in ("--delete-ckpt-after-loading", "--host", "--port", "--enable-torch-compile"):
         assert any(flag in note for note in made.args.notes)
     tokenizer = Tokenizer.from_file(str(work / "model/tokenizer.json"))
-    assert len({token.strip() for token in tokenizer.get_vocab()}) == 99092
+    assert made.setup.engram_tokens == (129280, 99092)
     assert tokenizer.get_vocab_size() == 129280
 
 

@@ -42,6 +42,7 @@ STATES = {
     "logits-copy-bounds": (A, A, A, A, A),
     "kpool-graph-padding": (A, F, F, F, F),
     "attention-pad-rows": (A, A, A, A, A),
+    "dsa-draft-lengths": (A, A, A, F, F),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.
@@ -75,10 +76,8 @@ def test_states(release):
 )
 def test_a_query_that_flashinfer_refuses_names_its_patch(release, file, function, patch):
     frames = [(f"srt/layers/attention/{file}", function), ("srt/layers/radix_attention.py", "forward")]
-    assert (
-        known_faults.mending_patch(release.root, frames, "q.shape[0] (10) does not match qo_indptr[-1] (9)")
-        == patch
-    )
+    error = "q.shape[0] (10) does not match qo_indptr[-1] (9)"
+    assert known_faults.mending_patch(release.root, frames, error, ["prefill", "padded-busy"]) == patch
 
 
 def test_every_mhc_wrapper_has_sample_inputs(release):

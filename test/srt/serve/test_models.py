@@ -23,6 +23,8 @@ MENDED = {
     "moe-fine-blocks": "--sglang 1.0.1 --preset qwen3-30b-a3b -- --tp 4",
     "verify-padding": f"--sglang 1.0.1 --preset v4-flash {PADDED} {EAGLE}",
     "dsa-draft-padding": f"--sglang 1.0.1 --gpu b200 --preset v3.2 {PADDED} {EAGLE}",
+    "dsa-draft-lengths": f"--sglang 0.5.21 --preset v3.2 {EAGER} {EAGLE}",
+    "logits-copy-bounds": f"--sglang 1.0.1 --preset v3.2 {DP2} {EAGLE}",
     "overlap-verify": f"--sglang 1.0.1 --preset v3.2 {EAGER} {EAGLE}"
     " --moe-a2a-backend deepep --enable-two-batch-overlap",
 }
@@ -32,7 +34,7 @@ long = pytest.mark.long
 @long
 @pytest.mark.parametrize("patch", MENDED)
 def test_the_fault_shows_without_its_patch(check, patch):
-    assert check("--stock", MENDED[patch]).fault["patch"] == patch
+    assert check("--no-shrink", MENDED[patch], SGLANG_GUARDS_DISABLE=patch).fault["patch"] == patch
 
 
 @pytest.mark.parametrize(

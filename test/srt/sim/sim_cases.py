@@ -90,31 +90,14 @@ def test_triton_runs_on_integers_and_is_only_recorded_on_floats():
     with sim.recording() as launches:
         double[(1,)](torch.arange(4, device="cuda"), integers, 4)
         double[lambda meta: (meta["size"] - 4, 2)](floats, floats, size=4)
+    assert storage.contents(floats) is storage.Contents.BLANK
+    double[(1,)](floats, floats, 4)
     assert integers.tolist() == [0, 2, 4, 6]
     assert storage.contents(floats) is storage.Contents.MADE_UP
     assert [(launch.name, launch.grid) for launch in launches] == [
         ("double", [1, 1, 1]),
         ("double", [0, 2, 1]),
     ]
-
-
-@triton.jit
-def put(target, at, value, atomic: tl.constexpr):
-    if atomic:
-        tl.atomic_add(target + tl.load(at), value)
-    else:
-        tl.store(target + tl.load(at), value)
-
-
-@pytest.mark.parametrize("atomic", [False, True])
-def test_triton_is_stopped_at_the_edge_of_its_tensors(atomic, caplog):
-    target, other = (torch.empty(4, dtype=torch.int64, device="cuda") for _ in range(2))
-    distance = (other.data_ptr() - target.data_ptr()) // target.itemsize
-    put[(1,)](target, torch.tensor([distance], device="cuda"), 7, atomic)
-    assert storage.host_view(other).tolist() == [0] * 4 and "stopped put" in caplog.text
-    assert storage.contents(target) is storage.Contents.MADE_UP
-    put[(1,)](other, torch.tensor([3], device="cuda"), 7, atomic)
-    assert other.tolist() == [0, 0, 0, 7]
 
 
 @triton.jit

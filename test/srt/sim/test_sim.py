@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 
-def run(cases, **environment):
-    command = [sys.executable, "-m", "pytest", "-q", Path(__file__).with_name(cases)]
+def run(*cases, **environment):
+    command = [sys.executable, "-m", "pytest", "-q", *map(Path(__file__).with_name, cases)]
     done = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_simulated_device():
-    run("sim_cases.py")
+    run("sim_cases.py", "index_cases.py", "pad_row_cases.py")
 
 
 @pytest.mark.parametrize("version", ["0.5.21", "1.0.1"])

@@ -7,7 +7,6 @@ import subprocess
 import sys
 
 import pytest
-from sglang_guards.check import known_faults
 from sglang_guards.common import releases
 from sglang_guards.common.errors import BadInput
 from sglang_guards.patches import PATCHES
@@ -197,32 +196,3 @@ def test_status_as_json_reports_drift(root, capsys):
     report = json.loads(capsys.readouterr().out)
     assert report["sglang"]["version"] == "0.5.21"
     assert [patch["name"] for patch in report["patches"] if patch["state"] == "drifted"] == ["mhc-pre-post"]
-
-
-@pytest.mark.parametrize(
-    ("frames", "patch"),
-    [
-        ([(MHC, "hc_split_sinkhorn"), (V4, "_hc_mix_stats")], "mhc-sinkhorn"),
-        ([(MHC, "wrapper"), (MHC, "mhc_post"), (V4, "hc_post")], "mhc-pre-post"),
-        ([(MHC, "hc_combine"), (V4, "forward")], "mhc-combine"),
-        ([("srt/layers/engram.py", "forward"), (V4, "forward")], "dsv4-engram-idle"),
-        (
-            [
-                ("srt/layers/attention/dsv4/dsv41_sparse.py", "token_req_indices"),
-                (BACKEND, "forward_low_ratio_sources"),
-            ],
-            "dsv4-low-ratio-padding",
-        ),
-        ([(BACKEND, "_low_ratio_write_group"), (BACKEND, "forward_low_ratio_sources")], None),
-        ([("srt/layers/engram.py", "_owned_rows"), ("srt/layers/engram.py", "forward")], None),
-        ([(V4, "forward"), ("srt/model_executor/runner/eager_runner.py", "execute")], None),
-        ([("srt/entrypoints/http_server.py", "_execute_server_warmup")], None),
-        ([], None),
-    ],
-)
-def test_the_patch_that_mends_a_fault(root, frames, patch):
-    assert known_faults.mending_patch(root, frames) == patch
-
-
-def test_a_patch_that_upstream_has_absorbed_mends_nothing():
-    assert known_faults.mending_patch(releases.locate("1.0.1"), [("srt/layers/engram.py", "forward")]) is None

@@ -2,6 +2,7 @@
 
 import copy
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -35,7 +36,7 @@ def judge(*positions, other_prompt=({9: -1.0},)):
     ],
 )
 def test_outputs_that_agree(positions, difference):
-    assert judge(*positions) == values.Judgement([], [], difference)
+    assert judge(*positions) == values.Judgement([], [], difference, noise=None, tolerance=0.25)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,23 @@ def test_outputs_that_do_not(positions, kind):
 def test_agreement_is_no_pass_if_every_prompt_gives_the_same():
     judgement = judge({5: -1.0}, {8: -2.0}, other_prompt=({5: -1.0}, {8: -2.0}))
     assert (judgement.faults, [unknown.kind for unknown in judgement.unknowns]) == ([], ["values"])
+
+
+@pytest.mark.parametrize(
+    ("noise", "given", "tolerance", "faults"),
+    [(0.25, None, 1.0, 0), (0.0625, None, 0.25, 1), (0, None, 0.125, 1), (0.25, 0.4, 0.4, 1)],
+)
+def test_the_tolerance_follows_the_servers_own_noise(noise, given, tolerance, faults):
+    quiet = [replace(output(1, 0, {5: logprob}), scenario="noise") for logprob in (-1.0, -1.0 - noise)]
+    outputs = [*quiet, output(2, 0, {9: -1.0}), output(1, 1, {5: -1.5})]
+    judgement = values.judge(outputs, Layout(tp=2, attention_dp=2), given, "noise")
+    assert (judgement.noise, judgement.tolerance, len(judgement.faults)) == (noise, tolerance, faults)
+
+
+def test_a_rank_that_differs_is_not_taken_for_noise():
+    outputs = [replace(output(1, rank, {5: -1.0 - rank}), scenario="noise") for rank in (0, 0, 1, 1)]
+    judgement = values.judge(outputs, Layout(tp=2, attention_dp=2), None, "noise")
+    assert (judgement.noise, judgement.faults[0].ranks) == (0, [1])
 
 
 def test_engram_rows_are_worked_out_as_the_published_ones(monkeypatch):

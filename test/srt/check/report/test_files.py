@@ -96,8 +96,8 @@ def test_a_stopped_run_reports_what_it_finished(old, live_server, number):
         return
     report = json.loads(Path("r.json").read_text())
     assert check.returncode == 128 + number and out.startswith("UNKNOWN") and number.name in out
-    assert report["finished"] == ["lone-odd", "lone-even", "edges", "scored"]
+    assert report["finished"] == ["noise", "lone-odd", "lone-even", "uneven", "edges", "scored"]
     assert [case.get("name") for case in ElementTree.parse("j.xml").findall(".//testcase[error]")] == [
         "mixed"
     ]
-    assert "4 scenarios finished" in Path("m.md").read_text()
+    assert "6 scenarios finished" in Path("m.md").read_text()

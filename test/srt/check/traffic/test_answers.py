@@ -39,7 +39,9 @@ def endless(start, piece, pause):
 def test_a_sound_server_passes(verdict):
     status, report, said = verdict()
     assert (status, report["notes"][1:]) == (0, [])
-    assert report["finished"] == ["lone-odd", "lone-even", "edges", "scored", "mixed", "burst"]
+    assert " ".join(report["finished"]) == "noise lone-odd lone-even uneven edges scored mixed burst random"
+    assert {state["status"] for state in report["coverage"]} == {"not-shown"}
+    assert "a live server has no trace" in " ".join(said.split())
     assert said.startswith("PASS on a live server")
 
 
@@ -77,7 +79,7 @@ def test_server_info_of_the_wrong_type(verdict, facts, cause):
 def test_a_generation_of_the_wrong_type(verdict, answer, cause):
     status, report, _ = verdict(generate=answer)
     (unknown,) = report["unknowns"]
-    assert (status, unknown["scenario"]) == (3, "lone-odd") and cause in unknown["message"]
+    assert (status, unknown["scenario"]) == (3, "noise") and cause in unknown["message"]
 
 
 def test_a_nan_is_a_fault_and_no_bad_answer(verdict):

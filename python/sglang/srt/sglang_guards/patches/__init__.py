@@ -37,6 +37,7 @@ _FOLDERS = (
     "logits_copy_bounds",
     "kpool_graph_padding",
     "attention_pad_rows",
+    "dsa_draft_lengths",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(

@@ -31,13 +31,13 @@ def deadlock(timeline: Timeline, layout: Layout, now: float) -> list[Finding]:
 
 
 def _finding(ranks: dict[int, Process], scenario: str) -> Finding:
-    # The idle ranks' line is the likelier one to have strayed, and after that the one with the fewest ranks.
+    # The call that finds no partner holds its rank furthest back. Among equals, an idle rank's is likelier.
     places = {rank: process.stalled[1].where for rank, process in ranks.items() if process.stalled}
 
-    def oddness(rank: int) -> tuple[bool, bool, int]:
+    def oddness(rank: int) -> tuple[int, bool, int]:
         process = ranks[rank]
         return (
-            not process.in_pass,
+            2 * len(process.passes) - process.in_pass,
             not (process.in_pass and process.passes[-1].is_idle),
             [*places.values()].count(places[rank]),
         )

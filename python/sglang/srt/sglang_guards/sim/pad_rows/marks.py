@@ -35,6 +35,7 @@ class Step:
     peers: list[range] = field(default_factory=list)  # Their real rows in the buffer that all ranks share.
     gathered_rows: int = 0
     is_embedded: bool = False
+    in_experts: bool = False
 
 
 step: Step | None = None
@@ -137,7 +138,7 @@ def row_by_row(name: str, inputs: list[Rows], outputs: list[Rows]) -> None:
         for output in outputs:
             output.write(merged([span for count, span in found if count == output.count]))
         if found and not any(output.count == count for output in outputs for count, _ in found):
-            _lose(name)
+            lose(name)
 
     follow(rule)
 
@@ -148,7 +149,7 @@ def not_followed(name: str, inputs: list[Rows], outputs: list[Rows]) -> None:
             output.write([])
         if found := [(rows.count, span) for rows in inputs for span in rows.read()]:
             _note_unwritten(name, where, found)
-            _lose(name)
+            lose(name)
 
     follow(rule)
 
@@ -172,5 +173,6 @@ def _note_unwritten(reader: str, where: str, found: list[tuple[int, Span]]) -> N
             events.emit_once(events.Suspicion("unwritten-rows", message, mark.where))
 
 
-def _lose(name: str) -> None:
-    events.emit_once(events.MarkLost(name), key=name)
+def lose(name: str) -> None:
+    if step and not step.in_experts:  # Those give each row back where they found it.
+        events.emit_once(events.MarkLost(name), key=name)

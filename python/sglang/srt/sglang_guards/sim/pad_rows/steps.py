@@ -19,6 +19,7 @@ def install() -> None:
     hooking.wrap(ranks.FORWARD_BATCH, "ForwardBatch.prepare_mlp_sync_batch", _pad)
     hooking.wrap(*ranks.EMBEDDING, _embed)
     hooking.wrap("sglang.srt.layers.attention.base_attn_backend", "AttentionBackend.forward", _attend)
+    hooking.wrap("sglang.srt.layers.moe.fused_moe_triton.layer", "FusedMoE.forward_impl", _run_experts)
     hooking.wrap("sglang.srt.layers.logits_processor", "LogitsProcessor._get_logits", _make_logits)
 
 
@@ -71,6 +72,36 @@ def _attend(attend: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         mark = marks.Mark("an idle rank's attention", frames.definition(attend))
         Rows(storage.mark(output, storage.Contents.MADE_UP)).write([(0, len(output), mark)])
     return output
+
+
+def _run_experts(run: Callable[..., Any], layer: Any, hidden_states: Any, *args: Any, **kwargs: Any) -> Any:
+    """Their kernels sort the rows by expert, which is not computed, so the marks go around them."""
+    if not isinstance(hidden_states, torch.Tensor):
+        return run(layer, hidden_states, *args, **kwargs)
+    rows, spans = Rows(hidden_states), list[marks.Span]()
+
+    def enter(where: str) -> None:
+        spans[:] = rows.read()
+        if step := marks.step:
+            step.in_experts = True
+            for first, end, mark in spans if rows.count == step.gathered_rows else ():
+                if any(first < real.stop and real.start < end for real in step.peers):
+                    marks.report(f"the experts get {mark} in place of real ones", mark.where or where, True)
+
+    marks.follow(enter)
+    result = run(layer, hidden_states, *args, **kwargs)
+    outputs = [Rows(result)] if isinstance(result, torch.Tensor) and len(result) == rows.count else []
+
+    def leave(where: str) -> None:
+        for output in outputs:
+            output.write(spans)
+        if step := marks.step:
+            step.in_experts = False
+            if spans and not outputs:
+                marks.lose("the experts")
+
+    marks.follow(leave)
+    return result
 
 
 def _make_logits(

@@ -1,4 +1,4 @@
-"""Checks known indices into a tensor that is too large to be computed, as torch's own kernels would."""
+"""Checks known indices into a tensor that is not computed, as torch's own kernels would."""
 
 from collections.abc import Iterator
 from typing import Any

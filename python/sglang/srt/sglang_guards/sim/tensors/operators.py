@@ -179,6 +179,7 @@ def _run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         # A made-up index may be out of range through no fault of the caller. An empty tensor has none.
         if not cpu_lacks_it and not (made_up and all(tensor.numel() for tensor in tensors)):
             raise
+    indices.check(name.partition(".")[0], args)  # The table may be made up and the index known.
     try:
         return shapes.infer(op, args, kwargs, index)
     except NotImplementedError:

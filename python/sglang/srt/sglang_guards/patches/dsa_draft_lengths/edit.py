@@ -1,0 +1,35 @@
+"""The lengths of a draft extend, whose attention is planned before DP attention pads the batch."""
+
+from typing import Any
+
+from ...patching.patch import Edit, Fault, Patch, before
+from ...patching.upstream_fixes import has
+
+
+def pad_a_copy(self: Any) -> None:
+    if self.forward_mode.is_draft_extend_v2():
+        # The attention plan holds this list, and has no rows for the requests that are added here.
+        self.extend_seq_lens_cpu = list(self.extend_seq_lens_cpu)
+
+
+PATCH = Patch(
+    name="dsa-draft-lengths",
+    group="speculation",
+    title="Keep DP padding out of the lengths that a draft extend was planned with",
+    reason="With MTP, DSA's indexer kills a rank that has fewer requests than a peer in an eager step.",
+    edits=(
+        Edit(
+            "srt/model_executor/forward_batch_info.py",
+            ("ForwardBatch._pad_inputs_to_size",),
+            "self model_runner num_tokens bs",
+            pad_a_copy,
+            fixed=has("_.extend_seq_lens_cpu = _.extend_seq_lens_cpu + _"),
+            at=before("_.extend_seq_lens_cpu.extend(...)"),
+        ),
+    ),
+    mends=Fault(
+        "context_lens",
+        raised_in=(("srt/layers/attention/dsa/dsa_indexer.py", "_chunked_fp8_paged_mqa_logits"),),
+        steps=("draft-extend-v2",),
+    ),
+)
