@@ -43,13 +43,16 @@ def test_an_index_past_the_end_of_an_activation(planted):
     assert fault["where"] == where and "OutOfRange" in fault["message"]
 
 
-def test_a_pad_row_that_reaches_a_requests_logits(planted):
+def test_a_pad_row_that_reaches_a_requests_logits(check, plant):
     lines = (
         "if forward_batch.forward_mode.is_decode() and not torch.cuda.is_current_stream_capturing():",
         "    hidden_states[:1] = hidden_states[-1:]",
     )
-    fault, _ = planted(LAYER, *lines)
-    assert fault["kind"] == "pad-rows" and "pad rows" in fault["message"]
+    root, _ = plant("0.5.21", *LAYER, *lines)
+    faults = check("--sglang", root, "--no-shrink", EAGER).report["faults"]
+    assert {fault["kind"] for fault in faults} == {"pad-rows"}
+    for harm in ("the experts get pad rows", "writes pad rows to slot", "logits are made from pad rows"):
+        assert any(harm in fault["message"] for fault in faults), faults
 
 
 @long

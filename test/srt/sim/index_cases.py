@@ -144,3 +144,6 @@ def test_a_skipped_kernels_output_is_unknown_and_not_stale():
     output = numbers(3)
     choose[(1,)](blank(4, dtype=torch.float32), output)
     assert storage.contents(output) is storage.Contents.MADE_UP
+    lengths_src, lengths_dst = numbers(3), numbers(4)
+    kernel_calls.opaque("compiled_copy", [lengths_src, lengths_dst])
+    assert storage.any_made_up([lengths_dst]) and not storage.any_made_up([lengths_src])

@@ -15,6 +15,14 @@ from ..tensors import kernel_calls, storage
 from . import jit_objects
 
 
+def _clamp_position(positions: torch.Tensor, lengths: torch.Tensor) -> None:
+    positions.copy_((lengths - 1).clamp(min=0))
+
+
+# These make integers that other kernels index by, so they are computed.
+_IN_TORCH = {"clamp_position": _clamp_position}
+
+
 def install(gpu: Gpu) -> None:
     results: dict[str, Callable[..., Any]] = {
         "get_max_active_clusters": lambda size, *_: gpu.multiprocessors // size,
@@ -44,6 +52,8 @@ class _Module:
     def __getattr__(self, export: str) -> Callable[..., Any]:
         if export.startswith("__"):
             raise AttributeError(export)
+        if export in _IN_TORCH:
+            return _IN_TORCH[export]
 
         def call(*args: Any) -> Any:
             name = f"{self._name}.{export}"

@@ -20,6 +20,7 @@ from . import storage
 _LENGTHS = re.compile(r"(^|_)(seq|kv|context|cache_seq|cu_seq)_?lens?(_|$)|(^|_)lengths(_|$)|indptr")
 _CACHE_SLOTS = re.compile(r"(^|_)locs?(_ptr)?$")
 _STATE_SLOTS = re.compile(r"(cache|state|state_batch)_indices(_ptr)?$")
+_OUTPUT = re.compile(r"(^|_)(dst|out|output)\d*$|^(dst|output)_")
 _NOT_A_SLOT = re.compile("start_loc")
 _MOST_ENTRIES = 1 << 16
 _CALLERS_ASKED = 3
@@ -28,6 +29,11 @@ _CALLERS_ASKED = 3
 def holds_known_integers(tensor: torch.Tensor) -> bool:
     is_small = tensor.dtype in (torch.int32, torch.int64) and 0 < tensor.numel() <= _MOST_ENTRIES
     return is_small and storage.contents(tensor) in (storage.Contents.REAL, storage.Contents.ZEROS)
+
+
+def is_named_as_output(tensor: torch.Tensor, given: Any) -> bool:
+    """For integers that are known, and would be stale if the kernel is not run."""
+    return holds_known_integers(tensor) and any(map(_OUTPUT.search, _names(tensor, given)))
 
 
 def check(kernel: str, given: Any, inputs: list[torch.Tensor], tensors: list[torch.Tensor]) -> None:

@@ -17,11 +17,12 @@ def opaque(
     outputs: list[torch.Tensor] | None = None,
     result: Any = None,
 ) -> None:
-    """Where the `outputs` are not known, the blocks that nobody has written yet are taken for them."""
+    """Where the `outputs` are not known, they are taken to be the blank blocks, and integers named so."""
     values = list(given.values() if isinstance(given, Mapping) else given)
     tensors = storage.on_device(values)
     fresh = [tensor for tensor in tensors if storage.contents(tensor) is Contents.BLANK]
-    written = [*(fresh if outputs is None else outputs), *storage.on_device([result])]
+    stale = [each for each in tensors if outputs is None and entry_checks.is_named_as_output(each, given)]
+    written = [*(fresh + stale if outputs is None else outputs), *storage.on_device([result])]
     entry_checks.check(
         name, given, [each for each in tensors if all(each is not other for other in written)], tensors
     )
@@ -29,5 +30,5 @@ def opaque(
         rule(name, values, result, lambda tensor: any(tensor is each for each in fresh))
     elif marks.may_matter(tensors):
         through_kernels.after(name, tensors, written, exact=outputs is not None)
-    for tensor in (*fresh, *(outputs or ())):
+    for tensor in (*fresh, *stale, *(outputs or ())):
         storage.mark(tensor, Contents.MADE_UP)
