@@ -23,12 +23,16 @@ class Cell(NamedTuple):
     layout: str
     gpu: str
     side: str
+    seed: int = 0
 
     def check(self, folder):
         preset = self.model in PRESETS
         options = ["--sglang", self.release, "--gpu", self.gpu, *["--stock"] * (self.side == "stock")]
+        options += ["--seed", str(self.seed), "--no-shrink"]
         options += ["--preset", self.model, "--"] if preset else ["--", "--model-path", self.model]
-        return kept_checks.Check(" ".join(self), options + self.layout.split(), folder)
+        return kept_checks.Check(
+            " ".join(map(str, self if self.seed else self[:-1])), options + self.layout.split(), folder
+        )
 
 
 def outcome(cell, folder):
@@ -45,7 +49,10 @@ def table(options):
     rows = []
     for row in itertools.product(options.release, options.model, options.layout):
         names = [row[0], Path(row[1]).name, *[row[2]] * (len(options.layout) > 1)]
-        rows.append([*names, *(outcome(Cell(*row, *column), options.out) for column in columns)])
+        seen = (
+            {outcome(Cell(*row, *column, seed), options.out) for seed in options.seed} for column in columns
+        )
+        rows.append([*names, *(", ".join(sorted(outcomes)) for outcomes in seen)])
     return kept_checks.markdown(header, rows)
 
 
@@ -56,11 +63,12 @@ def main():
     parser.add_argument("--gpu", nargs="+", default=["h200", "b200"])
     parser.add_argument("--layout", action="append", help="serve arguments, as --layout='--tp 2 ...'")
     parser.add_argument("--side", nargs="*", choices=SIDES, default=SIDES, help="none prints the table")
+    parser.add_argument("--seed", nargs="+", type=int, default=[0], help="a cell lists each outcome of these")
     parser.add_argument("--jobs", type=int, default=2, help="checks at a time; each takes about 2 GiB")
     parser.add_argument("--out", type=Path, default=Path("build/matrix"))
     options = parser.parse_args()
     options.layout = options.layout or ["--tp 2 --attn-dp-size 2"]
-    axes = options.release, options.model, options.layout, options.gpu, options.side
+    axes = options.release, options.model, options.layout, options.gpu, options.side, options.seed
     cells = list(itertools.starmap(Cell, itertools.product(*axes)))
     checks = [cell.check(options.out) for cell in cells]
     kept_checks.run([check for check in checks if check.verdict == "not run"], options.jobs)

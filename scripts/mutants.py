@@ -1,7 +1,7 @@
 """Takes SGLang's own guards out, one at a time, and counts how many of those faults the check finds.
 
 A first run of each setup shows which guards act in it. Of those, --count are drawn by lot, and each is tried
-in the first setup in which it acted. Reports are kept in --out, and a second run goes on where one stopped.
+in those setups until one finds it. Reports are kept in --out, and a second run goes on where one stopped.
 Exit status: 1 if a mutant passes that mutants_harmless.json does not explain, else 0.
 """
 
@@ -32,6 +32,18 @@ SETUPS = {
     "v3.2-mtp": f"--preset v3.2 -- --tp 2 --attn-dp-size 2 {EAGLE} --speculative-num-draft-tokens 3",
     "v4": "--preset v4-flash -- --tp 2 --attn-dp-size 2",
 }
+# These patches would stand in for a guard that is taken out.
+NO_NETS = "SGLANG_GUARDS_DISABLE=mhc,runner"
+# Of a mutant's outcomes in several setups, the first of these counts.
+OUTCOMES = (
+    "caught",
+    "caught, not placed",
+    "not run",
+    "unknown",
+    "refused",
+    "passed with a warning",
+    "passed",
+)
 HARMLESS = Path(__file__).with_name("mutants_harmless.json")
 
 
@@ -66,6 +78,11 @@ def sources(root):
                 yield path, tree, found
 
 
+def arguments(setup, root, *settings):
+    options, serve = (part.split() for part in SETUPS[setup].split(" -- "))
+    return ["--sglang", root, "--no-shrink", *options, "--", NO_NETS, *settings, *serve]
+
+
 def watch_setups(root, out, jobs):
     """Leaves a file for each setup, with the guards that acted in it."""
     due = [name for name in SETUPS if kept_checks.Check(name, [], out).verdict != "pass"]
@@ -81,9 +98,8 @@ def watch_setups(root, out, jobs):
         checks = []
         for name in due:
             (acted := out.resolve() / f"{name}.acted").write_text("")
-            options, serve = (part.split() for part in SETUPS[name].split(" -- "))
-            settings = [f"PYTHONPATH={path}", f"GUARDS_THAT_ACTED={acted}"]
-            checks.append(kept_checks.Check(name, ["--sglang", copy, *options, "--", *settings, *serve], out))
+            settings = f"PYTHONPATH={path}", f"GUARDS_THAT_ACTED={acted}"
+            checks.append(kept_checks.Check(name, arguments(name, copy, *settings), out))
         kept_checks.run(checks, jobs)
 
 
@@ -103,9 +119,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sglang", default="0.5.21")
     parser.add_argument("--count", type=int, default=60)
-    parser.add_argument(
-        "--only", nargs="*", metavar="GUARD", help="run just these, anew; none prints the table"
-    )
+    parser.add_argument("--only", nargs="+", metavar="GUARD", help="run just these")
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--out", type=Path, default=Path("build/mutants"))
     options = parser.parse_args()
@@ -115,39 +129,40 @@ def main():
     baselines = {name: kept_checks.Check(name, [], out).report() for name in SETUPS}
     if failed := [name for name, report in baselines.items() if report["verdict"] != "pass"]:
         parser.error(f"with every guard in place, these do not pass: {', '.join(failed)}")
-    setup_of = {
-        guard: name for name in reversed(SETUPS) for guard in (out / f"{name}.acted").read_text().split()
+    acted = {name: (out / f"{name}.acted").read_text().split() for name in SETUPS}
+    acting = {
+        guard: setups
+        for _, _, found in sources(root)
+        for guard in found
+        if (setups := [name for name in SETUPS if guard.name in acted[name]])
     }
-    acting = [guard for _, _, found in sources(root) for guard in found if guard.name in setup_of]
     drawn = sorted(acting, key=lambda guard: guard.lot)[: options.count]
 
+    def report(guard, setup):
+        return kept_checks.Check(f"{guard.name} {setup}", [], out).report()
+
     def try_without(guard):
-        with tempfile.TemporaryDirectory() as folder:
-            text = guards.without(guard, (root / "sglang" / guard.path).read_text("utf-8"))
-            arguments = ["--sglang", changed_copy(root, Path(folder), {guard.path: text}), "--no-shrink"]
-            kept_checks.Check(guard.name, arguments + SETUPS[setup_of[guard.name]].split(), out).run(False)
-
-    def report(guard):
-        return kept_checks.Check(guard.name, [], out).report()
-
-    def is_due(guard):
-        return report(guard)["verdict"] == "not run" if options.only is None else guard.name in options.only
+        for setup in acting[guard]:
+            if report(guard, setup)["verdict"] == "not run":
+                with tempfile.TemporaryDirectory() as folder:
+                    text = guards.without(guard, (root / "sglang" / guard.path).read_text("utf-8"))
+                    copy = changed_copy(root, Path(folder), {guard.path: text})
+                    kept_checks.Check(f"{guard.name} {setup}", arguments(setup, copy), out).run(False)
+            if report(guard, setup)["verdict"] == "fault":
+                return
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        list(pool.map(try_without, filter(is_due, drawn)))
+        list(pool.map(try_without, (each for each in drawn if each.name in (options.only or [each.name]))))
 
     harmless, rows = json.loads(HARMLESS.read_text("utf-8")), []
     for guard in sorted(drawn, key=lambda guard: (guard.path, guard.node.lineno)):
-        result = outcome(report(guard), baselines[setup_of[guard.name]])
-        is_harmless = result.startswith("passed") and guard.name in harmless
-        remark = (
-            harmless[guard.name]
-            if is_harmless
-            else "".join(each["where"] for each in report(guard).get("faults", ())[:1])
-        )
-        rows.append(
-            [guard.name, guard.kind, setup_of[guard.name], "harmless" if is_harmless else result, remark]
-        )
+        results = {setup: outcome(report(guard, setup), baselines[setup]) for setup in acting[guard]}
+        setup = min(results, key=lambda setup: OUTCOMES.index(results[setup]))
+        if results[setup].startswith("passed") and guard.name in harmless:
+            rows.append([guard.name, guard.kind, ", ".join(results), "harmless", harmless[guard.name]])
+        else:
+            place = "".join(each["where"] for each in report(guard, setup).get("faults", ())[:1])
+            rows.append([guard.name, guard.kind, setup, results[setup], place])
     table = kept_checks.markdown(["Guard", "Kind", "Setup", "Outcome", "Found at, or why harmless"], rows)
     (out / "table.md").write_text(f"{table}\n", "utf-8")
     counts = Counter(row[3] for row in rows)

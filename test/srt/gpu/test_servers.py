@@ -110,6 +110,19 @@ def test_leaking_pad_rows_change_the_values(run, plant):
     assert {fault["kind"] for fault in outcome.report["faults"]} == {"values"}
 
 
+def test_a_leak_too_faint_for_the_tolerance_shows_with_nan(run, plant):
+    root, _ = plant(
+        "0.5.21",
+        "srt/models/qwen3_moe.py",
+        "hidden_states = self.attn_boundary.finish(hidden_states, forward_batch)",
+        "hidden_states += 0 * hidden_states.sum(0)",
+    )
+    serve_args = f"{TRITON} --fp8-gemm-backend triton --tp 2 --attn-dp-size 2"
+    outcome = run(f"--sglang {root} --on gpu --preset qwen3-30b-a3b", serve_args)
+    assert outcome.status == 1, str(outcome)
+    assert "nan-padding" in {fault["scenario"] for fault in outcome.report["faults"]}
+
+
 @pytest.mark.parametrize("stock", [True, False], ids=["stock", "patched"])
 def test_a_live_server(serve, check, stock):
     serve_args = [*DP2.split(), "--skip-server-warmup"]

@@ -17,15 +17,9 @@ def test_a_running_server_with_a_key(serve, check):
     before = len(server.log.read_text())
     outcome = check("--on", f"{url}/v1/", SGLANG_GUARDS_API_KEY=server._plan.args.get("--api-key"))
     report = outcome.report
-    assert report["requests"] == {
-        "lone-odd": 2,
-        "lone-even": 2,
-        "edges": 2,
-        "scored": 1,
-        "mixed": 1,
-        "chunked": 1,
-        "burst": 16,
-    }, outcome
+    fixed = {"lone-odd": 2, "lone-even": 2, "uneven": 4, "edges": 2, "scored": 1, "mixed": 1, "chunked": 1}
+    assert report["requests"].items() >= (fixed | {"burst": 16}).items(), outcome
+    assert report["finished"] == ["noise", *fixed, "burst", "random"]
     assert (report["on"], report["layout"], report["faults"]) == ("url", "TP2/DP2", [])
     assert "mhc-sinkhorn" in report["patches"] and "The server carries mhc-sinkhorn" in outcome.out
     # Simulated values are all alike, and that must not pass for agreement.
@@ -50,7 +44,8 @@ def test_an_unguarded_server_goes_down(serve, check):
     eager = [*DP2, "--skip-server-warmup", "--disable-cuda-graph"]
     _, url = serve(sglang="0.5.21", preset="nemotron-3-nano", stock=True, serve_args=eager)
     outcome = check("--on", url)
-    assert (outcome.fault["kind"], outcome.fault["scenario"]) == ("exit", "lone-odd")
+    # A live server takes requests as they come, so a rank may already idle while the noise is measured.
+    assert outcome.fault["kind"] == "exit" and outcome.fault["scenario"] in ("noise", "lone-odd")
     assert outcome.report["patches"] == []
 
 

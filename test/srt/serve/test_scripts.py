@@ -40,7 +40,8 @@ def test_two_simulated_nodes_serve_and_are_told_that_their_patches_differ(tmp_pa
     nodes = [start("0", ""), start("1", "mhc-combine")]
     assert [node.wait() for node in nodes] == [0, 0]
     first, second = (json.loads((tmp_path / f"{node}.json").read_text()) for node in "01")
-    assert (first["layout"], sum(first["requests"].values())) == ("TP2/DP2 on 2 nodes", 25)
+    assert (first["layout"], first["requests"]["burst"]) == ("TP2/DP2 on 2 nodes", 16)
+    assert {"no-graph", "random"} <= set(first["finished"])
     assert (list(first["ranks"]), list(second["ranks"])) == (["0"], ["1"])
     assert {"idle-as-extend", "idle-in-graph", "prefill"} <= set(second["ranks"]["1"]["serving"])
     for node in "01":

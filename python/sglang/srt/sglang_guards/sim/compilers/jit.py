@@ -1,6 +1,7 @@
 """SGLang's JIT-compiled CUDA. Most kernels write into their arguments and need no entry here."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from .. import gaps
 from ..libraries import drafts
 from ..pad_rows import marks, through_kernels
 from ..tensors import kernel_calls, storage
-from . import jit_objects
+from . import jit_objects, jit_rows
 
 
 def _clamp_position(positions: torch.Tensor, lengths: torch.Tensor) -> None:
@@ -39,15 +40,25 @@ def install(gpu: Gpu) -> None:
     }
 
     def replace(module: Any) -> None:
-        module.load_jit = lambda name, *args, **options: _Module(name, results)
+        module.load_jit = lambda name, *args, **options: _Module(name, results, _row_groups(module, options))
 
     hooking.hook(JIT_LOADER, replace, "load_jit")
     jit_objects.install()
 
 
+def _row_groups(loader: Any, options: dict[str, Any]) -> dict[str, list[jit_rows.Group]]:
+    """By exported function."""
+    folder = Path(loader.__file__).parents[2] / "csrc"
+    files = (folder / name for name in options.get("cuda_files") or ())
+    source = "".join(file.read_text("utf-8") for file in files if file.is_file())
+    return {export: jit_rows.groups(source, entry) for export, entry in options.get("cuda_wrappers") or ()}
+
+
 class _Module:
-    def __init__(self, name: str, results: dict[str, Callable[..., Any]]) -> None:
-        self._name, self._results = name, results
+    def __init__(
+        self, name: str, results: dict[str, Callable[..., Any]], rows: dict[str, list[jit_rows.Group]]
+    ) -> None:
+        self._name, self._results, self._rows = name, results, rows
 
     def __getattr__(self, export: str) -> Callable[..., Any]:
         if export.startswith("__"):
@@ -57,6 +68,7 @@ class _Module:
 
         def call(*args: Any) -> Any:
             name = f"{self._name}.{export}"
+            jit_rows.check(name, self._rows.get(export, []), args)
             _report_if_collective(export, args)
             result = (
                 self._results[export](*args)
