@@ -137,12 +137,17 @@ def main():
         if (setups := [name for name in SETUPS if guard.name in acted[name]])
     }
     drawn = sorted(acting, key=lambda guard: guard.lot)[: options.count]
+    harmless = json.loads(HARMLESS.read_text("utf-8"))
 
     def report(guard, setup):
         return kept_checks.Check(f"{guard.name} {setup}", [], out).report()
 
+    def setups_for(guard):
+        """One is enough for a guard that has been read and found harmless."""
+        return acting[guard][: 1 if guard.name in harmless else None]
+
     def try_without(guard):
-        for setup in acting[guard]:
+        for setup in setups_for(guard):
             if report(guard, setup)["verdict"] == "not run":
                 with tempfile.TemporaryDirectory() as folder:
                     text = guards.without(guard, (root / "sglang" / guard.path).read_text("utf-8"))
@@ -154,9 +159,9 @@ def main():
     with ThreadPoolExecutor(options.jobs) as pool:
         list(pool.map(try_without, (each for each in drawn if each.name in (options.only or [each.name]))))
 
-    harmless, rows = json.loads(HARMLESS.read_text("utf-8")), []
+    rows = []
     for guard in sorted(drawn, key=lambda guard: (guard.path, guard.node.lineno)):
-        results = {setup: outcome(report(guard, setup), baselines[setup]) for setup in acting[guard]}
+        results = {setup: outcome(report(guard, setup), baselines[setup]) for setup in setups_for(guard)}
         setup = min(results, key=lambda setup: OUTCOMES.index(results[setup]))
         if results[setup].startswith("passed") and guard.name in harmless:
             rows.append([guard.name, guard.kind, ", ".join(results), "harmless", harmless[guard.name]])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..common import gpus, releases, settings, versions
 from ..common.errors import BadInput, CouldNotTell
+from ..common.text import MASK, without_secrets
 from ..patches import PATCHES, setting_errors
 from ..sim.fetch import libraries
 from . import model_folder, regress
@@ -31,7 +32,7 @@ def make(options: Options, folder: Path) -> Plan:
         args, corrected, model, layout = _read_command(options, root)
     except BadInput as error:
         # A refusal quotes the word that is wrong, which may be a key that has lost its flag.
-        raise BadInput(secrets.hide(str(error), secrets.secrets_in(options.serve_args, {}))) from None
+        raise BadInput(without_secrets(str(error), secrets.secrets_in(options.serve_args, {}))) from None
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]
     environment = _environment(options, args)
     if simulated:
@@ -109,7 +110,7 @@ def _correct(args: ServeArgs, options: Options, root: Path) -> corrections.Corre
         )
     # SGLang would quote a mistyped key in its refusal, and so in its log.
     for flag in filter(secrets.is_key_flag, corrections.unknown_flags(args)):
-        args.options[flag] = [secrets.MASK] * len(args.options[flag])
+        args.options[flag] = [MASK] * len(args.options[flag])
     args.drop("--dry-run", why="the check has to start the server")
     return corrected
 

@@ -74,9 +74,7 @@ class Driver:
         )
         self._watcher.until_at_rest()
         fixed = scenarios.for_layout(layout, server)
-        for scenario in fixed:
-            if not (override := scenario.rounds[0].override) or self._watcher.changes_steps(override):
-                self._play(scenario)
+        self._play_those_that_apply(fixed)
         # Requests that are to arrive together can still miss each other, if SGLang hands orders on slowly.
         for scenario in [each for each in fixed if each.name in ("half-idle", "uneven", "no-graph")] * 2:
             if again():
@@ -85,10 +83,17 @@ class Driver:
         self.play(
             at_random.SCENARIO, self._for_long_enough(at_random.rounds(self._options.seed, layout, server))
         )
+        # Last, as what these put into the cache's spare slots stays there.
+        self._play_those_that_apply(scenarios.hostile(fixed) if self._has_values else [])
         # Every DP rank has to answer this, so it shows that they are all still up.
         self.connect()
         if self._has_values:
             self._judge_values()
+
+    def _play_those_that_apply(self, chosen: list[Scenario]) -> None:
+        for scenario in chosen:
+            if not (override := scenario.rounds[0].override) or self._watcher.changes_steps(override):
+                self._play(scenario)
 
     def _for_long_enough(self, rounds: Iterator[Round]) -> Iterator[Round]:
         deadline = time.monotonic() + self._options.thorough

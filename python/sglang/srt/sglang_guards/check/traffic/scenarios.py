@@ -72,7 +72,6 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
     odd, even = (turns, turns) if server.has_values else ((0, -1), (1, -2))
     sizes = (*_UNPADDED, (_ODD,), (_EVEN,)) if layout.tp == layout.attention_dp else _UNPADDED
     no_idling = [[prompt(length, turn) for turn in turns for length in batch] for batch in sizes]
-    padded = [idling[0], uneven]
     chosen = [
         server.has_values and scenario(NOISE, no_idling),
         scenario("lone-odd", [[prompt(_ODD, turn)] for turn in odd]),
@@ -88,8 +87,15 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
         scenario("no-graph", [*idling, [*uneven, late]], StepOverride.EAGER),
         scenario("lengths", stretched, StepOverride.STRETCH),
         scenario("lengths-eager", stretched, StepOverride.STRETCH | StepOverride.EAGER),
-        server.has_values
-        and scenario("huge-padding", padded, StepOverride.HUGE_PADDING | StepOverride.EAGER),
-        server.has_values and scenario("nan-padding", padded, StepOverride.NAN_PADDING | StepOverride.EAGER),
     ]
     return [each for each in chosen if isinstance(each, Scenario)]
+
+
+def hostile(fixed: list[Scenario]) -> list[Scenario]:
+    """The eager padded steps again, with values in the pad rows that no real row would survive meeting."""
+    (padded,) = (each.rounds for each in fixed if each.name == "no-graph")
+    fills = {"huge-padding": StepOverride.HUGE_PADDING, "nan-padding": StepOverride.NAN_PADDING}
+    return [
+        Scenario(name, [replace(each, override=each.override | fill) for each in (padded[0], padded[-1])])
+        for name, fill in fills.items()
+    ]

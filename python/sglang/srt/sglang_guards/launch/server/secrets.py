@@ -9,9 +9,9 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...common.errors import BadInput
+from ...common.text import MASK
 from . import config_file, pasted
 
-MASK = "***"
 _SECRET_NAME = re.compile(
     r"secret|passw|credential|(^|[-_]|api)(keys?([-_]\w)?|auth|authorization|(?<!per.)(?<!first.)token)$",
     re.IGNORECASE,
@@ -48,12 +48,6 @@ def show_option(name: str, words: Sequence[str]) -> str:
         flag, equals, value = word.partition("=") if word.startswith("--") else ("", "", word)
         shown.append(flag + equals + (value and _masked(name, value)))
     return shlex.join(shown)
-
-
-def hide(text: str, values: set[str]) -> str:
-    for value in sorted(values, key=len, reverse=True):
-        text = text.replace(value, MASK)
-    return text
 
 
 def is_key_flag(name: str) -> bool:
