@@ -70,6 +70,8 @@ def test_a_kernel_that_is_written_in_cute_is_a_launch():
     with sim.recording() as launches:
         assert flashinfer.rmsnorm(empty(5, 4096), empty(4096)).shape == (5, 4096)
     assert [launch.name.partition(".")[0] for launch in launches] == ["cute"]
+    with pytest.raises(gaps.DeviceError, match="cannot launch it on no rows"):
+        flashinfer.rmsnorm(empty(0, 4096), empty(4096))
 
 
 def test_a_library_has_only_its_own_names():
