@@ -1,10 +1,12 @@
 """The commits that each real release gets."""
 
 import ast
+import difflib
 import runpy
 import subprocess
 import sys
 
+import isort
 from sglang_guards.branch.support_code import FOLDER, PACKAGE
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source, tree
@@ -15,10 +17,15 @@ from sglang_guards.status import command as status
 
 # SGLang's pre-commit hooks, with their settings.
 HOOKS = (
-    "isort --check --profile=black --project=sglang",
     "ruff check --isolated --no-cache --select=F401,F821,F823,UP037",
     "ruff format --isolated --no-cache --check",
 )
+
+
+def isort_would_change(text):
+    """A release may have a few such lines of its own, from another version of isort."""
+    tidy = isort.code(text, profile="black", known_first_party=["sglang"])
+    return [line for line in difflib.unified_diff(text.split("\n"), tidy.split("\n")) if line[0] in "+-"]
 
 
 def assert_plugins_code(checkout, judged, assessments):
@@ -94,6 +101,10 @@ def test_the_series(release, checkout_of, branch, tmp_path):
         assert behaviour(copy) == behaviour(ours / copy.relative_to(checkout.module(FOLDER)))
 
     files = checkout.git("diff", "--name-only", "main", name).splitlines()
+    for path in files:
+        released = release.root / path.removeprefix("python/")
+        before = isort_would_change(released.read_text("utf-8")) if released.exists() else []
+        assert isort_would_change((checkout.path / path).read_text("utf-8")) == before, path
     for hook in HOOKS:
         command = [sys.executable, "-m", *hook.split(), *files]
         done = subprocess.run(command, cwd=checkout.path, capture_output=True, text=True)

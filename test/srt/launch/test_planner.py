@@ -86,7 +86,7 @@ def test_the_users_model_is_left_alone_and_every_change_is_noted(tmp_path):
         assert any(flag in note for note in made.args.notes)
     tokenizer = Tokenizer.from_file(str(work / "model/tokenizer.json"))
     assert made.setup.engram_tokens == (129280, 99092)
-    assert tokenizer.get_vocab_size() == 129280
+    assert tokenizer.token_to_id("<bos>") == 0 and tokenizer.get_vocab_size() == 257
 
 
 def test_a_models_own_tokenizer_is_used(tmp_path):

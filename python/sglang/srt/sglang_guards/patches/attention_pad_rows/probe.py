@@ -39,7 +39,8 @@ def in_a_padded_prefill() -> None:
     backend = mock.MagicMock(use_mla=True, has_local_attention=False, topk=0, flash_attn_varlen_func=attend)
     backend.prepare_paged_mha_query.return_value = query, None, None, None, None
     layer = mock.MagicMock(tp_q_head_num=1, tp_k_head_num=1, head_dim=8, v_head_dim=8, sliding_window_size=-1)
-    layer.out_dtype = None
+    layer.out_dtype, layer.window_anchor_at_start = None, False
+    backend.forward_metadata.image_token_ranges = None
     for batch.mha_return_lse in (False, True):
         with mock.patch.object(module, "flash_attn_varlen_func", attend, create=True):
             result = module.FlashAttentionBackend.forward_extend(
