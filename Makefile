@@ -4,7 +4,7 @@ READY := .venv/ready
 # Without cached bytecode, every SGLang process compiles thousands of files.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long matrix survey mutants test-branch test-gpu lint bench
+.PHONY: demo test test-long matrix survey mutants test-branch test-gpu test-torch lint bench
 
 demo: $(READY)
 	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
@@ -37,6 +37,15 @@ test-branch: $(READY)
 # Run with a Python that has SGLang's GPU libraries, this package and pytest. One Hopper card is enough.
 test-gpu:
 	$(PYTHON) -m pytest test/srt/gpu
+
+# The SDPA tests on the other torches that SGLang pins. Each is a download of gigabytes.
+TORCH ?= 2.14.1 2.15.0
+test-torch: $(READY)
+	set -e; for version in $(TORCH); do \
+		folder=$(CURDIR)/build/torch-$$version; \
+		test -d $$folder || $(BIN)/pip install --quiet --no-compile --target $$folder torch==$$version; \
+		PYTHONPATH=$$folder $(BIN)/pytest test/srt/sdpa; \
+	done
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -67,23 +67,23 @@ CASES = [
     ((2, 8, 301, 72), (2, 2, 301, 72), 72, None, {"is_causal": True, "scale": 0.2}, "flash"),
     ((3, 32, 1, 128), (3, 8, 777, 128), 128, None, {}, "flash"),
     ((2, 8, 1, 20), (2, 2, 301, 20), 20, None, {}, "flash"),
-    ((8, 301, 64), (8, 301, 64), 64, None, {}, "flash"),
-    ((8, 301, 64), (8, 301, 64), 64, lambda: keep(8, 301, 301), {}, "efficient"),
+    ((8, 301, 64), (8, 301, 64), 64, None, {}, "math"),
+    ((8, 301, 64), (8, 301, 64), 64, lambda: keep(8, 301, 301), {}, "math"),
     ((1, 8, 301, 64), (1, 8, 301, 64), 64, lambda: keep(1, 301, 301), {}, "efficient"),
     ((2, 8, 37, 64), (2, 2, 301, 64), 64, None, {"is_causal": True}, "efficient"),
     ((2, 8, 37, 192), (2, 2, 301, 192), 128, None, {}, "efficient"),
     ((2, 8, 37, 64), (2, 2, 301, 64), 64, lambda: keep(2, 1, 37, 301), {}, "efficient"),
     ((2, 32, 1, 128), (2, 8, 777, 128), 128, lambda: keep(1, 777), {}, "efficient"),
     ((2, 32, 1, 128), (2, 8, 777, 128), 128, lambda: keep(2, 32, 1, 777), {}, "efficient"),
-    ((2, 8, 37, 20), (2, 8, 301, 20), 20, lambda: keep(37, 301), {}, "efficient"),
-    ((2, 8, 37, 64), (2, 8, 304, 64), 64, lambda: keep(304, 37).T, {}, "efficient"),
-    ((2, 8, 37, 64), (2, 2, 301, 64), 64, lambda: rand(37, 301, dtype=HALF).float(), {}, "efficient"),
+    ((2, 8, 37, 20), (2, 8, 301, 20), 20, lambda: keep(37, 301), {}, "math"),
+    ((2, 8, 37, 64), (2, 8, 304, 64), 64, lambda: keep(304, 37).T, {}, "math"),
+    ((2, 8, 37, 64), (2, 2, 301, 64), 64, lambda: rand(37, 301, dtype=HALF).float(), {}, "math"),
 ]
 
 
 @pytest.mark.parametrize("dtype", [HALF, BF16], ids=str)
 @pytest.mark.parametrize(("query", "key", "value_width", "mask", "options", "backend"), CASES)
-def test_new_shapes_match_fp32_without_cudnn_or_math(query, key, value_width, mask, options, backend, dtype):
+def test_new_shapes_match_fp32_without_cudnn(query, key, value_width, mask, options, backend, dtype):
     inputs = [rand(*shape, dtype=dtype) for shape in (query, key, (*key[:-1], value_width))]
     inputs += [mask()] if mask else []
     output, ran = run(attention, *inputs, enable_gqa=True, **options)
@@ -91,11 +91,11 @@ def test_new_shapes_match_fp32_without_cudnn_or_math(query, key, value_width, ma
     assert ran == backend
 
 
-def test_float32_groups_avoid_the_math_kernel():
+def test_float32_groups_stay_on_the_math_kernel():
     inputs = [rand(2, heads, 301, 64, dtype=FP32) for heads in (8, 2, 2)]
     output, ran = run(attention, *inputs, enable_gqa=True)
     assert_close(output, reference(*inputs), FP32)
-    assert ran == "efficient"
+    assert ran == "math"
 
 
 @pytest.mark.parametrize("masked", [False, True])
@@ -142,7 +142,7 @@ def test_a_recurring_shape_moves_to_cudnn(masked):
     assert ran == "cudnn"
 
 
-@pytest.mark.parametrize("mask", [None, lambda: keep(37, 301), lambda: rand(37, 301).float()])
+@pytest.mark.parametrize("mask", [None, lambda: keep(37, 301), lambda: rand(37, 301)])
 def test_a_request_for_cudnn_is_honoured(monkeypatch, mask):
     inputs = [rand(2, 8, 37, 64), rand(2, 2, 301, 64), rand(2, 2, 301, 64), mask and mask()]
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
@@ -154,9 +154,16 @@ def test_a_request_for_cudnn_is_honoured(monkeypatch, mask):
         assert ran == "cudnn"
 
 
+def test_an_fp32_mask_is_read_as_such():
+    inputs = [*image(4099), rand(4099, 4099).float()]
+    assert_close(attention(*inputs), reference(*inputs))
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        assert_close(attention(*inputs), reference(*inputs))
+
+
 @pytest.mark.parametrize("queries", [1, 37])
 def test_a_disabled_backend_stays_disabled(queries):
-    inputs = [rand(2, 8, queries, 64), rand(2, 2, 301, 64), rand(2, 2, 301, 64)]
+    inputs = [rand(2, 8, length, 64) for length in (queries, 301, 301)]
     for backend, name in ((SDPBackend.EFFICIENT_ATTENTION, "efficient"), (SDPBackend.MATH, "math")):
         with sdpa_kernel(backend):
             assert run(attention, *inputs, enable_gqa=True)[1] == name

@@ -1,4 +1,4 @@
-"""Run by test_sdpa_routing.py in a process of its own: the simulated GPU and the policy stay for good."""
+"""Run by test_routing.py in a process of its own: the simulated GPU and the policy stay for good."""
 
 import contextlib
 import ctypes
@@ -22,8 +22,8 @@ GPU = os.environ["SIMULATED_GPU"]
 sim.install(GPU)
 # The simulated GPU has to be there first, as a real one is.
 sdpa = importlib.import_module("sglang_guards.sdpa")
-router, kernels = sdpa.router, sdpa.kernels
 sdpa.install()
+router, kernels = sdpa.router, sdpa.kernels
 
 CUDNN, FLASH = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION
 EFFICIENT, MATH = SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH
@@ -166,7 +166,7 @@ def test_a_request_for_cudnn_is_honoured(monkeypatch, queries):
         assert ran(attention, query, cache, cache) == "cudnn"
     with disabled("cudnn"):
         assert ran(attention, query, cache, cache) == "flash"
-        assert ran(attention, query, cache, cache, rand(queries, 8, dtype=torch.float32)) == "efficient"
+        assert ran(attention, query, cache, cache, rand(queries, 8)) == "efficient"
 
 
 @on_hopper
@@ -210,35 +210,35 @@ def keep(*shape):
     [
         ((2, 4, 5, 16), (2, 4, 5, 16), 16, None, {"is_causal": True, "scale": 0.5}, "flash"),
         ((2, 4, 1, 12), (2, 2, 5, 12), 12, None, {}, "flash"),
-        ((4, 5, 16), (4, 5, 16), 16, None, {}, "flash"),
-        ((4, 5, 16), (4, 5, 16), 16, lambda: keep(4, 5, 5), {}, "efficient"),
+        ((4, 5, 16), (4, 5, 16), 16, None, {}, "math"),
+        ((4, 5, 16), (4, 5, 16), 16, lambda: keep(4, 5, 5), {}, "math"),
         ((2, 4, 3, 16), (2, 2, 5, 16), 16, None, {"is_causal": True}, "efficient"),
         ((2, 4, 1, 16), (2, 2, 5, 16), 16, None, {"is_causal": True}, "efficient"),
         ((2, 4, 3, 16), (2, 2, 5, 16), 8, None, {}, "efficient"),
         ((2, 4, 3, 16), (2, 2, 5, 16), 16, lambda: keep(2, 1, 3, 5), {}, "efficient"),
         ((2, 4, 1, 16), (2, 2, 5, 16), 16, lambda: keep(1, 5), {}, "efficient"),
         ((2, 4, 1, 16), (2, 2, 5, 16), 16, lambda: rand(2, 4, 1, 5), {}, "efficient"),
-        ((2, 4, 3, 12), (2, 4, 5, 12), 12, lambda: keep(3, 5), {}, "efficient"),
-        ((2, 4, 3, 16), (2, 4, 8, 16), 16, lambda: rand(8, 3).T, {}, "efficient"),
+        ((2, 4, 3, 12), (2, 4, 5, 12), 12, lambda: keep(3, 5), {}, "math"),
+        ((2, 4, 3, 16), (2, 4, 8, 16), 16, lambda: rand(8, 3).T, {}, "math"),
         ((2, 4, 3, 16), (2, 4, 8, 16), 16, lambda: rand(3, 1), {}, "efficient"),
-        ((2, 4, 3, 16), (2, 4, 5, 16), 16, lambda: rand(3, 5, dtype=torch.float32), {}, "efficient"),
+        ((2, 4, 3, 16), (2, 4, 5, 16), 16, lambda: rand(3, 5, dtype=torch.float32), {}, "math"),
         ((2, 4, 3, 16), (1, 4, 5, 16), 16, None, {}, "math"),
     ],
 )
-def test_reshaped_calls_give_the_same_values(query, key, value_width, mask, options, backend):
+def test_calls_off_cudnn_give_the_same_values(query, key, value_width, mask, options, backend):
     inputs = [rand(*query), rand(*key), rand(*key[:-1], value_width), *([mask()] if mask else [])]
     options = options | {"enable_gqa": True}
     assert ran(attention, *inputs, **options) == backend
     on_host = [t.cpu().float() if t.is_floating_point() else t.cpu() for t in inputs]
     expected = attention(*on_host, **options)
-    assert backend == "flash" or attention(*inputs, **options).is_contiguous()
+    assert query[-1] % 8 or attention(*inputs, **options).is_contiguous()
     torch.testing.assert_close(attention(*inputs, **options).cpu().float(), expected, atol=5e-3, rtol=5e-3)
 
 
-def test_float32_groups_need_no_math_kernel():
+def test_a_call_that_torch_gives_its_math_kernel_stays_there():
     query, cache = rand(1, 4, 3, 16, dtype=torch.float32), rand(1, 2, 5, 16, dtype=torch.float32)
     assert ran(stock, query, cache, cache, gqa=True) == "math"
-    assert ran(attention, query, cache, cache, enable_gqa=True) == "efficient"
+    assert ran(attention, query, cache, cache, enable_gqa=True) == "math"
 
 
 def test_bad_and_empty_calls_end_as_in_torch():

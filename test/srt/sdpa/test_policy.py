@@ -146,6 +146,14 @@ def test_another_layout_or_dtype_has_to_earn_its_own_plan():
     assert chooser.choose(image(8192, kind="other")).route is Route.OTHER
 
 
+@pytest.mark.parametrize("mode", Mode)
+def test_the_math_kernel_stands_in_only_where_it_needs_little_memory(mode):
+    large = image(8192, rival="math", mode=mode)
+    assert Chooser(H100).choose(large).route is Route.CUDNN
+    assert Chooser(SM107).choose(large).route is Route.OTHER
+    assert Chooser(H100).choose(image(64, rival="math")).route is Route.OTHER
+
+
 def test_small_calls_never_get_a_plan():
     assert set(routes(Chooser(H100), [image(64, copies_to_share=0)], repeats=20000)) == {Route.OTHER}
 
@@ -218,11 +226,11 @@ def test_the_setting(monkeypatch, value, preference):
 @pytest.mark.parametrize(
     ("device", "preference", "preferred", "names"),
     [
-        (H100, CudnnPreference.NOTHING, True, ["growing KV", "varying shapes", "shared plans", "math"]),
-        (B200, CudnnPreference.NOTHING, True, ["broken", "growing KV", "varying shapes", "math"]),
-        (SM107, CudnnPreference.NOTHING, True, ["broken", "math"]),
-        (H100, CudnnPreference.ONLY, True, ["setting", "math"]),
-        (Device("cuda", (8, 0), (9, 20, 0)), CudnnPreference.NOTHING, False, ["math"]),
+        (H100, CudnnPreference.NOTHING, True, ["growing KV", "varying shapes", "shared plans"]),
+        (B200, CudnnPreference.NOTHING, True, ["broken", "growing KV", "varying shapes"]),
+        (SM107, CudnnPreference.NOTHING, True, ["broken"]),
+        (H100, CudnnPreference.ONLY, True, ["setting"]),
+        (Device("cuda", (8, 0), (9, 20, 0)), CudnnPreference.NOTHING, False, ["none"]),
     ],
 )
 def test_status_lists_only_the_rules_that_apply(device, preference, preferred, names):

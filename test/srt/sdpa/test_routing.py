@@ -7,8 +7,9 @@ import pytest
 
 
 @pytest.mark.parametrize("gpu", ["h100", "sm107"])
-def test_attention_on_a_simulated_gpu(gpu):
-    cases = Path(__file__).with_name("sdpa_cases.py")
+@pytest.mark.parametrize("name", ["sdpa", "differential", "fallback"])
+def test_attention_on_a_simulated_gpu(name, gpu):
+    cases = Path(__file__).with_name(f"{name}_cases.py")
     env = {name: value for name, value in os.environ.items() if not name.startswith("SGLANG_")}
     command = [sys.executable, "-m", "pytest", "-q", cases]
     done = subprocess.run(command, env=env | {"SIMULATED_GPU": gpu}, capture_output=True, text=True)

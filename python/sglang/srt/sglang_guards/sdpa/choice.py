@@ -72,6 +72,7 @@ _REFUSED = Decision(Route.OTHER, "cuDNN is switched off")
 _DETERMINISTIC = Decision(
     Route.OTHER, "under deterministic inference earlier calls must not change the choice"
 )
+_NO_ROOM = Decision(Route.CUDNN, "only the math kernel could stand in, and it might run out of memory")
 _DYNAMIC = Decision(Route.OTHER, "the compiled graph has dynamic sizes, and each would need a cuDNN plan")
 _SMALL = Decision(Route.OTHER, "the call is too small to gain from cuDNN")
 _FIXED = Decision(Route.CUDNN, "a graph's fixed shape needs only one plan")
@@ -115,6 +116,8 @@ class Chooser:
             return Decision(Route.OTHER, why, warn=True)
         if call.preference is not CudnnPreference.NOTHING:
             return _REQUESTED
+        if call.rival == "math" and (call.mode is Mode.COMPILED_DYNAMIC or not costs.math_fits(call.shape)):
+            return _NO_ROOM
         if call.mode is Mode.DETERMINISTIC:
             return _DETERMINISTIC
         if call.mode is Mode.COMPILED_DYNAMIC:

@@ -21,6 +21,8 @@ _MASKING = 0.3e-15
 _TILE = 128
 _COPY_PER_ELEMENT = 2e-12
 
+_MOST_MATH_ELEMENTS = 1 << 24  # 64 MiB in FP32
+
 # Up to this many query elements times keys, `saving` over flash is nil.
 SMALL = int(_LAUNCH / _OVER["flash"] / 4)
 
@@ -50,6 +52,12 @@ def sharing_overhead(shape: Shape, copied_elements: int) -> float:
     # A plan that knows its last tile to be full need not mask it.
     masking = 0.0 if shape.keys % _TILE else _operations(shape) * _MASKING
     return _SHARED_LAUNCH + masking + copied_elements * _COPY_PER_ELEMENT
+
+
+def math_fits(shape: Shape) -> bool:
+    """That kernel keeps every score, and a key and a value for each query head. cuDNN keeps neither."""
+    per_key = shape.queries + shape.width + shape.value_width
+    return shape.batch * shape.heads * shape.keys * per_key <= _MOST_MATH_ELEMENTS
 
 
 def _operations(shape: Shape) -> float:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 Version = tuple[int, int, int]
 NO_PLAN_CAPABILITY = (10, 7)
+# Stands for a library that torch cannot read the version of. It is taken to have every fault.
+UNKNOWN_VERSION = (0, 0, 0)
 
 
 class Device(NamedTuple):
@@ -17,6 +19,7 @@ class Device(NamedTuple):
 
     def __str__(self) -> str:
         cudnn = "no cuDNN" if self.cudnn is None else "cuDNN " + ".".join(map(str, self.cudnn))
+        cudnn = "an unknown cuDNN" if self.cudnn == UNKNOWN_VERSION else cudnn
         return f"SM {self.capability[0]}.{self.capability[1]} with {cudnn}"
 
 
@@ -37,7 +40,8 @@ def decodes_wrongly(device: Device) -> bool:
     """https://github.com/pytorch/pytorch/issues/193893"""
     if device.platform != "cuda" or device.cudnn is None or device.cudnn == (9, 24, 1):
         return False
-    return device.capability[0] in (10, 11) and (9, 19, 0) <= device.cudnn <= (9, 25, 0)
+    in_range = (9, 19, 0) <= device.cudnn <= (9, 25, 0) or device.cudnn == UNKNOWN_VERSION
+    return device.capability[0] in (10, 11) and in_range
 
 
 def fault(device: Device, one_query: bool) -> str | None:

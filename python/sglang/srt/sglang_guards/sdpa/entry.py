@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import functools
+import logging
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import setting
-from .router import attend
+from . import fallback, machine, setting
+
+# The router rests on private names and on how torch lays out a result. `make test-torch` tries another one.
+TESTED_TORCHES = ("2.11", "2.13", "2.14", "2.15")
+
+logger = logging.getLogger(__package__)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -27,7 +33,7 @@ def scaled_dot_product_attention(
 ) -> Tensor:
     """`torch.nn.functional.scaled_dot_product_attention`, under the policy."""
     tensors: Any = (query, key, value, attn_mask)
-    function: Any = attend
+    function: Any = load_router() or fallback.attend
     if torch.overrides.has_torch_function_variadic(attn_mask) and type(attn_mask) is not Tensor:
         # Such a mask, `CausalBias` for one, brings its own attention.
         function = torch.nn.functional.scaled_dot_product_attention
@@ -47,33 +53,46 @@ def _autocast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 def install() -> None:
     """Puts every SDPA call of this process under the policy, for good. CPU and ROCm builds are left alone."""
     setting.validate()  # A mistyped setting should stop the start, not the first image.
-    if torch.version.cuda is not None:
-        _register()
+    if torch.version.cuda is not None and not _register():
+        fallback.install()
+
+
+@functools.cache
+def load_router() -> Callable[..., Tensor] | None:
+    """None, after one warning, if it cannot be relied on here."""
+    if ".".join(torch.__version__.split(".")[:2]) not in TESTED_TORCHES:
+        _warn(f"it has not been tested with torch {torch.__version__}")
+        return None
+    try:
+        machine.cudnn_version()
+        from .router import attend
+    except Exception as error:  # Whatever it is, the model can load without.
+        _warn(f"{type(error).__name__}: {error}")
+        return None
+    return attend
 
 
 @functools.cache  # A registration lasts as long as its library.
-def _register() -> torch.library.Library:
-    # Replacing the operator's kernel reaches callers that imported the function by name, and compilers.
-    library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
-    kernel = _hidden_from_dynamo(attend)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Torch warns that a kernel is being replaced.
-        library.impl("scaled_dot_product_attention", kernel, "CompositeImplicitAutograd", allow_override=True)
-    # A graph that was compiled and cached without the policy has torch's choice built in.
-    torch.compiler.config.cache_key_tag += f" sglang-guards-sdpa:{_what_compiled_graphs_depend_on()}"
+def _register() -> torch.library.Library | None:
+    if (attend := load_router()) is None:
+        return None
+    from .private_api import hidden_from_dynamo
+
+    try:
+        # A graph that was compiled and cached without the policy has torch's choice built in.
+        tag = f"{setting.preference().name}:{setting.deterministic()}"
+        torch.compiler.config.cache_key_tag += f" sglang-guards-sdpa:{tag}"
+        # Replacing the operator's kernel reaches callers that imported the function by name, and compilers.
+        library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        kernel, key = hidden_from_dynamo(attend), "CompositeImplicitAutograd"
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Torch warns that a kernel is being replaced.
+            library.impl("scaled_dot_product_attention", kernel, key, allow_override=True)
+    except Exception as error:
+        _warn(f"{type(error).__name__}: {error}")
+        return None
     return library  # type: ignore[no-any-return]
 
 
-def _hidden_from_dynamo(function: Any) -> Any:
-    """Marking the code costs a call nothing, where `torch.compiler.disable` wraps it for microseconds."""
-    frames: Any = torch._C._dynamo.eval_frame
-    try:
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-    except (AttributeError, TypeError):
-        return torch.compiler.disable(function)  # type: ignore[no-untyped-call]
-    return function
-
-
-def _what_compiled_graphs_depend_on() -> str:
-    return f"{setting.preference().name}:{setting.deterministic()}"
+def _warn(why: str) -> None:
+    logger.warning("sglang-guards: the SDPA policy only keeps calls off a broken cuDNN here: %s", why)

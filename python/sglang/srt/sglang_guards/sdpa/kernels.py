@@ -1,4 +1,7 @@
-"""Runs one named backend. Calling its operator, not `sdpa_kernel`, leaves torch's global flags alone."""
+"""Runs one named backend. Calling its operator, not `sdpa_kernel`, leaves torch's global flags alone.
+
+Each is given only calls that cuDNN could take, so heads are in half precision and a multiple of 8 wide.
+"""
 
 from __future__ import annotations
 
@@ -7,13 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-_ALIGNMENT = 8  # elements, of a head and of a mask's row
-# Taken before `install` replaces it. One kernel serves every device, and it ignores the keys it is given.
-# It is kept on the operator for a second copy of this package, as a patched checkout holds one.
-_TORCHS: Any = vars(torch.ops.aten.scaled_dot_product_attention).setdefault(
-    "_kernel_before_guards", torch.library.get_kernel("aten::scaled_dot_product_attention", "CPU")
-)
-_NO_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.Undefined)
+from . import private_api
+
+ALIGNMENT = 8  # In elements, of where a head or a mask's row starts.
+_MOST_SCORES = 1 << 25  # The math kernel keeps them all, in FP32.
 
 
 class Inputs(NamedTuple):
@@ -35,54 +35,63 @@ class Inputs(NamedTuple):
 
 
 def torchs_choice(x: Inputs) -> Tensor:
-    output: Tensor = _TORCHS.call_boxed(_NO_KEYS, *x[:6], scale=x.scale, enable_gqa=x.gqa)
+    output: Tensor = private_api.torchs_kernel.call_boxed(
+        private_api.NO_KEYS, *x[:6], scale=x.scale, enable_gqa=x.gqa
+    )
     return output
 
 
 def flash(x: Inputs) -> Tensor:
-    width = x.value.shape[3]
-    if width % _ALIGNMENT:
-        return flash(_pad_heads(x))[..., :width]
-    return torch._scaled_dot_product_flash_attention(*x[:3], x.dropout, x.causal, scale=x.scale)[0]
+    return private_api.flash_attention(*x[:3], x.dropout, x.causal, scale=x.scale)[0]
 
 
 def cudnn(x: Inputs) -> Tensor:
     # Some cuDNN versions turn a row that is all -inf into NaN.
     bias = _additive(x, torch.finfo(torch.float16).min)
-    return torch._scaled_dot_product_cudnn_attention(
-        *x[:3], bias, x.need_grad, x.dropout, x.causal, scale=x.scale
-    )[0]
+    return private_api.cudnn_attention(*x[:3], bias, x.need_grad, x.dropout, x.causal, scale=x.scale)[0]
 
 
 def math(x: Inputs) -> Tensor:
-    return torch._scaled_dot_product_attention_math(
-        *x[:3], _additive(x, -torch.inf), x.dropout, x.causal, scale=x.scale, enable_gqa=x.gqa
-    )[0]
+    def attend(query: Tensor, bias: Tensor | None, causal: bool) -> Tensor:
+        options: Any = {"scale": x.scale, "enable_gqa": x.gqa}
+        return private_api.math_attention(query, x.key, x.value, bias, x.dropout, causal, **options)[0]
+
+    if (bias := _additive(x, -torch.inf)) is None:
+        return attend(x.query, None, x.causal)
+    (batch, heads, queries, _), keys = x.query.shape, x.key.shape[2]
+    if x.causal:  # Unlike cuDNN, this kernel takes only one of the two.
+        bias = torch.where(x.query.new_ones(queries, keys, dtype=torch.bool).triu(1), -torch.inf, bias)
+    if batch * heads * queries * keys <= _MOST_SCORES:
+        return attend(x.query, bias, False)
+    rows, bias = max(1, _MOST_SCORES // (batch * heads * keys)), bias.expand(batch, heads, queries, keys)
+    parts = zip(x.query.split(rows, 2), bias.split(rows, 2), strict=True)  # type: ignore[no-untyped-call]
+    return torch.cat([attend(query, part, False) for query, part in parts], 2)
+
+
+def suits_fused_kernels(x: Inputs) -> bool:
+    """Torch passes these on to flash and the efficient kernel, which then fail or lose precision."""
+    steps = (step for t in x[:3] for step in (t.storage_offset(), *t.stride()[:3]))
+    return (
+        (x.mask is None or x.mask.dtype in (torch.bool, x.query.dtype))
+        and (x.scale is None or x.scale > 0)
+        and not any(step % ALIGNMENT for step in steps)
+    )
 
 
 def efficient_serves(x: Inputs) -> bool:
-    """Whether `efficient` can run the call, which it can for more calls than torch would give that kernel."""
-    (batch, heads, _, width), (_, kv_heads, _, key_width) = x.query.shape, x.key.shape
-    grouped = x.gqa and kv_heads and heads % kv_heads == 0
-    if not (heads == kv_heads or grouped) or kv_heads != x.value.shape[1] or width != key_width:
+    """Torch judges the call as `efficient` will make it, with a key head for every query head."""
+    if x.key.shape[1] != x.value.shape[1]:
         return False
-    if not batch == x.key.shape[0] == x.value.shape[0]:
-        return False
-    # Torch judges the rest: the caller's flags, the GPU and the dtypes.
-    query, key, value = (t.new_empty(0, 1, t.shape[2], 8 * _ALIGNMENT) for t in x[:3])
-    sample = x._replace(query=query, key=key, value=value, mask=None, gqa=False)
-    return torch.backends.cuda.can_use_efficient_attention(sample.params())
+    key, value = (t[:, :1].expand(-1, x.query.shape[1], -1, -1) for t in x[1:3])
+    return torch.backends.cuda.can_use_efficient_attention(x._replace(key=key, value=value).params())
 
 
 def efficient(x: Inputs) -> Tensor:
     (batch, heads, queries, width), (_, kv_heads, keys, value_width) = x.query.shape, x.value.shape
-    if width % _ALIGNMENT or value_width % _ALIGNMENT:
-        return efficient(_pad_heads(x))[..., :value_width].contiguous()
-    query, key, value = (t if t.stride(3) == 1 else t.contiguous() for t in x[:3])
+    query, key, value = x[:3]
     bias = _additive(x, -torch.inf)
     if bias is not None:
         bias = _align_rows(bias.expand(*bias.shape[:-1], keys)).expand(batch, heads, queries, keys)
-    # This kernel wants a key head for every query head.
     folded = heads != kv_heads and queries == 1 and not x.causal
     if folded:
         # A group's single queries become the queries of one head, so that the cache is not copied.
@@ -90,34 +99,35 @@ def efficient(x: Inputs) -> Tensor:
         bias = None if bias is None else torch.unflatten(bias.squeeze(2), 1, (kv_heads, -1))
     elif heads != kv_heads:
         key, value = (t.repeat_interleave(heads // kv_heads, dim=1) for t in (key, value))
-    output = torch._scaled_dot_product_efficient_attention(
+    output = private_api.efficient_attention(
         query, key, value, bias, x.need_grad, x.dropout, x.causal, scale=x.scale
     )[0]
-    return laid_out_for(x, output.reshape(batch, heads, 1, value_width) if folded else output)
+    return output.reshape(batch, heads, 1, value_width) if folded else output
 
 
-def laid_out_for(x: Inputs, output: Tensor) -> Tensor:
-    """cuDNN and the math kernel answer a contiguous query contiguously, and callers rely on it to `view`."""
-    return output.contiguous() if x.query.is_contiguous() else output
-
-
-def _pad_heads(x: Inputs) -> Inputs:
-    query, key, value = (torch.nn.functional.pad(t, (0, -t.shape[3] % _ALIGNMENT)) for t in x[:3])
-    scale = x.query.shape[3] ** -0.5 if x.scale is None else x.scale
-    return x._replace(query=query, key=key, value=value, scale=scale)
+def laid_out_as_by_cudnn(query: Tensor, output: Tensor) -> Tensor:
+    """Its result's axes lie in memory in the order of the query's, and callers rely on that to `view`."""
+    if query.is_contiguous():
+        return output.contiguous()
+    if output.stride() == query.stride() and output.shape == query.shape:
+        return output
+    # See `alloc_with_matching_layout` in torch's sdp_utils.h.
+    steps = (torch.empty_like(query, device="meta") if output.shape == query.shape else query).stride()
+    order = sorted(range(4), key=lambda axis: steps[axis] or torch.inf)[::-1]
+    if (in_order := output.permute(order)).is_contiguous():
+        return output
+    return in_order.contiguous().permute([order.index(axis) for axis in range(4)])
 
 
 def _additive(x: Inputs, hidden: float) -> Tensor | None:
-    if x.mask is None:
-        return None
-    if x.mask.dtype is torch.bool:
+    if x.mask is not None and x.mask.dtype is torch.bool:
         return torch.where(x.mask, x.query.new_zeros(()), hidden)
-    return x.mask.to(x.query.dtype)
+    return x.mask
 
 
 def _align_rows(bias: Tensor) -> Tensor:
     *outer, inner = bias.stride()
-    if inner == 1 and not any(step % _ALIGNMENT for step in (*outer, bias.storage_offset())):
+    if inner == 1 and not any(step % ALIGNMENT for step in (*outer, bias.storage_offset())):
         return bias
     keys = bias.shape[-1]
-    return torch.nn.functional.pad(bias.contiguous(), (0, _ALIGNMENT - keys % _ALIGNMENT))[..., :keys]
+    return torch.nn.functional.pad(bias.contiguous(), (0, ALIGNMENT - keys % ALIGNMENT))[..., :keys]

@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import logging
+import math
 import threading
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 from torch.backends import cuda
 from torch.nn.attention import SDPBackend
 
-from . import costs, kernels, machine, setting, shared_plan
+from . import costs, kernels, machine, private_api, setting, shared_plan
 from .choice import MOST_REMEMBERED, Call, Chooser, CudnnPreference, Decision, Mode, Route, for_short_call
 from .costs import Shape
 from .kernels import Inputs
+from .private_api import can_use_flash, flash_attention, is_outside_sdpa_kernel
 
 _Kernel = Callable[[Inputs], Tensor]
 
 _CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.FLASH_ATTENTION.value
 _EFFICIENT, _MATH = SDPBackend.EFFICIENT_ATTENTION.value, SDPBackend.MATH.value
-_RESHAPED = Decision(Route.OTHER, "it can take the call once its inputs are adapted")
 _ANY = float("inf")
-_NONE_IS_SHORT = (0, ("", ""), _RESHAPED, False)
+_LARGEST_GRID = 65535  # Flash and the efficient kernel give the batch and the heads an axis of a grid each.
+# https://github.com/pytorch/pytorch/pull/191612
+_MISREADS_FP32_MASKS = torch.__version__ < "2.14.1"
+_FP32_MASK = Decision(Route.OTHER, "this torch has cuDNN read an FP32 mask as half precision")
 
-# Looked up once: on the short path every microsecond counts.
-_Params, _can_use_flash = cuda.SDPAParams, torch._C._can_use_flash_attention
-_flash, _flash_is_on = torch._scaled_dot_product_flash_attention, torch._C._get_flash_sdp_enabled
-# `sdpa_kernel` disables every backend that it is not given, and no CUDA program gives it this one.
-_outside_sdpa_kernel = torch._C._get_overrideable_sdp_enabled
 _SWITCHES: tuple[Callable[[], object], ...] = (
-    *(torch._C._get_cudnn_sdp_enabled, torch._C._get_flash_sdp_enabled, torch._C._get_math_sdp_enabled),
-    *(torch._C._get_mem_efficient_sdp_enabled, _outside_sdpa_kernel, torch._C._get_deterministic_algorithms),
-    *(torch._C._get_sdp_priority_order, setting.deterministic),
+    *(cuda.cudnn_sdp_enabled, cuda.flash_sdp_enabled, cuda.math_sdp_enabled, cuda.mem_efficient_sdp_enabled),
+    *(is_outside_sdpa_kernel, torch.are_deterministic_algorithms_enabled),
+    *(private_api.priority_order, setting.deterministic),
 )
 
 logger = logging.getLogger(__package__)
@@ -64,43 +63,58 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    x = Inputs(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     # Decode steps and small calls are bound by the CPU, and could not afford the full look of `_route`.
-    if attn_mask is None and type(query) is Tensor and not query.is_nested and _outside_sdpa_kernel():
-        most_keys, reason, decision, is_plain = _short_calls(query.shape, query.dtype, query.get_device())
-        if is_plain and enable_gqa and not (is_causal or dropout_p) and reason in _logged and _flash_is_on():
-            try:
-                return _flash(query, key, value, scale=scale)[0]
-            except (RuntimeError, IndexError):  # It checks the cache's sizes and dtypes before it starts.
-                pass
-        if (
-            most_keys
-            and (most_keys is _ANY or (key.dim() == 4 and not key.is_nested and key.size(2) <= most_keys))
-            and _can_use_flash(_Params(query, key, value, None, dropout_p, is_causal, enable_gqa), False)
-        ):
-            if reason not in _logged:
-                _log("flash", decision)
-            return _flash(query, key, value, dropout_p, is_causal, scale=scale)[0]
-    return _route(Inputs(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa))
+    if attn_mask is not None or not type(query) is type(key) is type(value) is Tensor or query.is_nested:
+        return _route(x)
+    short = _short_calls(query.shape, query.get_device())
+    if not (
+        short
+        and is_outside_sdpa_kernel()
+        and (scale is None or scale > 0)
+        and key.numel()
+        and can_use_flash(cuda.SDPAParams(query, key, value, None, dropout_p, is_causal, enable_gqa), False)
+        and key.size(2) <= short[0]
+        and _are_aligned(query, key, value)
+    ):
+        return _route(x)
+    _log("flash", short[1])
+    output = flash_attention(query, key, value, dropout_p, is_causal, scale=scale)[0]
+    as_by_cudnn = kernels.laid_out_as_by_cudnn(query, output)
+    return as_by_cudnn if as_by_cudnn is output or _torch_picks_cudnn(x.params()) else output
 
 
 @functools.lru_cache(MOST_REMEMBERED)
-def _short_calls(
-    query: torch.Size, dtype: torch.dtype, index: int
-) -> tuple[float, tuple[str, str], Decision, bool]:
-    """Up to how many keys such a query goes straight to flash, the log's key and the reason.
-
-    The last says that it is a decode step whose query flash takes on every GPU since Ampere.
-    """
-    if index < 0 or len(query) != 4 or query[3] % 8 or 0 in query:
-        return _NONE_IS_SHORT
-    if torch.version.hip or _setting() is CudnnPreference.ONLY:
-        return _NONE_IS_SHORT
-    machine.settle_priority(index)  # Later, it could overwrite an order that the caller has set.
-    decision = for_short_call(machine.device(index), query[2] == 1)
+def _short_calls(query: torch.Size, index: int) -> tuple[float, Decision] | None:
+    """Up to how many keys such a query goes straight to flash, and why."""
+    if index < 0 or len(query) != 4 or query[3] % kernels.ALIGNMENT or 0 in query:
+        return None
+    if torch.version.hip or _setting() is CudnnPreference.ONLY or max(query[:2]) > _LARGEST_GRID:
+        return None
+    _settle_priority(index)  # Later, it could overwrite an order that the caller has set.
     most_keys = _ANY if query[2] == 1 else costs.SMALL // query.numel()
-    is_plain = most_keys is _ANY and query[3] <= 128 and dtype in (torch.float16, torch.bfloat16)
-    is_plain = is_plain and machine.device(index).capability >= (8, 0)
-    return most_keys, ("flash", decision.reason), decision, is_plain
+    return (most_keys, for_short_call(machine.device(index), query[2] == 1)) if most_keys else None
+
+
+def _are_aligned(query: Tensor, key: Tensor, value: Tensor) -> bool:
+    """As in `kernels.suits_fused_kernels`, but quicker, since these sizes are never symbolic."""
+    starts = query.storage_offset(), key.storage_offset(), value.storage_offset()
+    steps = query.stride()[:3] + key.stride()[:3] + value.stride()[:3]
+    return not math.gcd(*starts, *steps) % kernels.ALIGNMENT
+
+
+@functools.cache
+def _settle_priority(index: int) -> None:
+    """Torch moves cuDNN to the front of its order only when it first chooses a backend. Have it choose."""
+    # The error means that the caller has disabled every backend that takes this sample.
+    with private_api.without_dispatch_modes(), contextlib.suppress(RuntimeError):
+        sample = torch.empty(1, 1, 8, 64, dtype=torch.float16, device=torch.device("cuda", index))
+        private_api.choose_backend(sample, sample, sample)
+
+
+def torch_prefers_cudnn() -> bool:
+    _settle_priority(0)
+    return private_api.priority_order()[0] == _CUDNN
 
 
 def forget() -> None:
@@ -118,27 +132,29 @@ def _route(x: Inputs) -> Tensor:
         return _ask(x, last[1], last[2], kernels.cudnn)
     if not _is_ours(x):
         return kernels.torchs_choice(x)
-    if x.query.dim() == 3:
-        # Torch's fused kernels all want a batch. Its math kernel would have answered contiguously.
-        return _route(x._replace(query=x.query[None], key=x.key[None], value=x.value[None]))[0].contiguous()
     index = x.query.get_device()
-    machine.settle_priority(index)
+    _settle_priority(index)
     params = x.params()
-    can_cudnn = cuda.can_use_cudnn_attention(params)
-    other, cudnn_is_ahead = _best_other(x, params)
-    # Torch hands a float32 mask on as it is, though its fused kernels want the query's dtype.
-    mask_fits = x.mask is None or x.mask.dtype in (torch.bool, x.query.dtype)
-    if not (can_cudnn and (cudnn_is_ahead or _setting() is CudnnPreference.ONLY)):
-        if other is kernels.efficient and not (mask_fits and cuda.can_use_efficient_attention(params)):
-            _log("efficient", _RESHAPED)
-            return other(x)
+    is_torchs_choice = _torch_picks_cudnn(params)
+    if not (
+        is_torchs_choice or (_setting() is CudnnPreference.ONLY and cuda.can_use_cudnn_attention(params))
+    ):
         return kernels.torchs_choice(x)
+
+    if 0 in x.query.shape or 0 in x.value.shape:
+        return kernels.math(x)  # For an empty batch, torch 2.11's cuDNN attention returns None.
+    if x.mask is not None and x.mask.dtype is torch.float32 and _MISREADS_FP32_MASKS:
+        if not cuda.math_sdp_enabled():  # type: ignore[no-untyped-call]
+            return _route(x._replace(mask=x.mask.to(x.query.dtype)))
+        _log("math", _FP32_MASK)
+        return kernels.laid_out_as_by_cudnn(x.query, kernels.math(x))
 
     if index not in _thread.choosers:
         _thread.choosers[index] = Chooser(machine.device(index))
+    other = _best_other(x, params)
     call = _describe(x, other)
     _thread.last = (signature, call, other) if signature else None
-    return _ask(x, call, other, kernels.torchs_choice if cudnn_is_ahead and mask_fits else kernels.cudnn)
+    return _ask(x, call, other, kernels.torchs_choice if is_torchs_choice else kernels.cudnn)
 
 
 def _signature(x: Inputs) -> object:
@@ -149,7 +165,10 @@ def _signature(x: Inputs) -> object:
     if query.is_nested or key.is_nested or value.is_nested or shared_plan.is_recorded(x):
         return None
     return (
-        [(t.shape, t.stride(), t.dtype, t.get_device()) for t in (query, key, value)],
+        [
+            (t.shape, t.stride(), t.storage_offset() % kernels.ALIGNMENT, t.dtype, t.get_device())
+            for t in (query, key, value)
+        ],
         x[4:],
         [ask() for ask in _SWITCHES],
         torch.cuda.is_current_stream_capturing(),
@@ -170,7 +189,7 @@ def _ask(x: Inputs, call: Call, other: _Kernel | None, cudnn: _Kernel) -> Tensor
     if other is None:
         raise RuntimeError(f"no attention backend is left for this call: {decision.reason}")
     _log(other.__name__, decision)
-    return other(x)
+    return kernels.laid_out_as_by_cudnn(x.query, other(x))
 
 
 def _is_ours(x: Inputs) -> bool:
@@ -178,32 +197,39 @@ def _is_ours(x: Inputs) -> bool:
     query, key, value, mask = x[:4]
     if not query.is_cuda or torch.version.hip or query.is_nested or key.is_nested or value.is_nested:
         return False
-    if not (query.dim() == key.dim() == value.dim() in (3, 4) and query.device == key.device == value.device):
+    if any(t.dim() == 4 and t.shape[1] == 0 for t in x[:3]):
+        return False  # Torch's own tests for a backend divide by the number of heads.
+    if not (query.dim() == key.dim() == value.dim() == 4 and query.device == key.device == value.device):
         return False
-    if mask is not None and (
-        mask.dtype not in (torch.bool, torch.float32, query.dtype)
-        or mask.device != query.device
-        or not 2 <= mask.dim() <= query.dim()
-    ):
-        return False
-    return not any(type(size) is int and size == 0 for size in (*query.shape, *value.shape))
+    return mask is None or (
+        mask.dtype in (torch.bool, torch.float32, query.dtype)
+        and mask.device == query.device
+        and 2 <= mask.dim() <= query.dim()
+    )
 
 
-def _best_other(x: Inputs, params: cuda.SDPAParams) -> tuple[_Kernel | None, bool]:
-    """The first backend besides cuDNN that is enabled and can serve, and whether cuDNN comes before it."""
-    cudnn_is_ahead = False
-    for backend in torch._C._get_sdp_priority_order():
-        if backend == _CUDNN:
-            cudnn_is_ahead = True
-        elif backend == _FLASH and cuda.can_use_flash_attention(params):
-            return kernels.flash, cudnn_is_ahead
-        elif backend == _EFFICIENT and (
-            cuda.can_use_efficient_attention(params) or kernels.efficient_serves(x)
-        ):
-            return kernels.efficient, cudnn_is_ahead
-        elif backend == _MATH and torch._C._get_math_sdp_enabled():
-            return kernels.math, cudnn_is_ahead
-    return None, cudnn_is_ahead
+def _torch_picks_cudnn(params: cuda.SDPAParams) -> bool:
+    can_use: dict[int, Callable[[cuda.SDPAParams], bool]] = {
+        _CUDNN: cuda.can_use_cudnn_attention,
+        _FLASH: cuda.can_use_flash_attention,
+        _EFFICIENT: cuda.can_use_efficient_attention,
+        _MATH: lambda _: cuda.math_sdp_enabled(),  # type: ignore[no-untyped-call]
+    }
+    usable = (each for each in private_api.priority_order() if each in can_use and can_use[each](params))
+    return next(usable, None) == _CUDNN
+
+
+def _best_other(x: Inputs, params: cuda.SDPAParams) -> _Kernel | None:
+    """The first backend besides cuDNN that is enabled and can serve."""
+    may_fuse = kernels.suits_fused_kernels(x) and all(size <= _LARGEST_GRID for size in x.query.shape[:2])
+    for backend in private_api.priority_order():
+        if backend == _FLASH and may_fuse and cuda.can_use_flash_attention(params):
+            return kernels.flash
+        if backend == _EFFICIENT and may_fuse and kernels.efficient_serves(x):
+            return kernels.efficient
+        if backend == _MATH and cuda.math_sdp_enabled():  # type: ignore[no-untyped-call]
+            return kernels.math
+    return None
 
 
 def _describe(x: Inputs, other: _Kernel | None) -> Call:
@@ -227,7 +253,7 @@ def _describe(x: Inputs, other: _Kernel | None) -> Call:
 def _mode(query: Tensor, shape: Shape) -> Mode:
     if setting.deterministic() or torch.are_deterministic_algorithms_enabled():
         return Mode.DETERMINISTIC
-    if type(query) is not Tensor and is_fake(query):
+    if type(query) is not Tensor and private_api.is_fake(query):
         dynamic = any(isinstance(size, torch.SymInt) for size in shape)
         return Mode.COMPILED_DYNAMIC if dynamic else Mode.COMPILED
     return Mode.CAPTURE if torch.cuda.is_current_stream_capturing() else Mode.EAGER
@@ -239,7 +265,7 @@ def _preference(other: _Kernel | None) -> CudnnPreference:
         return CudnnPreference.ONLY
     if _setting() is not CudnnPreference.NOTHING:
         return _setting()
-    return CudnnPreference.NOTHING if _outside_sdpa_kernel() else CudnnPreference.FIRST
+    return CudnnPreference.NOTHING if is_outside_sdpa_kernel() else CudnnPreference.FIRST
 
 
 def _log(backend: str, decision: Decision) -> None:

@@ -14,7 +14,7 @@ import threading
 import torch
 from torch import Tensor
 
-from . import cudnn_api, kernels, machine
+from . import cudnn_api, kernels, machine, private_api
 from .kernels import Inputs
 
 _DATA_TYPES = {torch.float16: cudnn_api.HALF, torch.bfloat16: cudnn_api.BFLOAT16}
@@ -80,7 +80,7 @@ class _Plan:
         self._scale.value = width**-0.5 if x.scale is None else x.scale
         pointers = [t.data_ptr() for t in (*inputs, output)] + self._constants
         self._plan.execute(stream, self._workspace.data_ptr(), pointers)
-        return kernels.laid_out_for(x, output)
+        return kernels.laid_out_as_by_cudnn(x.query, output)
 
 
 class _Thread(threading.local):
@@ -110,6 +110,7 @@ def _is_available(index: int) -> bool:
     """Only Hopper has been measured. cuDNN 9.15 is the first whose attention operation takes lengths."""
     device = machine.device(index)
     fits = device.capability == (9, 0) and (device.cudnn or (0, 0, 0)) >= (9, 15, 1)
+    fits = fits and hasattr(torch._C, "_cuda_getCurrentRawStream")  # A CPU build has none.
     return fits and torch.cuda.is_initialized() and cudnn_api.library() is not None  # type: ignore[no-untyped-call]
 
 
@@ -167,7 +168,7 @@ def is_recorded(x: Inputs) -> bool:
     return (
         x.need_grad
         or not type(x.query) is type(x.key) is type(x.value) is Tensor
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state() is not None
+        or private_api.dispatch_mode_count() > 0
+        or private_api.transforms_are_active()
+        or private_api.tracing_state() is not None
     )

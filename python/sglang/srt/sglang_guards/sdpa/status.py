@@ -37,7 +37,7 @@ def rules(device: Device, preference: CudnnPreference, preferred: bool) -> list[
         ]
         if setting.share_plans() and device.capability == (9, 0):
             found.append(f"shared plans: mixed lengths may share one, unless {setting.SHARE_PLANS}=0")
-    return [*found, "math: a call that the efficient kernel can take once reshaped goes there instead"]
+    return found or ["none: torch does not prefer cuDNN here, so its choice stands"]
 
 
 def _may_have_gpu() -> bool:
@@ -52,11 +52,13 @@ def _may_have_gpu() -> bool:
 def _survey_with_torch(preference: CudnnPreference) -> dict[str, list[str]]:
     import torch
 
-    from . import machine
+    from . import entry, machine
 
-    if torch.version.cuda is None or not torch.cuda.is_available():
+    if torch.version.cuda is None or not (devices := sorted(machine.devices(), key=str)):
         return {}
-    devices = {machine.device(index) for index in range(torch.cuda.device_count())}
-    machine.settle_priority(0)
-    preferred = torch._C._get_sdp_priority_order()[0] == torch.nn.attention.SDPBackend.CUDNN_ATTENTION.value
-    return {str(device): rules(device, preference, preferred) for device in sorted(devices, key=str)}
+    if entry.load_router() is None:
+        rule = "fallback: cuDNN is switched off if it is broken or forbidden, and torch chooses the rest"
+        return {str(device): [rule] for device in devices}
+    from .router import torch_prefers_cudnn
+
+    return {str(device): rules(device, preference, torch_prefers_cudnn()) for device in devices}

@@ -183,8 +183,9 @@ def _fused(backend: str, check: Callable[..., None]) -> Callable[..., Any]:
         check(query, key, value, bias)
         output, *rest = shapes.infer(operator, args, kwargs, query.get_device())
         causal, scale = given.get("is_causal", False), given.get("scale")
-        if causal and bias is not None:
-            return output, *rest  # The math kernel takes only one of the two.
+        if causal and bias is not None:  # The math kernel takes only one of the two.
+            later = query.new_ones(query.shape[2], key.shape[2], dtype=torch.bool).triu(1)
+            bias, causal = torch.where(later, -torch.inf, bias), False
         result = torch._scaled_dot_product_attention_math(
             query, key, value, bias, 0.0, causal, scale=scale, enable_gqa=True
         )

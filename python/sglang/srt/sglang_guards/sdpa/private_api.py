@@ -1,0 +1,43 @@
+"""Every private name of torch's that the router uses. One that has moved fails here, before any call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch._subclasses import fake_tensor
+from torch.utils import _python_dispatch
+
+cudnn_attention = torch._scaled_dot_product_cudnn_attention
+flash_attention = torch._scaled_dot_product_flash_attention
+efficient_attention = torch._scaled_dot_product_efficient_attention
+math_attention = torch._scaled_dot_product_attention_math
+choose_backend = torch._fused_sdp_choice
+can_use_flash = torch._C._can_use_flash_attention
+priority_order = torch._C._get_sdp_priority_order
+# `sdpa_kernel` disables every backend that it is not given, and no CUDA program gives it this one.
+is_outside_sdpa_kernel = torch._C._get_overrideable_sdp_enabled
+
+is_fake = fake_tensor.is_fake
+without_dispatch_modes = _python_dispatch._disable_current_modes
+dispatch_mode_count = torch._C._len_torch_dispatch_stack
+transforms_are_active = torch._C._are_functorch_transforms_active
+tracing_state = torch._C._get_tracing_state
+
+# Taken before `install` replaces it. One kernel serves every device, and it ignores the keys it is given.
+# It is kept on the operator for a second copy of this package, as a patched checkout holds one.
+torchs_kernel: Any = vars(torch.ops.aten.scaled_dot_product_attention).setdefault(
+    "_kernel_before_guards", torch.library.get_kernel("aten::scaled_dot_product_attention", "CPU")
+)
+NO_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.Undefined)
+
+
+def hidden_from_dynamo(function: Any) -> Any:
+    """Marking the code costs a call nothing, where `torch.compiler.disable` wraps it for microseconds."""
+    try:
+        frames: Any = torch._C._dynamo.eval_frame
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
+    except (AttributeError, TypeError):
+        return torch.compiler.disable(function)  # type: ignore[no-untyped-call]
+    return function
