@@ -3,7 +3,6 @@
 Importing SGLang is slow, so one process collects everything that the tests assert on, as JSON in OUT.
 """
 
-import importlib
 import json
 import shutil
 import ssl
@@ -27,11 +26,9 @@ def failure(function, *args):
 
 def run_probes(assessments):
     """By patch, then by edited function: how its probe failed, or None."""
-    results = {}
-    for each in assessments:
-        probe = importlib.import_module(f"sglang_guards.patches.{each.patch.folder}.probe").probe
-        results[each.patch.name] = {target: failure(probe, target) for target in each.targets}
-    return results
+    from sglang_guards.status import probes
+
+    return probes.run(assessments)
 
 
 def launches(target, sample, tokens):

@@ -11,6 +11,7 @@ from sglang_guards.patches import PATCHES
 from sglang_guards.patching.assessment import assess
 from sglang_guards.patching.patch import State
 from sglang_guards.status import command as status
+from sglang_guards.status import verification
 
 
 @pytest.fixture(scope="session")
@@ -40,6 +41,7 @@ def test_probe_fails_exactly_where_the_patch_is_needed_and_passes_with_it(releas
     for judged, target in zip(found, planned.targets, strict=True):
         assert (stock[target] is not None) == (judged.state is State.APPLIED), stock[target]
         assert patched[target] is None, patched[target]
+    assert not found or verification.judge(stock, patched).state is planned.state
 
 
 def test_the_plugin_carries_what_status_says(release, run):

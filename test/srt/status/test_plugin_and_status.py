@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from sglang_guards.common import releases
@@ -148,6 +149,32 @@ def test_strict_drift_is_fatal_though_sglang_swallows_exceptions(root):
     assert (done.returncode, done.stdout) == (1, "")
     assert "mhc-pre-post has drifted" in done.stderr and "SGLANG_GUARDS_STRICT" in done.stderr
     assert load(root, strict="true", disable="mhc-pre-post").returncode == 0
+
+
+def test_the_state_of_the_cache_changes_no_decision(root):
+    cache, script = root / "cache", LOAD + "print('sglang_guards.patching.assessment' in sys.modules)"
+
+    def loaded(folder=cache):
+        done = load(root, script, cache=str(folder))
+        decisions, was_judged = done.stdout.splitlines()
+        return (decisions, done.stderr), was_judged == "True"
+
+    usual, was_judged = loaded()
+    assert was_judged and loaded() == (usual, False)
+    (entry,) = cache.glob("decisions/*")
+    whole = entry.read_bytes()
+    for damaged in (b"", whole[:-9], whole.replace(b"applied", b"drifted"), b"\xff" * 99):
+        entry.write_bytes(damaged)
+        assert loaded() == (usual, True)
+    assert entry.read_bytes() == whole
+    assert loaded(root / "main.py/cannot-be-made") == (usual, True)
+    with ThreadPoolExecutor(4) as ranks:
+        command, env = [sys.executable, root / "main.py"], os.environ | {"PYTHONPATH": str(root)}
+        env["SGLANG_GUARDS_CACHE"] = str(root / "shared")
+        outputs = ranks.map(lambda _: subprocess.check_output(command, env=env, text=True), range(4))
+        assert {output.splitlines()[0] for output in outputs} == {usual[0]}
+    drift(root)
+    assert "mhc-pre-post has drifted" in loaded()[0][1]
 
 
 def test_an_old_sglang_gets_one_line_and_no_patches(root):

@@ -90,6 +90,9 @@ def _parser() -> argparse.ArgumentParser:
     status.set_defaults(run=_status)
     _add_sglang(status)
     status.add_argument("--json", action="store_true", help="print JSON")
+    status.add_argument(
+        "--verify", action="store_true", help="settle each state by running the patch's probe in simulation"
+    )
 
     check = commands.add_parser(
         "check",
@@ -201,7 +204,7 @@ def _positive(text: str) -> float:
 def _status(parsed: Any) -> int:
     from .status import command
 
-    return command.run(releases.locate_or_newest(parsed.sglang), parsed.json)
+    return command.run(releases.locate_or_newest(parsed.sglang), parsed.json, parsed.verify)
 
 
 def _branch(parsed: Any) -> int:

@@ -15,9 +15,7 @@ _RELEASE = re.compile(r"v?(\d+(?:\.\d+)+(?:(?:a|b|rc)\d+)?(?:\.post\d+)?)")
 
 
 def cache_dir() -> Path:
-    if chosen := os.environ.get(settings.CACHE):
-        return Path(chosen).expanduser().resolve()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "sglang-guards"
+    return Path(settings.cache_folder())
 
 
 def locate(spec: str | None) -> Path:

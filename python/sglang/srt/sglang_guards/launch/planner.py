@@ -38,7 +38,7 @@ def make(options: Options, folder: Path) -> Plan:
     if simulated:
         shared_cards = 0
         fitting.to_simulation(args, environment)
-        args.notes += _fetch_libraries(root)
+        args.notes += require_simulation(root)
     else:
         names = cards.names(environment)
         gpu, shared_cards = names[0], fitting.cards_to_share(layout, len(nodes), len(names))
@@ -115,9 +115,9 @@ def _correct(args: ServeArgs, options: Options, root: Path) -> corrections.Corre
     return corrected
 
 
-def _fetch_libraries(root: Path) -> list[str]:
-    """Returns a note for each that is not at its pinned version."""
-    _require("cutlass", "pynvml")
+def require_simulation(root: Path) -> list[str]:
+    """Fetches the libraries that it runs. Returns a note for each that is not at its pinned version."""
+    _require("torch", "cutlass", "pynvml")
     pinned = libraries.pins_or_nearest(root)
     libraries.transformers(pinned)
     return [
@@ -132,11 +132,15 @@ def _require(*modules: str) -> None:
         raise CouldNotTell(f"the check needs {', '.join(missing)}: install sglang-guards[sim]")
 
 
-def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
-    environment = {name: os.environ[name] for name in os.environ if name not in args.unset} | args.environment
+def keep_bytecode(environment: dict[str, str]) -> None:
     if environment.pop("PYTHONDONTWRITEBYTECODE", None):
         # Compiling SGLang anew in every process takes minutes. The user's folders still stay clean.
         environment.setdefault("PYTHONPYCACHEPREFIX", str(releases.cache_dir() / "bytecode"))
+
+
+def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
+    environment = {name: os.environ[name] for name in os.environ if name not in args.unset} | args.environment
+    keep_bytecode(environment)
     if options.stock:
         environment[settings.DISABLE] = "all"
     if options.only_patch:

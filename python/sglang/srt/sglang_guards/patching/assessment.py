@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ast
 import builtins
+import contextlib
 import functools
 import gc
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from ..common.versions import Root
 from . import source, tree
 from .edit import inserted_text, ours
 from .patch import Edit, Patch, State, original
-from .pattern import Misplaced, locate
+from .pattern import Misplaced, locate, search
 
 
 class JudgedEdit(NamedTuple):
@@ -52,14 +53,18 @@ class Assessment(NamedTuple):
 
 
 def assess(root: Root, patches: Iterable[Patch]) -> list[Assessment]:
-    read = functools.cache(functools.partial(source.read, root))
+    return assess_texts(functools.cache(functools.partial(source.read, root)), patches)
 
-    def assess_edit(edit: Edit, earlier: Sequence[JudgedEdit]) -> JudgedEdit:
+
+def assess_texts(read: Callable[[str], str | None], patches: Iterable[Patch]) -> list[Assessment]:
+    """`read` gives the text of a file under `sglang/`."""
+
+    def assess_edit(edit: Edit, earlier: Sequence[JudgedEdit], known: Collection[str]) -> JudgedEdit:
         if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
             return JudgedEdit(
                 edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause"
             )
-        return judge(edit, read(edit.path), earlier)
+        return judge(edit, read(edit.path), earlier, known)
 
     assessments: list[Assessment] = []
 
@@ -70,8 +75,13 @@ def assess(root: Root, patches: Iterable[Patch]) -> list[Assessment]:
         for patch in patches:
             earlier = [done for each in assessments for done in each.edits]
             edits: list[JudgedEdit] = []
+            known = {name for edit in patch.edits for name in edit.names}
             for edit in patch.edits:
-                edits.append(assess_edit(edit, [*earlier, *edits]))
+                edits.append(assess_edit(edit, [*earlier, *edits], known))
+            sign = patch.needed_with
+            if sign and not any(each.target for each in edits) and sign[1] in (read(sign[0]) or ""):
+                lost = f"{patch.edits[0].names[0]} is in none of the files that have held it"
+                edits = [each._replace(state=State.DRIFTED, detail=lost) for each in edits]
             assessments.append(Assessment(patch, tuple(_all_or_none(each, edits) for each in edits)))
         return assessments
     finally:
@@ -94,8 +104,13 @@ def _in_function(
     return [judged for judged in there if judged.target and judged.target.name == target.name]
 
 
-def judge(edit: Edit, module_text: str | None, earlier: Sequence[JudgedEdit] = ()) -> JudgedEdit:
-    """What the edit would do, after the `earlier` ones, to a module with this text or to a missing one."""
+def judge(
+    edit: Edit, module_text: str | None, earlier: Sequence[JudgedEdit] = (), known: Collection[str] = ()
+) -> JudgedEdit:
+    """What the edit would do, after the `earlier` ones, to a module with this text or to a missing one.
+
+    `known` has the names of functions that are no new name for its target.
+    """
     try:
         target = next(filter(None, (source.find(module_text or "", name) for name in edit.names)), None)
     except SyntaxError as error:
@@ -103,6 +118,8 @@ def judge(edit: Edit, module_text: str | None, earlier: Sequence[JudgedEdit] = (
     if target is None:
         if edit.expected_with is None or edit.expected_with in (module_text or ""):
             return JudgedEdit(edit, State.DRIFTED, f"{edit.names[0]} is gone from {edit.path}")
+        if twin := _renamed_to(edit, module_text or "", known):
+            return JudgedEdit(edit, State.DRIFTED, f"{edit.names[0]} is gone, and may now be {twin}")
         return JudgedEdit(edit, State.NOT_APPLICABLE, f"this SGLang has no {edit.names[0]}")
     if _carries(target, edit):
         return JudgedEdit(edit, State.FIXED_UPSTREAM, f"{target.name} has this patch in its source", target)
@@ -114,6 +131,20 @@ def judge(edit: Edit, module_text: str | None, earlier: Sequence[JudgedEdit] = (
     if problem := _misplaced(target, edit, made):
         return JudgedEdit(edit, State.DRIFTED, f"{target.name} {problem}", target)
     return JudgedEdit(edit, State.APPLIED, target.name, target)
+
+
+def _renamed_to(edit: Edit, module_text: str, known: Collection[str]) -> str | None:
+    """A public function of the module with just the parameters of a target that is missing."""
+    wanted = edit.params.split()
+    for name in re.findall(rf"(?m)^def ([a-z]\w*)\(\s*{wanted[0]}\b", module_text):
+        with contextlib.suppress(SyntaxError):
+            if (
+                name not in known
+                and (other := source.find(module_text, name))
+                and not _other_params(other, edit)
+            ):
+                return str(name)
+    return None
 
 
 def _carries(target: source.Function, edit: Edit) -> bool:
@@ -147,12 +178,17 @@ def _misfit(target: source.Function, edit: Edit) -> str | None:
         if name not in target.params and name in target.text and _reads_global(target, name):
             return f"uses a global {name}, which the patch would hide"
     last = target.statements[-1]
-    if not edit.at and isinstance(last, ast.Return) and isinstance(last.value, ast.Tuple):
+    if not edit.at and isinstance(last, ast.Return):
         branches = [node for node in body.statements if isinstance(node, ast.If)]
-        returned = [node.value for branch in branches for node in branch.body if isinstance(node, ast.Return)]
-        if any(len(getattr(value, "elts", [value])) != len(last.value.elts) for value in returned):
-            return f"now returns {len(last.value.elts)} values"
-    return None
+        returns = [node for branch in branches for node in branch.body if isinstance(node, ast.Return)]
+        if any(_values_in(each) != _values_in(last) for each in returns):
+            return f"now returns {_values_in(last)} value{'s' * (_values_in(last) > 1)}"
+    lacking = (each for each in edit.needs if not search((target.node,), each))
+    return next((f"no longer has `{each}`" for each in lacking), None)
+
+
+def _values_in(statement: ast.Return) -> int:
+    return len(statement.value.elts) if isinstance(statement.value, ast.Tuple) else 1
 
 
 def _misplaced(target: source.Function, edit: Edit, made: Sequence[Edit]) -> str | None:

@@ -60,7 +60,7 @@ class Edit(NamedTuple):
     code: Callable[..., Any]
     """Our function. Its body, less the docstring, goes into the target."""
     fixed: Callable[[Function], object] | None = None
-    """Says whether the target already has a fix of its own."""
+    """Says whether the target has a fix of its own. It must see the fix, and not merely miss the fault."""
     expected_with: str | None = None
     """For a target that not every release has: text in the module that shows it should be there."""
     decorates: bool = False
@@ -69,6 +69,8 @@ class Edit(NamedTuple):
     """For a fault that is newer than its target: a file under `sglang/`, and text that came with it."""
     at: Place | None = None
     """Where the code goes. By default, at the top."""
+    needs: tuple[str, ...] = ()
+    """Patterns for what the code relies on, such as the order of the results. Without one, it is drift."""
 
     @property
     def files(self) -> tuple[str, ...]:
@@ -104,6 +106,8 @@ class Patch(NamedTuple):
     """The subject of its commit on a branch. By default, one that names the edited functions."""
     mends: Fault | None = None
     """What the check must have seen to name this patch as the cure."""
+    needed_with: tuple[str, str] | None = None
+    """For a target that moves between files: a file, and text that shows it must be somewhere."""
 
     @property
     def folder(self) -> str:
@@ -113,4 +117,7 @@ class Patch(NamedTuple):
 
 def files_of(patches: Iterable[Patch]) -> set[str]:
     """All that decide their states."""
-    return {path for patch in patches for edit in patch.edits for path in edit.files}
+    files: set[str] = set()
+    for patch in patches:
+        files.update((patch.needed_with or ())[:1], *(edit.files for edit in patch.edits))
+    return files

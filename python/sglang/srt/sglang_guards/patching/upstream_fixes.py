@@ -16,6 +16,11 @@ def has(*patterns: str) -> Callable[[Function], bool]:
     return lambda function: all(pattern.search((function.node,), each) for each in patterns)
 
 
+def has_any(*patterns: str) -> Callable[[Function], bool]:
+    """For a fix that may be written in several ways."""
+    return lambda function: any(has(each)(function) for each in patterns)
+
+
 def empty_early_out(function: Function) -> ast.If | None:
     """The `if` that returns when an argument has no rows, provided that nothing can launch before it."""
     if not any(isinstance(statement, ast.If) and _returns(statement) for statement in function.statements):

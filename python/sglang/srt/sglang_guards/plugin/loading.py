@@ -12,10 +12,9 @@ from ..common import settings, versions
 from ..common.imports import after_import
 from ..common.messages import say
 from ..patches import PATCHES, selection
-from ..patching import in_memory
-from ..patching.assessment import Assessment, JudgedEdit, assess
-from ..patching.patch import State
-from . import hooks
+from ..patching import source
+from ..patching.patch import Edit, State
+from . import decisions, hooks
 
 # Holds what the launcher said, so that the processes it starts do not say it again.
 _SAID = "_SGLANG_GUARDS_SAID"
@@ -52,18 +51,19 @@ def _load(chosen: selection.Selection, in_worker: bool) -> None:
     problems = list(chosen.problems)
     root = _sglang_root()
     refusal = versions.unsupported(root) if root else "SGLang is not installed"
-    assessments = assess(root, wanted) if root and not refusal else []
-    for each in assessments:
-        if each.state is State.DRIFTED:
-            problems.append(_drift(each.patch.name, each.detail))
+    decided, texts = decisions.recall_or_make(root, wanted) if root and not refusal else ([], {})
+    problems += [_drift(each.patch, each.detail) for each in decided if each.state == State.DRIFTED]
     if chosen.strict and (problems or (wanted and refusal)):
         raise _fatal([*problems, refusal] if refusal else problems)
 
-    _applied.extend(each.patch.name for each in assessments if each.state is State.APPLIED)
-    for each in assessments:
-        for judged in each.edits:
-            if judged.state is State.APPLIED:
-                after_import(judged.edit.module, functools.partial(_apply, each, judged, chosen.strict))
+    _applied.extend(each.patch for each in decided if each.state == State.APPLIED)
+    for patch, each in zip(wanted, decided, strict=False):
+        for edit, name in zip(patch.edits, each.functions, strict=True):
+            if name:
+                text = texts[edit.path] or ""
+                after_import(
+                    edit.module, functools.partial(_apply, patch.name, edit, name, text, chosen.strict)
+                )
 
     if not wanted:
         summary = f"all patches are switched off by {settings.DISABLE}"
@@ -75,20 +75,23 @@ def _load(chosen: selection.Selection, in_worker: bool) -> None:
             summary += f"; switched off {', '.join(sorted(chosen.disabled))}"
     _say_once([*(f"WARNING: {problem}" for problem in problems), summary], in_worker)
     # Last, so that Ray actors are sent what has been said.
-    if assessments:
+    if decided:
         hooks.install()
 
 
-def _apply(each: Assessment, judged: JudgedEdit, strict: bool, module: ModuleType) -> None:
-    assert judged.target is not None
+def _apply(patch: str, edit: Edit, function: str, text: str, strict: bool, module: ModuleType) -> None:
+    from ..patching import in_memory
+
+    target = source.find(text, function)
+    assert target is not None
     try:
-        in_memory.apply(module, judged.target, judged.edit)
+        in_memory.apply(module, target, edit)
     except in_memory.CannotPatch as error:
-        problem = _drift(each.patch.name, str(error))
+        problem = _drift(patch, str(error))
         if strict:
             raise _fatal([problem]) from error
-        if each.patch.name in _applied:
-            _applied.remove(each.patch.name)
+        if patch in _applied:
+            _applied.remove(patch)
         say([f"WARNING: {problem}"])
 
 

@@ -13,6 +13,7 @@ from ..patches import PATCHES, selection, setting_errors
 from ..patching.assessment import assess
 from ..patching.patch import State
 from ..sdpa import status
+from . import verification
 
 _TONES: dict[State, Tone] = {State.APPLIED: "good", State.DRIFTED: "bad"}
 
@@ -45,21 +46,36 @@ def survey(root: Path) -> list[PatchStatus]:
     ]
 
 
-def run(root: Path, as_json: bool) -> int:
-    """Prints the survey. Returns 1 if a patch that is switched on has drifted, else 0."""
+def run(root: Path, as_json: bool, verify: bool = False) -> int:
+    """Prints the survey. Of the patches switched on, one that has drifted gives 1, and one unsettled 3."""
     setting_errors.refuse(os.environ)
     patches = survey(root)
     refusal = versions.unsupported(root)
+    verdicts = verification.settle(root) if verify and not refusal else {}
+    patches = [_with_verdict(patch, verdicts.get(patch.name)) for patch in patches]
     sdpa = status.survey()
     if as_json:
         sglang = {"version": versions.version(root), "path": str(root), "supported": refusal is None}
         listed = [patch._asdict() for patch in patches]
+        for entry in listed if verify else ():
+            entry["verified"] = entry["name"] in verdicts and verdicts[entry["name"]].state is not None
         print(json.dumps({"sglang": sglang, "patches": listed, "sdpa": sdpa}, indent=2))
     elif refusal:
         terminal.show([Heading(f"{refusal}; it runs unpatched", "warning")])
     else:
         terminal.show([Heading(versions.describe(root)), Rows([*map(_row, patches)]), *_sdpa_rules(sdpa)])
-    return int(any(patch.state is State.DRIFTED and not patch.disabled for patch in patches))
+    switched_on = [patch for patch in patches if not patch.disabled]
+    if any(patch.state is State.DRIFTED for patch in switched_on):
+        return 1
+    return 3 * any(patch.name in verdicts and verdicts[patch.name].state is None for patch in switched_on)
+
+
+def _with_verdict(patch: PatchStatus, verdict: verification.Verdict | None) -> PatchStatus:
+    if verdict is None:
+        return patch
+    state = verdict.state or patch.state
+    read = patch.reason if state is patch.state else f"its source reads as {patch.state} ({patch.reason})"
+    return patch._replace(state=state, reason=f"{read}; {verdict.evidence}")
 
 
 def _row(patch: PatchStatus) -> Row:

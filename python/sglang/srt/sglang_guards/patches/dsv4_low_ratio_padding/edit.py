@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Edit, Fault, Patch
-from ...patching.source import Function
+from ...patching.upstream_fixes import has_any
 
 if TYPE_CHECKING:
     import torch
@@ -28,10 +27,6 @@ def forward_low_ratio_sources(
                 q_lora = None if q_lora is None else q_lora[:prompt_rows]
 
 
-def _drops_pad_rows(function: Function) -> bool:
-    return re.search(r"\n[^#\n]*\bpositions\b[^#\n]* = [^#\n]*\bpositions\[:", function.text) is not None
-
-
 PATCH = Patch(
     name="dsv4-low-ratio-padding",
     group="dsv4",
@@ -44,7 +39,7 @@ PATCH = Patch(
             ("DeepseekV4AttnBackend.forward_low_ratio_sources",),
             "self layer x q_lora positions forward_batch run_compressor run_indexer",
             forward_low_ratio_sources,
-            fixed=_drops_pad_rows,
+            fixed=has_any("_, positions = _, positions[:_]", "positions = positions[:_]"),
             expected_with="low_ratio_sources",
         ),
     ),

@@ -51,17 +51,20 @@ PATCH = Patch(
             "x residual pre post comb fn scale base weight rms_eps hc_eps norm_eps sinkhorn_iters "
             "y_fp8? y_gemm_sf? moe_input?",
             expected_with="mega_mhc",
+            returns="updated, normalized, (_, _, next_comb)",
         ),
         early_out(
             "layernorm/mhc_post_combine_norm_prefill",
             mhc_post_combine_norm_prefill,
             "x residual post comb pre weight eps",
+            returns="updated, normalized",
             expected_with="load_jit",
         ),
         early_out(
             "layernorm/mhc_post_combine_norm_decode",
             mhc_post_combine_norm_decode,
             "x residual post comb pre weight eps quant moe_input",
+            returns="updated, normalized, q, sf",
             expected_with="load_jit",
         ),
     ),

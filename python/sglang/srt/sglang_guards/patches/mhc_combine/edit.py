@@ -56,7 +56,11 @@ PATCH = Patch(
         early_out("layernorm/mhc", mhc_stream_mean, "x out", expected_with="stream_mean"),
         early_out("layernorm/hc_combine_norm", hc_combine_norm, "x pre weight eps", expected_with="triton"),
         early_out(
-            "layernorm/hc_combine_norm", hc_combine_norm_mxfp8, "x pre weight eps", expected_with="mxfp8"
+            "layernorm/hc_combine_norm",
+            hc_combine_norm_mxfp8,
+            "x pre weight eps",
+            expected_with="mxfp8",
+            returns="y, q, s",
         ),
         early_out(
             "layernorm/mhc_post_combine", hc_norm_prefill, "combined weight eps", expected_with="norm_prefill"

@@ -61,7 +61,11 @@ PATCH = Patch(
         early_out(_DECODE, hc_combine_gate, "normed weight", expected_with="load_jit"),
         early_out(_DECODE, hc_combine_apply, "block residual partials", expected_with="load_jit"),
         early_out(
-            _DECODE, hc_combine_apply_norm, "block residual partials weight eps", expected_with="load_jit"
+            _DECODE,
+            hc_combine_apply_norm,
+            "block residual partials weight eps",
+            expected_with="load_jit",
+            returns="combined, normalized",
         ),
         early_out(
             "elementwise/hc_triton", hc_mix_prefill, "x w_down w_up hc hs", expected_with="_hc_mix_up_kernel"

@@ -45,6 +45,7 @@ PATCH = Patch(
             mhc_pre,
             "residual fn hc_scale hc_base rms_eps hc_pre_eps hc_sinkhorn_eps hc_post_mult_value "
             "sinkhorn_repeat n_splits? n_splits_pre? norm_weight norm_eps eps_outside_sqrt?",
+            returns="post_mix, comb_mix, layer_input",
         ),
         early_out("layernorm/mhc", mhc_post, "x residual post_layer_mix comb_res_mix"),
         early_out(

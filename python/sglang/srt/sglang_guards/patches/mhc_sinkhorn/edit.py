@@ -29,7 +29,12 @@ PATCH = Patch(
     reason="With no tokens, hc_split_sinkhorn launches grid (0, 1, 1), which kills an idle rank on Hopper.",
     report="https://github.com/sgl-project/sglang/issues/38952",
     edits=(
-        early_out("layernorm/mhc", hc_split_sinkhorn, "mixes hc_scale hc_base hc_mult sinkhorn_iters eps"),
+        early_out(
+            "layernorm/mhc",
+            hc_split_sinkhorn,
+            "mixes hc_scale hc_base hc_mult sinkhorn_iters eps",
+            returns="pre, post, comb",
+        ),
     ),
     mends=ON_NO_ROWS,
 )

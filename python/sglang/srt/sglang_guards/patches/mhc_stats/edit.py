@@ -38,6 +38,7 @@ PATCH = Patch(
             hc_mix_stats_sinkhorn_bf16x3,
             "x weight_parts scale base sinkhorn_iters rms_eps hc_eps hc_mult decode_grid?",
             expected_with="bf16x3",
+            returns="pre, post, comb",
         ),
         early_out(
             "layernorm/mhc_boundary_hip",

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...patching.patch import Edit, Fault, Patch
+from ...patching.upstream_fixes import has_any
 
 
 def is_non_idle_and_non_empty(forward_mode: Any, hidden_states: Any) -> Any:
@@ -22,11 +23,12 @@ PATCH = Patch(
             ("is_non_idle_and_non_empty",),
             "forward_mode hidden_states",
             is_non_idle_and_non_empty,
-            fixed=lambda function: "is_idle()" not in function.text,
+            fixed=has_any("return _.shape[0] > 0", "return _ is not None and _.shape[0] > 0"),
             expected_with="def is_non_idle_and_non_empty",
         )
         for path in ("srt/utils/common.py", "srt/models/utils.py")
     ),
+    needed_with=("srt/models/qwen3_moe.py", "def op_gate"),
     mends=Fault(
         "^AssertionError|^RuntimeError",
         raised_in=tuple(

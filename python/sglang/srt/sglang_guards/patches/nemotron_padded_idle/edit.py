@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Edit, Fault, Patch
-from ...patching.upstream_fixes import idle_early_out
+from ...patching.upstream_fixes import has
 
 if TYPE_CHECKING:
     import torch
@@ -34,8 +34,9 @@ PATCH = Patch(
             ("NemotronHAttnLikeDecoderLayer.forward",),
             "self hidden_states forward_batch",
             forward,
-            fixed=lambda function: not idle_early_out(function),
+            fixed=has("if _.is_idle(): ...; return _.finish(...)"),
             expected_with="self.boundary",
+            needs=("self.boundary.prepare(_, _)", "_.is_idle()", "_.finish(...)"),
         ),
     ),
     mends=Fault(

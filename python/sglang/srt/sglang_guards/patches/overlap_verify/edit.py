@@ -4,6 +4,7 @@ import copy
 from typing import Any
 
 from ...patching.patch import Edit, Fault, Patch
+from ...patching.upstream_fixes import has_any
 
 
 def filter_batch(batch: Any) -> Any:
@@ -25,7 +26,7 @@ PATCH = Patch(
             "cls batch start_token_index end_token_index start_seq_index end_seq_index"
             " out_num_token_non_padded out_num_token_non_padded_cpu",
             filter_batch,
-            fixed=lambda function: "max_seq_len_host" in function.text,
+            fixed=has_any("'max_seq_len_host'", "dict(..., max_seq_len_host=_)"),
             only_with=("srt/speculative/eagle_utils.py", "batch.max_seq_len_host = ("),
         ),
     ),

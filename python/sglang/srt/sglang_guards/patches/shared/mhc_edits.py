@@ -16,9 +16,12 @@ def early_out(
     *,
     expected_with: str | None = None,
     formerly: str = "",
+    returns: str = "",
 ) -> Edit:
-    """Puts `code` at the top of the wrapper of the same name in `sglang/kernels/ops/<module>.py`."""
+    """Puts `code` at the top of the wrapper of the same name in `sglang/kernels/ops/<module>.py`.
+
+    `returns` is a pattern for several results, in the order in which `code` gives them.
+    """
     names = (code.__name__, *formerly.split())
-    return Edit(
-        f"kernels/ops/{module}.py", names, params, code, fixed=empty_early_out, expected_with=expected_with
-    )
+    path, needs = f"kernels/ops/{module}.py", (f"return {returns}",) if returns else ()
+    return Edit(path, names, params, code, fixed=empty_early_out, expected_with=expected_with, needs=needs)
