@@ -147,3 +147,12 @@ def test_a_skipped_kernels_output_is_unknown_and_not_stale():
     lengths_src, lengths_dst = numbers(3), numbers(4)
     kernel_calls.opaque("compiled_copy", [lengths_src, lengths_dst])
     assert storage.any_made_up([lengths_dst]) and not storage.any_made_up([lengths_src])
+
+
+@pytest.mark.parametrize("width", [4, 8192])
+def test_a_write_by_index_needs_a_row_for_each_place(width):
+    table, rows = (storage.made_up(blank(count, width, dtype=torch.bfloat16)) for count in (8, 3))
+    for fitting in (rows[:2], rows[:1], rows[0]):
+        table[numbers(0, 5)] = fitting
+    with pytest.raises(RuntimeError, match="shape mismatch"):
+        table[numbers(0, 5)] = rows

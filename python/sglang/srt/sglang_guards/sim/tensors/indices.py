@@ -1,4 +1,4 @@
-"""Checks known indices into a tensor that is not computed, as torch's own kernels would."""
+"""Checks indexing into a tensor that is not computed, as torch's own kernels would."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .. import gaps
-from . import storage
+from . import shapes, storage
 
 _BY_LIST = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _BY_AXIS = {
@@ -17,6 +17,8 @@ _BY_AXIS = {
 
 
 def check(operator: str, args: tuple[Any, ...]) -> None:
+    if operator in _BY_LIST and operator != "index":
+        _check_values(*args[:3])
     for axis, index, wraps in _indices(operator, args):
         is_known = not index.is_cuda or storage.contents(index) in (
             storage.Contents.REAL,
@@ -29,6 +31,19 @@ def check(operator: str, args: tuple[Any, ...]) -> None:
                     raise gaps.OutOfRange(
                         f"torch.{operator} is given index {number} for an axis of size {size}"
                     )
+
+
+def _check_values(table: torch.Tensor, indices: list[torch.Tensor | None], values: torch.Tensor) -> None:
+    """Torch's shape rule for such a write does not look at the values. Its kernels do."""
+    if not values.dim() or any(each is not None and each.itemsize == 1 for each in indices):
+        return  # A mask's values decide how many rows it takes.
+    given = tuple(values.shape)
+    places = shapes.of_result(torch.ops.aten.index.Tensor, table, indices)
+    fits = all(size in (1, room) for size, room in zip(given[::-1], places[::-1], strict=False))
+    if not fits or len(given) > len(places):
+        raise gaps.DeviceError(
+            f"shape mismatch: values of shape {given} are written to places of shape {places}"
+        )
 
 
 def _indices(operator: str, args: tuple[Any, ...]) -> Iterator[tuple[int, torch.Tensor, bool]]:

@@ -29,6 +29,15 @@ _answers: dict[Any, Any] = {}
 
 def infer(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int) -> Any:
     """Raises what torch raises for arguments that do not fit, and NotImplementedError if values decide."""
+    return _build(_answer(op, args, kwargs), (*args, *kwargs.values()), index)
+
+
+def of_result(op: Any, *args: Any) -> tuple[int, ...]:
+    shape: tuple[int, ...] = _answer(op, args, {}).shape
+    return shape
+
+
+def _answer(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     values = (*args, *kwargs.values())
     key = (op, _describe(values), tuple(kwargs))
     if key not in _answers:
@@ -37,7 +46,7 @@ def infer(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int) ->
         metas = [_to_meta(value) for value in values]
         result = op(*metas[: len(args)], **dict(zip(kwargs, metas[len(args) :], strict=True)))
         _answers[key] = _summarise(result, metas)
-    return _build(_answers[key], values, index)
+    return _answers[key]
 
 
 def _describe(value: Any) -> Any:
