@@ -1,5 +1,6 @@
 """The pull-request description says what the given reports say, and no more."""
 
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -54,6 +55,28 @@ def test_before_and_after(describe, report):
     assert "ranks 2, 3 in warmup at `srt/layers/engram.py:7`: AssertionError: no mode" in before
     assert "18 requests answered" in after and "The same edits" in after and "No kernel ran on a GPU" in after
     assert "/home/me" not in text and "did not pass" not in said
+
+
+def test_split_gives_each_fix_the_reports_that_bear_on_it(checkout, branch, report, tmp_path):
+    fault = dataclasses.replace(FAULT, patch=ENGRAM, stack=[FAULT.where, "srt/a.py:9"], source="assert mode")
+    request = {"tokens": [5] * 9, "dp_rank": 0, "new_tokens": 2}
+    before = {"patches": [], "faults": [fault], "model": "/home/me/V4.1"}
+    before["command"] = "sglang-guards check --stock -- --model-path /home/me/V4.1 --tp 2"
+    before["reproducer"] = {"smallest": True, "rounds": [{"prompts": [request]}]}
+    reports = (
+        report("before.json", **before),
+        report("after.json", patches=[ENGRAM, "mhc-stats"], model="/home/me/V4.1"),
+        report("other.json", patches=[ENGRAM], model="Qwen3"),
+    )
+    said = branch(checkout.path, "--split", f"--only={ENGRAM},mhc-stats", "--out", tmp_path / "out", *reports)
+    text, unshown = (
+        (tmp_path / "out" / name / "pull-request.md").read_text() for name in (ENGRAM, "mhc-stats")
+    )
+    assert "1. `srt/layers/engram.py:7`: `assert mode`\n2. `srt/a.py:9`" in text
+    assert "--model-path V4.1 --tp 2`" in text and "length 9 to DP rank 0" in text
+    assert "FAULT on simulated" in text and "PASS on simulated" in text
+    assert "Qwen3" not in text and "/home/me" not in text and "other.json shows no fault" in said
+    assert "FAULT" not in unshown and "PASS" not in unshown
 
 
 def test_a_fault_with_the_patches_is_not_hidden(describe, report):

@@ -172,6 +172,7 @@ def _parser() -> argparse.ArgumentParser:
     branch.add_argument("checkout", type=Path, metavar="CHECKOUT", help="a git checkout of SGLang")
     branch.add_argument("--name", metavar="BRANCH", help="the new branch (default: sglang-guards-VERSION)")
     branch.add_argument("--out", type=Path, metavar="DIR", help="also write the series and a pull request")
+    branch.add_argument("--split", action="store_true", help="make one branch for each patch, each from HEAD")
     for option, text in (("--only", "write only these"), ("--skip", "leave out these")):
         branch.add_argument(
             option, action="append", default=[], metavar="NAMES", help=f"{text} patches or groups: a,b"
@@ -217,6 +218,7 @@ def _branch(parsed: Any) -> int:
         only=parsed.only,
         skip=parsed.skip,
         reports=parsed.report,
+        split=parsed.split,
     )
 
 

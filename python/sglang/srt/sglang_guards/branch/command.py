@@ -5,6 +5,7 @@ import shlex
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ..common.errors import BadInput
 from ..common.text import printable
@@ -18,6 +19,14 @@ from .git import Change
 DESCRIPTION = "pull-request.md"
 
 
+class _Branch(NamedTuple):
+    name: str
+    folder: str
+    """For its series and description, within `--out`."""
+    assessments: Sequence[Assessment]
+    runs: Sequence[evidence.Run]
+
+
 def run(
     folder: Path,
     *,
@@ -26,6 +35,7 @@ def run(
     only: Sequence[str] = (),
     skip: Sequence[str] = (),
     reports: Sequence[Path] = (),
+    split: bool = False,
 ) -> int:
     chosen = _named("--only", only or ["all"]) - _named("--skip", skip)
     if not chosen:
@@ -47,14 +57,28 @@ def run(
             print("Nothing is left to apply, so no branch was made.")
             return 0
         name = f"sglang-guards-{checkout.version or checkout.base[:10]}" if name is None else name
-        made = _write(checkout, assessments, name, out, runs, Path(scratch, "out"))
+        branches = (
+            _one_for_each_patch(name, assessments, runs) if split else [_Branch(name, "", assessments, runs)]
+        )
+        made = _write(checkout, branches, out, Path(scratch, "out"))
 
     _print_states(checkout, assessments, made)
     if checkout.repository.is_dirty():
         print("Your uncommitted changes are as they were, and are not on the branch.")
     for file, result in zip(reports, runs, strict=True):
-        if result.verdict != "pass" and result.patches != []:
+        if not any(result in branch.runs for branch in branches):
+            print(printable(f"The check in {file} shows no fault of these patches, so it is not quoted."))
+        elif result.verdict != "pass" and result.patches != []:
             print(printable(f"The check in {file} did not pass, and the description says so."))
+    if split:
+        if out:
+            print(printable(f"Wrote each patch and its {DESCRIPTION} to a folder in {out}."))
+        print(
+            "Made a branch from the base for each patch:",
+            *(f"    {each.name}" for each in branches),
+            sep="\n",
+        )
+        return 0
     if out:
         print(printable(f"Wrote the series and {DESCRIPTION} to {out}."))
     print(f"Made branch {name} with {len(made)} commit{'s' * (len(made) > 1)}. To use it:")
@@ -62,28 +86,39 @@ def run(
     return 0
 
 
+def _one_for_each_patch(
+    name: str, assessments: Sequence[Assessment], runs: Sequence[evidence.Run]
+) -> list[_Branch]:
+    needed = ((each.patch.name, each) for each in assessments if each.state is State.APPLIED)
+    return [
+        _Branch(f"{name}-{patch}", patch, [each], evidence.bearing_on(patch, runs)) for patch, each in needed
+    ]
+
+
 def _write(
-    checkout: Checkout,
-    assessments: Sequence[Assessment],
-    name: str,
-    out: Path | None,
-    runs: Sequence[evidence.Run],
-    staging: Path,
+    checkout: Checkout, branches: Sequence[_Branch], out: Path | None, staging: Path
 ) -> dict[str, str]:
-    """Returns the new commits by patch. The branch comes last, so that a failure leaves none."""
+    """Returns the new commits by patch. The branches come last, so that a failure leaves none."""
     repository = checkout.repository
-    repository.require_free(name)
+    for branch in branches:
+        repository.require_free(branch.name)
     repository.require_identity()
     if out:
         out_folder.require_empty(out)
-    commits = series.build(checkout, [each for each in assessments if each.state is State.APPLIED])
-    ids = list(repository.commit(checkout.base, [Change(each.message, each.files) for each in commits]))
-    if out:
-        repository.format_patches(checkout.base, ids[-1], staging)
-        (staging / DESCRIPTION).write_text(description.write(checkout, commits, assessments, runs), "utf-8")
+    made: dict[str, str] = {}
+    tips = {}
+    for name, folder, assessments, runs in branches:
+        commits = series.build(checkout, [each for each in assessments if each.state is State.APPLIED])
+        ids = list(repository.commit(checkout.base, [Change(each.message, each.files) for each in commits]))
+        made.update(zip((each.patch.name for each in commits), ids, strict=True))
+        tips[name] = ids[-1]
+        if out:
+            repository.format_patches(checkout.base, ids[-1], staging / folder)
+            text = description.write(checkout, commits, assessments, runs)
+            (staging / folder / DESCRIPTION).write_text(text, "utf-8")
     with out_folder.filled(out, staging) if out else contextlib.nullcontext():
-        repository.create_branch(name, ids[-1])
-    return {each.patch.name: commit for each, commit in zip(commits, ids, strict=True)}
+        repository.create_branches(tips)
+    return made
 
 
 def _named(option: str, values: Sequence[str]) -> set[str]:

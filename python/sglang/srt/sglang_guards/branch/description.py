@@ -1,13 +1,14 @@
 """The pull request's text, in the sections of SGLang's template. It claims only what a report shows."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from ..common.text import markdown_code, markdown_text
 from ..patching.assessment import Assessment
 from ..patching.patch import State
 from .checkout import Checkout
-from .evidence import Finding, Run
+from .evidence import Finding, Request, Run
 from .series import Commit
 
 _CHECKLIST = """\
@@ -23,7 +24,7 @@ def write(
 ) -> str:
     title = commits[0].subject if len(commits) == 1 else _title(commits)
     sections = {
-        "Motivation": "\n".join(map(_motive, commits)),
+        "Motivation": "\n\n".join(["\n".join(map(_motive, commits)), *_symptom(commits, runs)]),
         "Modifications": _modifications(checkout, commits, assessments),
         "Accuracy Tests": _results(commits, runs),
         "Speed Tests and Profiling": "Not run.",
@@ -39,6 +40,45 @@ def _title(commits: Sequence[Commit]) -> str:
 
 def _motive(commit: Commit) -> str:
     return f"- {commit.patch.reason}" + (f" See {commit.patch.report}." if commit.patch.report else "")
+
+
+def _symptom(commits: Sequence[Commit], runs: Sequence[Run]) -> Iterator[str]:
+    """For a pull request of one fix: how its fault showed in a run."""
+    shown = ((run, fault) for run in runs for fault in run.faults if fault.patch == commits[0].patch.name)
+    for run, fault in itertools.islice(shown, int(len(commits) == 1)):
+        yield f"Without this change, on {_where(run)}: {markdown_text(fault.message)}"
+        if fault.stack:
+            yield "The traceback, innermost call first:"
+            places = [*map(markdown_code, fault.stack)]
+            places[0] += f": {markdown_code(fault.source)}" if fault.source else ""
+            yield "\n".join(f"{number}. {place}" for number, place in enumerate(places, 1))
+        if run.command:
+            command = run.command.replace(run.model, _model(run))
+            yield f"The server was started by {markdown_code(command)}."
+        if run.reproducer and run.reproducer.rounds:
+            fewest = (
+                "the fewest that were found to fail"
+                if run.reproducer.smallest
+                else "the last before it failed"
+            )
+            yield f"These requests are {fewest}:"
+            yield "\n".join(map(_request, run.reproducer.rounds[-1].prompts))
+
+
+def _request(request: Request) -> str:
+    rank = "" if request.dp_rank is None else f" to DP rank {request.dp_rank}"
+    return f"- A prompt of length {len(request.tokens)}{rank}, with `max_new_tokens` {request.new_tokens}"
+
+
+def _where(run: Run) -> str:
+    gpu = markdown_text(run.gpu)
+    return {"sim": f"simulated {gpu} GPUs", "gpu": f"real {gpu} GPUs"}.get(run.on, "a live server")
+
+
+def _model(run: Run) -> str:
+    """A path on the user's machine means nothing in a pull request."""
+    path = PurePosixPath(run.model)
+    return path.name if path.is_absolute() else run.model
 
 
 def _modifications(checkout: Checkout, commits: Sequence[Commit], assessments: Sequence[Assessment]) -> str:
@@ -70,12 +110,9 @@ def _results(commits: Sequence[Commit], runs: Sequence[Run]) -> str:
 
 
 def _run(run: Run, commits: Sequence[Commit]) -> str:
-    gpu, model = markdown_text(run.gpu), PurePosixPath(run.model)
-    where = {"sim": f"simulated {gpu} GPUs", "gpu": f"real {gpu} GPUs"}.get(run.on, "a live server")
-    # A path on the user's machine means nothing in a pull request.
-    setup = (f"SGLang {run.sglang}", model.name if model.is_absolute() else run.model, run.layout)
+    setup = (f"SGLang {run.sglang}", _model(run), run.layout)
     facts = [*filter(None, map(markdown_text, setup)), f"{sum(run.requests.values())} requests answered"]
-    lines = [f"**{run.verdict.upper()} on {where}**: {', '.join(facts)}.", ""]
+    lines = [f"**{run.verdict.upper()} on {_where(run)}**: {', '.join(facts)}.", ""]
     details = [_patches(run, [commit.patch.name for commit in commits])]
     for label, findings in (("Fault", run.faults), ("Unknown", run.unknowns), ("Warning", run.warnings)):
         details += [_finding(label, finding) for finding in findings]

@@ -1,6 +1,7 @@
 """Reads the check reports that a pull request quotes."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +24,24 @@ class Finding(msgspec.Struct):
     scenario: str
     where: str
     message: str
+    patch: str | None = None
+    stack: list[str] = []
+    source: str | None = None
+
+
+class Request(msgspec.Struct):
+    tokens: list[int]
+    dp_rank: int | None
+    new_tokens: int
+
+
+class Round(msgspec.Struct):
+    prompts: list[Request]
+
+
+class Reproducer(msgspec.Struct):
+    smallest: bool
+    rounds: list[Round]
 
 
 class Run(msgspec.Struct):
@@ -44,12 +63,25 @@ class Run(msgspec.Struct):
     logprob_difference: float | None = None
     """How far apart one prompt's logprobs were. A simulation has none."""
     tolerance: float | None = None
+    command: str | None = None
+    reproducer: Reproducer | None = None
 
     def __post_init__(self) -> None:
         if (self.verdict == "fault") != bool(self.faults) or (self.verdict == "pass" and self.unknowns):
             raise ValueError("the verdict does not follow from the findings")
         if self.logprob_difference is not None and self.tolerance is None:
             raise ValueError("the logprob difference has no tolerance")
+
+
+def bearing_on(patch: str, runs: Sequence[Run]) -> list[Run]:
+    """Those that show the fault which this patch mends, and those of the same server that carried it."""
+
+    def server(run: Run) -> tuple[str, ...]:
+        return run.on, run.gpu, run.model, run.layout
+
+    before = [run for run in runs if any(fault.patch == patch for fault in run.faults)]
+    after = [run for run in runs if patch in (run.patches or ()) and server(run) in map(server, before)]
+    return before + [run for run in after if run not in before]
 
 
 def read(file: Path, checkout: Checkout) -> Run:

@@ -97,9 +97,18 @@ class Repository:
             "format-patch", *_PLAIN_SERIES.split(), f"--base={base}", "-o", str(folder), f"{base}..{tip}"
         )
 
-    def create_branch(self, name: str, commit: str) -> None:
-        # With an empty old value, git refuses a branch that has appeared in the meantime.
-        self._do("update-ref", "--no-deref", "-m", "sglang-guards branch", f"refs/heads/{name}", commit, "")
+    def create_branches(self, tips: Mapping[str, str]) -> None:
+        """All or none. Git refuses a branch that has appeared in the meantime."""
+        orders = "".join(f"create refs/heads/{name}\0{commit}\0" for name, commit in tips.items())
+        self._do(
+            "update-ref",
+            "--no-deref",
+            "-m",
+            "sglang-guards branch",
+            "--stdin",
+            "-z",
+            given=os.fsencode(orders),
+        )
 
     def _ask(self, *words: str) -> str:
         """The answer, or nothing if git has none."""

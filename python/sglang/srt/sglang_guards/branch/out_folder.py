@@ -27,9 +27,14 @@ def filled(folder: Path, source: Path) -> Iterator[None]:
                 if not part.exists():
                     part.mkdir()
                     undo.callback(part.rmdir)
-            for file in source.iterdir():
-                with file.open("rb") as given, (folder / file.name).open("xb") as copy:
-                    undo.callback((folder / file.name).unlink)
+            for file in sorted(source.rglob("*")):
+                target = folder / file.relative_to(source)
+                if file.is_dir():
+                    target.mkdir()
+                    undo.callback(target.rmdir)
+                    continue
+                with file.open("rb") as given, target.open("xb") as copy:
+                    undo.callback(target.unlink)
                     shutil.copyfileobj(given, copy)
         except OSError as error:
             raise BadInput(f"cannot write to {folder}: {error.strerror}") from error
