@@ -15,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention as attention
 
 if SIMULATED := os.getenv("SIMULATED_GPU"):
     importlib.import_module("sglang_guards.sim").install(SIMULATED)
+    storage = importlib.import_module("sglang_guards.sim.tensors.storage")
 sdpa = importlib.import_module("sglang_guards.sdpa")
 sdpa.install()
 
@@ -123,6 +124,8 @@ def test_a_call_ends_as_in_torch(seed):
     else:
         ours = results(attention, *call)
         assert layout(ours[0]) == layout(torchs[0])
+    if SIMULATED and torchs is None and storage.any_made_up(ours):
+        return  # The simulation works out no values for a call this large, and torch gave none to match.
     place = "cpu" if SIMULATED else "cuda"
     precise = [t.detach().to(place).double().requires_grad_(t.requires_grad) for t in tensors]
     expected = results(exact, precise, None if mask is None else mask.to(place), options)

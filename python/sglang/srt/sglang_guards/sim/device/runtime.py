@@ -30,6 +30,8 @@ def install(gpu: Gpu, count: int) -> None:
     for name, value in {**_devices(gpu, count), **_streams(), **_allocator(gpu)}.items():
         setattr(torch.cuda, name, value)
     torch._C._cuda_getCurrentRawStream = lambda device: streams.current_stream().cuda_stream
+    # As in a CPU build. In a CUDA build, the compiler would ask the driver for its streams.
+    vars(torch._C)["_accelerator_getAccelerator"] = lambda: None
     _default_to_cuda()
     _accept_device_arguments()
     _host_generators()

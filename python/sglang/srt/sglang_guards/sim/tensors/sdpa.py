@@ -149,10 +149,15 @@ def _composite(on_cpu: Any, choose: Callable[..., int]) -> Callable[..., Any]:
     ) -> Any:
         inputs, scale = (query, key, value, mask, dropout, causal), options.get("scale")
         valid = mask is None or mask.dtype in (torch.bool, torch.float32, query.dtype)
-        backend = choose(*inputs, **options) if valid and query.is_cuda and query.numel() else _MATH
-        if backend == _MATH:
-            # A CPU build has no fused kernel for our device, so its own choice is the math kernel.
+        valid &= all(t.is_cuda and t.dtype == query.dtype and t.dim() > 1 for t in inputs[:3])
+        if not valid:  # Torch words the error, or runs the call on the host.
             return on_cpu.call_boxed(torch._C._dispatch_keys(query), *inputs, **options)
+        if mask is not None and mask.dtype is torch.bool:
+            mask = torch.where(mask, query.new_zeros(()), -torch.inf)
+        backend = choose(*inputs, **options) if query.numel() else _MATH
+        if backend == _MATH:
+            # Called by name, as a CUDA build's own choice would ask the driver.
+            return torch._scaled_dot_product_attention_math(*inputs[:3], mask, dropout, causal, **options)[0]
         if backend == _FLASH:
             width = query.shape[3]
             padded = [torch.nn.functional.pad(t, (0, -width % 8)) for t in (query, key, value)]
@@ -160,8 +165,6 @@ def _composite(on_cpu: Any, choose: Callable[..., int]) -> Callable[..., Any]:
             flash: Any = torch._scaled_dot_product_flash_attention
             return flash(*padded, dropout, causal, scale=scale)[0][..., :width]
         if mask is not None:
-            if mask.dtype is torch.bool:
-                mask = torch.where(mask, query.new_zeros(()), -torch.inf)
             keys = key.shape[2]
             mask = torch.nn.functional.pad(mask, (0, -keys % 8))[..., :keys].expand(*query.shape[:3], keys)
         operator = getattr(
