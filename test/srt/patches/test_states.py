@@ -43,6 +43,7 @@ STATES = {
     "kpool-graph-padding": (A, F, F, F, F),
     "attention-pad-rows": (A, A, A, A, A),
     "dsa-draft-lengths": (A, A, A, F, F),
+    "dsa-idle-draft": (A, F, F, F, F),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

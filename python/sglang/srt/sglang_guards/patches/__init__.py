@@ -38,6 +38,7 @@ _FOLDERS = (
     "kpool_graph_padding",
     "attention_pad_rows",
     "dsa_draft_lengths",
+    "dsa_idle_draft",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(

@@ -56,4 +56,4 @@ EXTEND_START, DECODE_START = before("logits_soft_cap = _"), before("if k is not 
 END = before("return o.view(...)")
 
 
-ROWS_REFUSED = r"q\.shape\[0\]|qo_indptr|batch size|does not match"
+ROWS_REFUSED = r"q\.shape\[0\]|qo_indptr|batch size|does not match|planned query shape"
