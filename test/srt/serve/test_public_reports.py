@@ -22,6 +22,7 @@ def pooled_indexer(tmp_path):
     text |= {"index_kpool_compress": True, "index_kpool_always_select_tail": True}
     config = {"architectures": ["Glm5NextForConditionalGeneration"], "model_type": "glm5_next"}
     config |= {"language_model_only": True, "dtype": "bfloat16", "text_config": text}
+    config |= {"vision_config": {"model_type": "glm5_next_vision", "depth": 1, "swiglu_limit": 10.0}}
     (path := tmp_path / "glm.json").write_text(json.dumps(config))
     return path
 
