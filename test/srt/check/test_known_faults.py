@@ -46,6 +46,15 @@ def test_the_patch_that_mends_a_fault(release, frames, error, step, patch):
     assert known_faults.mending_patch(releases.locate(release), frames, error, [step]) == patch
 
 
+@pytest.mark.parametrize(
+    "message", ["extend-idle conversion expects an empty rank", "in a draft model: some ranks replay a graph"]
+)
+def test_a_release_is_named_only_to_those_before_it(message):
+    fault = Finding("exception", [0], "mixed", "", message)
+    named = [known_faults.mending_release(fault, releases.locate(v)) for v in ("0.5.20", "0.5.21", "1.0.1")]
+    assert named == ["0.5.21", None, None]
+
+
 def test_a_fix_that_was_taken_out_makes_its_patch_apply():
     root = releases.locate("0.5.21")
     assert known_faults.mending_patch(root, SINKHORN, "", ["idle"], regressed="sinkhorn") == "mhc-sinkhorn"

@@ -33,10 +33,11 @@ _FIXES = (
     ),
     # https://github.com/sgl-project/sglang/issues/32527
     Fix(
-        "1.0.1",
+        "0.5.21",
         "in a draft model: some ranks replay a graph",
-        "srt/speculative/eagle_worker_v2.py",
-        r"draft_input\.dsa_topk_indices is None\s+\):\s+can_run_decode_cuda_graph = False",
+        "srt/speculative/eagle_draft_cuda_graph_runner.py",
+        # The fix adds a vote of all ranks on the draft's graph to this condition.
+        r"and forward_batch\.can_run_decode_cuda_graph\s+\)",
     ),
 )
 
