@@ -73,8 +73,9 @@ def _compile_in_memory(module: Any) -> None:
 
 
 row_wise("flashinfer.norm.*rmsnorm flashinfer.norm.layernorm", "norm.cu", 1)
-for _norm in ("RMSNorm", "QKRMSNorm", "FusedAddRMSNorm", "LayerNorm"):
-    row_wise(f"cute.{_norm}Kernel cute.{_norm}QuantKernel", "norm/kernels, beside its Python")
+row_wise("cute.RMSNormKernel cute.RMSNormQuantKernel cute.QKRMSNormKernel", "norm/kernels/rmsnorm.py")
+row_wise("cute.FusedAddRMSNormKernel cute.FusedAddRMSNormQuantKernel", "norm/kernels/fused_add_rmsnorm.py")
+row_wise("cute.LayerNormKernel cute.LayerNormQuantKernel", "norm/kernels/layernorm.py")
 row_wise("flashinfer.cascade.merge_state", "cascade.cu", 1, 2, 3)
 row_wise("flashinfer.dsv3_fused_routing.NoAuxTc", "fused_moe/noAuxTcKernels.cu", 6, 7)
 
