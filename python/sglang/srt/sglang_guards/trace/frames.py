@@ -8,7 +8,7 @@ import traceback
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, NamedTuple
 
 Place = tuple[str, int, str]  # The path under `sglang/`, the line and the function.
@@ -68,16 +68,17 @@ def blamed(error: BaseException) -> Place | None:
 def _model_frames() -> Iterator[FrameType]:
     frame = sys._getframe(1).f_back
     while frame:
-        if _is_model_code(frame.f_code):
+        if _is_model_code(frame.f_code.co_filename, frame.f_code.co_name):
             yield frame
         frame = frame.f_back
 
 
 @functools.cache
-def _is_model_code(code: CodeType) -> bool:
-    path = in_sglang(code.co_filename) or ""
+def _is_model_code(filename: str, function: str) -> bool:
+    """Not keyed on the code object, which Python hashes afresh each time, constants and all."""
+    path = in_sglang(filename) or ""
     # A breakable graph's replay runs parts of the model with none of its frames on the stack.
-    return code.co_name == "_call_impl" or path.startswith("srt/models/") or "/breakable_cuda_graph/" in path
+    return function == "_call_impl" or path.startswith("srt/models/") or "/breakable_cuda_graph/" in path
 
 
 def in_model() -> bool:
