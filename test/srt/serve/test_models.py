@@ -140,6 +140,7 @@ def test_a_draft_step_that_only_busy_ranks_run_eagerly(check):
     fault = check("--sglang 0.5.20 --preset v3.2", DP2, SEEDLESS).fault
     assert (fault["kind"], fault["fixed_in"]) == ("collective", "0.5.21")
     assert check("--sglang 0.5.21 --preset v3.2", DP2, SEEDLESS).passed
+    assert check("--sglang 1.0.1 --preset v3.2", DP2, SEEDLESS).passed
 
 
 @pytest.mark.parametrize(
