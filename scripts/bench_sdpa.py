@@ -1,143 +1,163 @@
-"""Times the SDPA policy beside torch's own choices on a real GPU, each from a cold plan cache."""
+"""Times the SDPA policy beside torch's fixed choices on a real GPU. Every cell is a cold process."""
 
 import argparse
 import json
+import multiprocessing
 import os
 import random
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+import warnings
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
+import torch._dynamo  # `install` needs it, and every cell would spend seconds on the import.
+from bench_sdpa_work import FIRST_SIX, WORK, decode
 from torch.nn.functional import scaled_dot_product_attention as attention
 
-CONTENDERS = ("policy", "flash only", "avoid recompile", "torch default")
-LAYERS = 32
+OFF, DEFAULT, POLICY, PLANS_ONLY = "cuDNN off", "default", "policy", "no FA3"
+REPEATED_STEPS = 80
 
 
-def tensor(tokens, heads, width, dtype):
-    return torch.randn(1, tokens, heads, width, dtype=dtype, device="cuda").transpose(1, 2)
-
-
-def timed(calls, **options):
+def timed(calls):
+    """The milliseconds of a step, and of its longest call on the host."""
     torch.cuda.synchronize()
-    start = time.perf_counter()
-    for inputs in calls:
+    start = last = time.perf_counter()
+    longest = 0
+    for inputs, options in calls:
         attention(*inputs, **options)
+        now = time.perf_counter()
+        longest, last = max(longest, now - last), now
     torch.cuda.synchronize()
-    return (time.perf_counter() - start) * 1e3
+    return (time.perf_counter() - start) * 1e3, longest * 1e3
 
 
-def decode():
-    """Milliseconds a step, for runs of 50 steps. Every step has a new key length."""
-    query, times = tensor(1, 32, 128, torch.float16), []
-    for first in range(512, 2512, 50):
-        steps = [[query, *(tensor(n, 8, 128, torch.float16) for _ in "kv")] for n in range(first, first + 50)]
-        times.append(timed(steps, enable_gqa=True) / 50)
-        if sum(times) > 100:  # Five seconds are enough to show a plan being built at every step.
-            break
-    return times
-
-
-def images(sizes):
-    """Milliseconds for each image."""
-    return [timed([[tensor(n, 16, 64, torch.bfloat16) for _ in "qkv"]] * LAYERS) for n in sizes]
-
-
-def mixed(count):
-    sides = random.Random(count)
-    return images([sides.randint(24, 90) * sides.randint(24, 90) for _ in range(count)])
-
-
-WORK = {
-    "decode": (decode, statistics.median),
-    "one size": (lambda: images([8192] * 60), lambda times: statistics.median(times[30:])),
-    "60 mixed": (lambda: mixed(60), statistics.mean),
-    "2000 mixed": (lambda: mixed(2000), statistics.mean),
-}
-
-
-def run_contender(name):
-    # Loading the libraries is no part of any workload. None of them has this shape.
-    for backend in (SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION):
-        with sdpa_kernel(backend):
-            timed([[tensor(96, 2, 32, torch.bfloat16)] * 3])
-    if name == "flash only":
-        torch.backends.cuda.enable_cudnn_sdp(False)
-    if name == "policy":
+@torch.no_grad()
+def run(contender, title, seed, share, without_cudnn):
+    torch.backends.cuda.enable_cudnn_sdp(contender != OFF)
+    if contender == PLANS_ONLY:
+        sys.modules["sgl_kernel"] = None
+    if contender in (POLICY, PLANS_ONLY):
         from sglang_guards import sdpa
 
         sdpa.install()
-    results = {}
-    for title, (work, _) in WORK.items():
-        # Plans belong to a thread, so a new thread has none.
-        with ThreadPoolExecutor(1) as thread:
-            results[title] = thread.submit(torch.inference_mode()(work)).result()
-    return results
+    step, count = WORK[title]
+    chance, steps, again, behind = random.Random(seed), [], [], 0
+    for index in range(max(2, round(count * share))):
+        calls = step(chance, index)
+        steps.append(timed(calls))
+        if contender == DEFAULT:
+            if index < REPEATED_STEPS:
+                again.append(timed(calls)[0])  # Its plans are now there, as if they had been free.
+            behind += steps[-1][0] - without_cudnn[index][0]
+            if behind > 4000:
+                break  # It would take minutes to finish.
+    return {"steps": steps, "again": again}
 
 
-def decode_overhead():
+def decode_overhead(mode):
     """Microseconds that the policy adds to a decode call. Two processes differ by more than that."""
     from sglang_guards.sdpa import entry
 
-    def with_policy():
-        library = entry._register.__wrapped__()
-        try:
-            return statistics.median(decode())
-        finally:
-            library._destroy()
+    warnings.simplefilter("ignore")  # Torch warns that a kernel is being replaced.
+    calls = decode(None, 0) * 4
 
-    def flash_only():
-        with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-            return statistics.median(decode())
+    def only_flash(query, key, value, **options):
+        return torch._scaled_dot_product_flash_attention(query, key, value)[0]
 
-    with torch.inference_mode():
-        pairs = [(with_policy() * 1e3, flash_only() * 1e3) for _ in range(21)]
-    ours, flash = (statistics.median(each) for each in zip(*pairs, strict=True))
-    low, middle, high = statistics.quantiles(a - b for a, b in pairs)
-    added = f"added {middle:.1f} (quartiles {low:.1f}, {high:.1f})"
-    print(f"decode in turns: policy {ours:.1f} us, flash {flash:.1f}, {added}")
+    def microseconds(kernel):
+        torch.backends.cuda.enable_cudnn_sdp(kernel is not None)
+        library = torch.library.Library("aten", "IMPL")
+        if kernel:
+            library.impl(
+                "scaled_dot_product_attention", kernel, "CompositeImplicitAutograd", allow_override=True
+            )
+        timed(calls[:5])
+        total = timed(calls)[0]
+        library._destroy()
+        return total / len(calls) * 1e3
+
+    kernels = {"the policy": entry.load_router(), "a Python kernel that only calls flash": only_flash}
+    with getattr(torch, mode)():
+        rounds = [{each: microseconds(each) for each in (None, *kernels.values())} for _ in range(101)]
+    without = statistics.median(each[None] for each in rounds)
+    lines = [f"a decode call with cuDNN off, under {mode}: {without:.1f} us"]
+    for name, kernel in kernels.items():
+        low, middle, high = statistics.quantiles(each[kernel] - each[None] for each in rounds)
+        lines.append(f"{name} adds {middle:.1f} us (quartiles {low:.1f} and {high:.1f})")
+    return "\n".join(lines)
 
 
-def spawn(name):
-    with tempfile.TemporaryDirectory() as cache:
-        # The driver keeps compiled kernels on disk.
-        env = {
-            "CUDA_CACHE_PATH": cache,
-            "TORCH_CUDNN_SDPA_AVOID_RECOMPILE": str(int(name == "avoid recompile")),
-        }
-        command = [sys.executable, "-W", "ignore", __file__, "--worker", name]
-        return json.loads(subprocess.check_output(command, env=os.environ | env))
+def machine():
+    from sglang_guards.sdpa import flash3
+    from sglang_guards.sdpa.plans import builder
+
+    frontend = getattr(builder.frontend(), "__version__", "missing")
+    versions = f"torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}, frontend {frontend}"
+    return f"{torch.cuda.get_device_name()}, {versions}, FA3 {'there' if flash3.library() else 'missing'}"
+
+
+def cold(function, *arguments):
+    """This process never starts CUDA, so a fork of it has loaded no kernel."""
+    with (
+        tempfile.TemporaryDirectory() as os.environ["CUDA_CACHE_PATH"],  # Of compiled kernels
+        ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process,
+    ):
+        return process.submit(function, *arguments).result()
+
+
+def figures(results):
+    """Each share is of cuDNN off's time for the same steps."""
+    off = results[OFF]["steps"]
+
+    def share(times, first=0):
+        return sum(times[first:]) / sum(step for step, _ in off[first : len(times)])
+
+    def stall(name):
+        pairs = zip(results[name]["steps"], off, strict=False)
+        return max(ours - theirs for pair in pairs for ours, theirs in zip(*pair, strict=True))
+
+    shares = {name: share([step for step, _ in results[name]["steps"]]) for name in results}
+    return {
+        "off, s": sum(step for step, _ in off) / 1e3,
+        "free plans": share(results[DEFAULT]["again"], first=1),  # The first step also loads kernels.
+        **{name: shares[name] for name in (DEFAULT, POLICY, PLANS_ONLY)},
+        "stall, ms": stall(POLICY),
+        "no FA3, ms": stall(PLANS_ONLY),
+    }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="draws the sizes")
+    parser.add_argument("--share", type=float, default=1.0, help="of each kind's steps")
+    parser.add_argument("--only", nargs="+", choices=WORK, default=WORK)
     parser.add_argument("--json", type=Path, help="keep every timing, for bench_sdpa_plot.py")
-    parser.add_argument("--only", nargs="*", choices=CONTENDERS, default=CONTENDERS)
-    parser.add_argument("--worker", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if not torch.cuda.is_available():
+    if not cold(torch.cuda.is_available):
         sys.exit("this benchmark needs an NVIDIA GPU")
-    if options.worker:
-        print(json.dumps(run_contender(options.worker)))
-        return
-    machine = (
-        f"{torch.cuda.get_device_name()}, torch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
-    )
-    print(f"{machine}; ms a step or image\n{'':20}" + "".join(f"{title:>12}" for title in WORK))
-    results = {}
-    for name in options.only:
-        results[name] = spawn(name)
-        figures = (summary(results[name][title]) for title, (_, summary) in WORK.items())
-        print(f"{name:20}" + "".join(f"{figure:12.4f}" for figure in figures), flush=True)
+    kept, rows = {"machine": cold(machine), "results": {}}, {}
+    print(kept["machine"])
+    for title in options.only:
+        results = kept["results"][title] = {}
+        for name in (OFF, POLICY, PLANS_ONLY, DEFAULT):
+            off = results.get(OFF, {}).get("steps")
+            results[name] = cold(run, name, title, options.seed, options.share, off)
+        rows[title] = figures(results)
+        if len(rows) == 1:
+            print(f"{'':14}" + "".join(f"{column:>12}" for column in rows[title]))
+        print(f"{title:14}" + "".join(f"{figure:12.3f}" for figure in rows[title].values()), flush=True)
         if options.json:
-            options.json.write_text(json.dumps({"machine": machine, "results": results}))
-    decode_overhead()
+            options.json.write_text(json.dumps(kept))
+    if rows.keys() >= set(FIRST_SIX):
+        for column in ("free plans", POLICY, PLANS_ONLY):
+            mean = statistics.geometric_mean(rows[title][column] for title in FIRST_SIX)
+            print(f"geometric mean of the first six, {column}: {mean:.3f}")
+    for mode in ("no_grad", "inference_mode"):
+        print(cold(decode_overhead, mode))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """Run by test_sdpa.py in a process of its own, since the policy cannot be uninstalled."""
 
+import time
+
 import pytest
 import torch
 from sglang_guards import sdpa
-from sglang_guards.sdpa import kernels, router, shared_plan
+from sglang_guards.sdpa import fastest, flash3, kernels, ranking, rivals, router
+from sglang_guards.sdpa.plans import builder
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attention
 
@@ -54,12 +57,25 @@ def run(function, *args, **kwargs):
     names = {event.name for event in profile.function_events}
     ran = [b for b in ("cudnn", "flash", "efficient") if f"aten::_scaled_dot_product_{b}_attention" in names]
     return output, "+".join(ran) or (
-        "math" if "aten::_scaled_dot_product_attention_math" in names else "shared"
+        "math" if "aten::_scaled_dot_product_attention_math" in names else "rival"
     )
 
 
 def stock(query, key, value, mask=None, gqa=False):
     return kernels.torchs_choice(kernels.Inputs(query, key, value, mask, 0.0, False, None, gqa))
+
+
+def test_a_capture_survives_a_plan_being_built(monkeypatch):
+    """It comes first, so that cuDNN also starts during the capture."""
+    only(monkeypatch, rivals.SHARED_PLAN)
+    inputs, graph = image(8000), torch.cuda.CUDAGraph()
+    while not (begun := rivals.card(0).sorts[rivals.SHARED_PLAN]):
+        attention(*inputs)
+    with torch.cuda.graph(graph):
+        output = attention(*inputs)
+        assert next(iter(begun.values()))._building.result()
+    graph.replay()
+    assert_close(output, reference(*inputs))
 
 
 CASES = [
@@ -132,16 +148,6 @@ def test_torch_alone_decodes_on_cudnn():
     assert run(stock, query, cache, cache, gqa=True)[1] == "cudnn"
 
 
-@pytest.mark.parametrize("masked", [False, True])
-def test_a_recurring_shape_moves_to_cudnn(masked):
-    inputs = [*image(4099, heads=4), keep(4099, 4099) if masked else None]
-    for _ in range(1500):
-        attention(*inputs, enable_gqa=True)
-    output, ran = run(attention, *inputs, enable_gqa=True)
-    assert_close(output, reference(*inputs))
-    assert ran == "cudnn"
-
-
 @pytest.mark.parametrize("mask", [None, lambda: keep(37, 301), lambda: rand(37, 301)])
 def test_a_request_for_cudnn_is_honoured(monkeypatch, mask):
     inputs = [rand(2, 8, 37, 64), rand(2, 2, 301, 64), rand(2, 2, 301, 64), mask and mask()]
@@ -185,24 +191,6 @@ def test_autocast(function):
         assert_close(function(*inputs), reference(*inputs))
 
 
-@pytest.mark.parametrize("warm", [False, True])
-def test_graph_capture(warm):
-    for other in [image(8192)] * (400 if warm else 0):
-        attention(*other)
-    inputs, graph = image(3001), torch.cuda.CUDAGraph()
-    attention(*inputs)
-
-    def capture():
-        with torch.cuda.graph(graph):
-            return attention(*inputs)
-
-    output, ran = run(capture)
-    inputs[0].normal_()
-    graph.replay()
-    assert_close(output, reference(*inputs))
-    assert ran == ("cudnn" if warm else "flash")
-
-
 @pytest.mark.parametrize(
     "function", [attention, sdpa.scaled_dot_product_attention], ids=["installed", "called"]
 )
@@ -217,53 +205,96 @@ def test_torch_compile(function, dynamic, backend):
     assert ran == backend
 
 
-def share_a_plan(heads=16, dtype=BF16):
-    """Mixed lengths, none often enough for a plan of its own."""
-    for patches in range(8000, 8100):
-        inputs = image(patches, heads, dtype)
-        for _ in range(20):
-            attention(*inputs, enable_gqa=True)
+def only(monkeypatch, name):
+    """Leaves the stand-in one rival, which wins whatever its time."""
+    needs = {rivals.FLASH3: flash3.library, rivals.TORCHS_PLAN: lambda: True}.get(name, builder.frontend)
+    if needs() is None:
+        pytest.skip("it is not installed")
+    monkeypatch.setattr(ranking, "HEAD_START", 100)
+    if name != rivals.FLASH3:
+        monkeypatch.setattr(flash3, "library", lambda: None)
+    if name in (rivals.FLASH3, rivals.TORCHS_PLAN):
+        monkeypatch.setattr(builder, "frontend", lambda: None)
+    monkeypatch.setattr(fastest, "EARNS_OWN_PLAN" if name == rivals.SHARED_PLAN else "EARNS_SHARED_PLAN", 1e9)
 
 
-@pytest.mark.parametrize(("heads", "dtype"), [(16, BF16), (4, HALF)], ids=str)
-def test_mixed_lengths_share_a_plan(heads, dtype):
-    share_a_plan(heads, dtype)
-    for patches, scale in ((4097, None), (5329, 0.3), (8192, None)):
-        # NaN on either side shows any read beyond the tensors.
-        inputs = [t[:, :, 300:-300] for t in image(patches + 600, heads, dtype)]
-        for whole in (t._base for t in inputs):
-            whole[:, :300] = whole[:, -300:] = torch.nan
-        for layout in (inputs, [t.contiguous() for t in inputs]):
-            output, ran = run(attention, *layout, scale=scale, enable_gqa=True)
-            assert_close(output, reference(*inputs, scale=scale), dtype)
-            assert (ran, output.is_contiguous()) == ("shared", layout[0].is_contiguous())
+def until_it_wins(caplog, name, *inputs, **options):
+    deadline = time.monotonic() + 60
+    with caplog.at_level("INFO"):
+        while f"runs on {name}" not in caplog.text:
+            assert time.monotonic() < deadline and "does without" not in caplog.text, caplog.text
+            for _ in range(32):
+                attention(*inputs, **options)
+            torch.cuda.synchronize()
 
 
-def test_a_shared_plan_runs_on_the_current_stream():
-    share_a_plan()
-    inputs = image(6001)
-    attention(*inputs)
+RIVALS = [rivals.FLASH3, rivals.SHARED_PLAN, rivals.OWN_PLAN, rivals.TORCHS_PLAN]
+
+
+@pytest.mark.parametrize("name", RIVALS)
+def test_a_rival_takes_over_on_any_stream_and_never_waits(monkeypatch, caplog, name):
+    only(monkeypatch, name)
+    inputs = image(4099, heads=4)
+    until_it_wins(caplog, name, *inputs, enable_gqa=True)
+    output, ran = run(attention, *inputs, enable_gqa=True)
+    assert_close(output, reference(*inputs))
+    assert ran == ("cudnn" if name == rivals.TORCHS_PLAN else "rival")
+    other = image(4500, heads=4)
     torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(10**8)
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        # Taking new memory can make CUDA wait, whatever the kernel.
+        torch.empty(1 << 28, device="cuda"), torch.empty(1, device="cuda")
+        torch.cuda._sleep(2 * 10**9)
         inputs[0].normal_()
-        assert_close(attention(*inputs), reference(*inputs))
+        for _ in range(40):
+            output, _ = attention(*inputs, enable_gqa=True), attention(*other, enable_gqa=True)
+        assert not stream.query()
+        assert_close(output, reference(*inputs))
 
 
-def test_calls_that_a_shared_plan_cannot_take_go_elsewhere():
-    share_a_plan()
-    inputs = image(6001)
-    assert run(attention, *inputs)[1] == "shared"
-    assert run(attention, *inputs, is_causal=True)[1] == run(attention, *inputs, dropout_p=0.1)[1] == "flash"
-    assert run(attention, *(torch.cat([t, t]) for t in inputs))[1] == "flash"
-    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
-        assert run(attention, *inputs)[1] == "flash"
-    assert run(attention, inputs[0].requires_grad_(), *inputs[1:])[1] == "flash"
+@pytest.mark.parametrize("name", RIVALS)
+def test_graph_capture_takes_the_winner_unless_it_is_shared(monkeypatch, caplog, name):
+    only(monkeypatch, name)
+    inputs, graph = image(3001), torch.cuda.CUDAGraph()
+    until_it_wins(caplog, name, *inputs)
+
+    def capture():
+        with torch.cuda.graph(graph):
+            return attention(*inputs)
+
+    output, ran = run(capture)
+    for _ in range(2):
+        inputs[0].normal_()
+        graph.replay()
+        assert_close(output, reference(*inputs))
+    assert ran == {rivals.SHARED_PLAN: "flash", rivals.TORCHS_PLAN: "cudnn"}.get(name, "rival")
 
 
-def test_a_shared_plan_that_disagrees_with_flash_is_dropped(monkeypatch, caplog):
-    monkeypatch.setattr(shared_plan, "_thread", shared_plan._Thread())
-    monkeypatch.setattr(shared_plan, "_TOLERANCE", -1)
-    share_a_plan()
-    assert run(attention, *image(6001))[1] == "flash"
-    assert caplog.text.count("does without a shared cuDNN plan") == 1
+def amid_nan(batch, tokens, heads, width, head_major):
+    """NaN on either side shows any read beyond the tensor."""
+    whole = torch.full((batch * tokens + 600, heads, 3 * width), torch.nan, device="cuda", dtype=BF16)
+    if head_major:
+        return whole[300:-300].view(3, batch, heads, tokens, width)[2].normal_()
+    return whole[300:-300, :, :width].normal_().unflatten(0, (batch, tokens)).transpose(1, 2)
+
+
+@pytest.mark.parametrize("head_major", [False, True])
+@pytest.mark.parametrize("width", [64, 72, 128])
+@pytest.mark.parametrize("variant", ["plain", "causal", "masked", "padded"])
+def test_one_shared_plan_serves_other_lengths_and_batches(monkeypatch, caplog, head_major, width, variant):
+    def call(batch, tokens):
+        masks = {"masked": (tokens, tokens), "padded": (batch, 1, 1, tokens)}
+        tensors = [amid_nan(batch, tokens, heads, width, head_major) for heads in (8, 2, 2)]
+        return *tensors, keep(*masks[variant]) if variant in masks else None
+
+    only(monkeypatch, rivals.SHARED_PLAN)
+    options = {"is_causal": variant == "causal", "enable_gqa": True}
+    until_it_wins(caplog, rivals.SHARED_PLAN, *call(2, 3333), **options)
+    for inputs in (call(2, 4096), call(2, 2049), call(2 if variant == "padded" else 1, 3999)):
+        for _ in range(40):
+            output = attention(*inputs, **options)
+            torch.cuda.synchronize()
+        assert_close(output, reference(*inputs, **options))
+        assert output.stride()[1:] == stock(*inputs, gqa=True).stride()[1:]
+    assert run(attention, *call(2, 3334), **options)[1] == "rival"
+    assert len(rivals.card(0).sorts[rivals.SHARED_PLAN]) == 1

@@ -7,6 +7,8 @@ import contextlib
 import importlib
 import os
 import random
+import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,10 +18,14 @@ from torch.nn.functional import scaled_dot_product_attention as attention
 if SIMULATED := os.getenv("SIMULATED_GPU"):
     importlib.import_module("sglang_guards.sim").install(SIMULATED)
     storage = importlib.import_module("sglang_guards.sim.tensors.storage")
+    sys.path.append(str(Path(__file__).with_name("frontend")))
 sdpa = importlib.import_module("sglang_guards.sdpa")
 sdpa.install()
+if SIMULATED:
+    sdpa.plans.builder._start_cudnn = lambda index: None
 
 BACKENDS = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
+RIVALS = "for_any_length", "for_this_shape", "flash3"
 LENGTHS = (1, 1, 2, 7, 8, 33) + ((64,) if SIMULATED else (129, 301, 1030))
 
 
@@ -110,7 +116,11 @@ def layout(tensor):
 
 @pytest.mark.parametrize("seed", range(150 if SIMULATED else 1000))
 def test_a_call_ends_as_in_torch(seed):
-    call = tensors, mask, options = any_call(seed)
+    assert_as_in_torch(attention, any_call(seed))
+
+
+def assert_as_in_torch(attention, call):
+    tensors, mask, options = call
     try:
         torchs = results(stock, *call)
     except RuntimeError as refusal:
@@ -143,6 +153,56 @@ def test_a_call_ends_as_in_torch(seed):
         assert (errors(ours, expected) <= 2 * worst).all(), (errors(ours, expected), worst)
 
 
+def prepared(rival, x):
+    """None if the policy would never offer it this call."""
+    kernel, params = sdpa.router._kernel_for(x, sdpa.choice.Mode.UNUSUAL), x.params()
+    if x.query.dim() != 4 or not x.query.numel() or not sdpa.router._torch_picks_cudnn(params):
+        return None
+    if rival == "flash3":
+        is_offered = sdpa.router._stand_in(x, params) is sdpa.kernels.flash and sdpa.flash3.serves(x)
+        return sdpa.flash3.prepare(x) if is_offered else None
+    plans = sdpa.plans
+    if kernel is sdpa.kernels.math or not (fit := getattr(plans.layout, rival)(x)):
+        return None
+    return plans.plan.PlannedCall(plans.plan.Plan(plans.builder.start(fit.spec, 0).result(), 0), fit, x)
+
+
+@pytest.mark.skipif(SIMULATED == "sm107", reason="needs a working cuDNN")
+@pytest.mark.parametrize("seed", range(40 if SIMULATED else 80))
+@pytest.mark.parametrize("rival", RIVALS)
+def test_a_rival_ends_a_call_as_torch_does(rival, seed):
+    """These calls are too small ever to earn a rival, so each is given to it."""
+    if (sdpa.flash3.library() if rival == "flash3" else sdpa.plans.builder.frontend()) is None:
+        pytest.skip("it is not installed")
+    # No call may recur in another test: torch crashes on a second try at a plan that did not build.
+    first = 10**6 * (1 + RIVALS.index(rival)) + 1000 * seed
+    for attempt in range(first, first + 1000):
+        tensors, mask, options = any_call(attempt)
+        tensors = [t.detach() for t in tensors]
+        x = sdpa.kernels.Inputs(*tensors, mask, 0.0, *options.values())
+        if kernel := prepared(rival, x):
+            break
+    with memory_of_nan():
+        assert_as_in_torch(lambda *_, **__: kernel(x), (tensors, mask, options))
+
+
+@contextlib.contextmanager
+def memory_of_nan():
+    """What a kernel leaves unwritten, or reads beside its mask, then shows in the result."""
+    empty = {name: getattr(torch.Tensor, name) for name in ("new_empty", "new_empty_strided")}
+
+    def spoilt(name, *args, **kwargs):
+        tensor = empty[name](*args, **kwargs)
+        return tensor.fill_(torch.nan) if tensor.is_floating_point() and not SIMULATED else tensor
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in empty:
+            patch.setattr(
+                torch.Tensor, name, lambda *args, name=name, **kwargs: spoilt(name, *args, **kwargs)
+            )
+        yield
+
+
 def test_a_large_masked_call_on_the_math_kernel_is_made_in_parts(monkeypatch):
     tensors = [torch.randn(2, heads, 33, 16).half().cuda() for heads in (4, 2, 2)]
     x = sdpa.kernels.Inputs(*tensors, torch.randn(2, 1, 1, 33).cuda(), 0.0, True, None, True)
@@ -157,8 +217,8 @@ def test_a_grid_too_large_for_flash_goes_elsewhere(shape, masked):
     query, cache = (torch.randn(*shape[:2], length, 8).half().cuda() for length in (shape[2], 4))
     mask = torch.ones(shape[2], 4, dtype=torch.bool).cuda() if masked else None
     x = sdpa.kernels.Inputs(query, cache, cache, mask, 0.0, False, None, False)
-    assert sdpa.router._best_other(x, x.params()) is sdpa.kernels.math
-    assert sdpa.router._short_calls(query.shape, 0) is None
+    assert sdpa.router._stand_in(x, x.params()) is sdpa.kernels.math
+    assert not sdpa.router._goes_straight_to_flash(x)
 
 
 @pytest.mark.parametrize("queries", [1, 8])
@@ -166,5 +226,5 @@ def test_a_grid_too_large_for_flash_goes_elsewhere(shape, masked):
 def test_heads_that_are_not_aligned_get_no_fused_kernel_from_the_policy(queries, cut):
     query, cache = (torch.randn(1, 2, length, 19).half().cuda()[..., cut] for length in (queries, 8))
     x = sdpa.kernels.Inputs(query, cache, cache, None, 0.0, False, None, False)
-    assert not sdpa.router._are_aligned(*x[:3])
-    assert sdpa.router._best_other(x, x.params()) is sdpa.kernels.math
+    assert sdpa.series.of(*x[:3]) == (None, False)
+    assert sdpa.router._stand_in(x, x.params()) is sdpa.kernels.math

@@ -1,12 +1,10 @@
 """Run by test_routing.py in a process of its own: the simulated GPU and the policy stay for good."""
 
 import contextlib
-import ctypes
 import importlib
 import logging
 import os
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -112,31 +110,6 @@ def test_decode_leaves_cudnn():
     assert ran(attention, query, cache, cache, enable_gqa=True) == "flash"
 
 
-@on_hopper
-def test_a_growing_masked_cache_never_gets_cudnn():
-    query = image(16384)[0]
-    for keys in (65536, 81920):
-        cache, mask = image(keys)[0], torch.empty(1, keys, dtype=torch.float16, device="cuda")
-        assert {ran(attention, query, cache, cache, mask) for _ in range(8)} == {"efficient"}
-
-
-@on_hopper
-def test_a_recurring_shape_moves_to_cudnn_on_its_own_thread():
-    inputs = image(32768)
-    chosen = [ran(attention, *inputs) for _ in range(16)]
-    assert (chosen[0], chosen[-1]) == ("flash", "cudnn")
-    with ThreadPoolExecutor(1) as other_thread:
-        assert other_thread.submit(ran, attention, *inputs).result() == "flash"
-    with disabled("cudnn"):
-        assert ran(attention, *inputs) == "flash"
-
-
-@on_hopper
-def test_deterministic_inference_keeps_one_backend(monkeypatch):
-    monkeypatch.setenv("SGLANG_ENABLE_DETERMINISTIC_INFERENCE", "1")
-    assert {ran(attention, *image(32768)) for _ in range(16)} == {"flash"}
-
-
 @pytest.mark.parametrize("queries", [1, 8])
 def test_a_disabled_backend_stays_disabled(queries):
     query, cache = rand(1, 2, queries, 16), rand(1, 2, 8, 16)
@@ -167,12 +140,6 @@ def test_a_request_for_cudnn_is_honoured(monkeypatch, queries):
     with disabled("cudnn"):
         assert ran(attention, query, cache, cache) == "flash"
         assert ran(attention, query, cache, cache, rand(queries, 8)) == "efficient"
-
-
-@on_hopper
-def test_the_setting_can_forbid_cudnn(monkeypatch):
-    monkeypatch.setenv("SGLANG_GUARDS_SDPA", "no-cudnn")
-    assert {ran(attention, *image(32768)) for _ in range(16)} == {"flash"}
 
 
 def test_a_mistyped_setting_stops_the_install(monkeypatch):
@@ -285,7 +252,7 @@ def test_a_decision_is_logged_once(caplog):
             attention(*image(patches))
     (record,) = caplog.records
     assert "flash" in record.message
-    assert ("cannot build" if GPU == "sm107" else "not yet recurred") in record.message
+    assert ("cannot build" if GPU == "sm107" else "timed faster") in record.message
     assert record.levelname == ("WARNING" if GPU == "sm107" else "INFO")
 
 
@@ -297,88 +264,29 @@ def test_status_shows_this_machines_rules(monkeypatch):
     assert ("SDPA on SM 9.0" in text and "growing KV" in text) == (GPU == "h100")
 
 
-class PlanOverHostMemory:
-    """Takes the place of cuDNN, and like it knows a call only by its addresses."""
-
-    workspace_bytes = 0
-
-    def __init__(self, handle, **operands):
-        self.shapes = [operands[name] for name in ("query", "key", "value", "output")]
-
-    def execute(self, stream, workspace, pointers):
-        tensors = []
-        for address, offsets, (_, heads, _, width) in zip(pointers, pointers[4:], self.shapes, strict=False):
-            start, end = (ctypes.c_int32 * 2).from_address(offsets)
-            elements = (ctypes.c_int16 * end).from_address(address)
-            tensor = torch.frombuffer(elements, dtype=torch.float16)[start:].view(-1, heads, width)
-            assert all(len(tensor) == ctypes.c_int32.from_address(length).value for length in pointers[8:10])
-            tensors.append(tensor.transpose(0, 1))
-        scale = ctypes.c_float.from_address(pointers[10]).value
-        tensors[3].copy_(attention(*tensors[:3], scale=scale, enable_gqa=True))
-
-
-@pytest.fixture
-def shared_plan(monkeypatch):
-    module = sdpa.shared_plan
-    monkeypatch.setattr(module, "_thread", module._Thread())
-    monkeypatch.setattr(module, "_is_available", lambda index: True)
-    monkeypatch.setattr(module.cudnn_api, "create_handle", lambda: None)
-    monkeypatch.setattr(module.cudnn_api, "tensor", lambda uid, data_type, sizes, strides, **more: sizes)
-    monkeypatch.setattr(module.cudnn_api, "AttentionPlan", PlanOverHostMemory)
-    return module
-
-
-def test_one_shared_plan_serves_every_length_layout_and_scale(shared_plan):
-    for length, scale, packed in ((5, None, True), (9, 0.4, True), (7, None, False)):
-        tensors = [rand(1, length, heads, 16).transpose(1, 2) for heads in (4, 2, 2)]
-        tensors = [t if packed else t.contiguous() for t in tensors]
-        x = kernels.Inputs(*tensors, None, 0.0, False, scale, True)
-        assert (shared_plan.copies(x) == 0) == packed
-        output = shared_plan.run(x)
-        torch.testing.assert_close(output.cpu(), kernels.flash(x).cpu(), atol=5e-3, rtol=5e-3)
-        assert output.stride()[1:] == x.query.stride()[1:]
-    assert len(shared_plan._thread.plans) == 1
-
-
-@on_hopper
-@pytest.mark.parametrize("builds", [True, False])
-def test_mixed_lengths_go_to_the_shared_plan_if_it_builds(shared_plan, monkeypatch, caplog, builds):
-    def refuse():
-        raise shared_plan.cudnn_api.CudnnError("no engine")
-
-    executed = []
-    monkeypatch.setattr(PlanOverHostMemory, "execute", lambda *call: executed.append(call))
-    if not builds:
-        monkeypatch.setattr(shared_plan.cudnn_api, "create_handle", refuse)
-    for patches in range(30001, 30101):
-        attention(*image(patches))
-    executed.clear()
-    with sim.recording() as launches:
-        attention(*image(5329), scale=0.3)
-    assert (len(executed), len(launches)) == ((1, 0) if builds else (0, 1))
-    assert caplog.text.count("does without a shared cuDNN plan") == (not builds)
-
-
-@on_hopper
-def test_a_repeated_call_still_follows_the_callers_flags():
-    inputs = image(30001)
-    while ran(attention, *inputs) != "cudnn":
-        pass
-    for backend, name in ((FLASH, "flash"), (EFFICIENT, "efficient")):
-        assert ran(attention, *inputs) == "cudnn"
-        with sdpa_kernel(backend):
-            assert ran(attention, *inputs) == name
-    assert ran(attention, *inputs, is_causal=True) == "flash"
-
-
-@on_hopper
-def test_sharing_can_be_switched_off(shared_plan, monkeypatch):
-    monkeypatch.setenv("SGLANG_GUARDS_SDPA_SHARE_PLANS", "0")
-    assert {ran(attention, *image(patches)) for patches in range(30001, 30101)} == {"flash"}
-    assert not shared_plan._thread.handles
-
-
 def test_a_small_call_is_logged_with_the_weightier_reason(caplog):
     with caplog.at_level(logging.INFO):
         assert ran(attention, *image(64)) == "flash"
     assert ("cannot build" if GPU == "sm107" else "too small") in caplog.text
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_series_keeps_no_verdict_that_a_length_changes(masked):
+    """Flash takes a causal call only with as many queries as keys, and a mask has to fit each call."""
+    for queries, keys, backend in (
+        (8, 8, "flash"),
+        (4, 8, "efficient"),
+        (16, 16, "flash"),
+        (16, 8, "efficient"),
+    ):
+        inputs = [rand(1, 2, length, 16) for length in (queries, keys, keys)]
+        options = {"attn_mask": rand(queries, keys)} if masked else {"is_causal": True}
+        assert ran(attention, *inputs, **options) == ("efficient" if masked else backend)
+    with pytest.raises(RuntimeError):
+        attention(*inputs, rand(16, 7))
+
+
+@on_hopper
+def test_a_series_leaves_the_math_kernel_once_its_calls_are_large():
+    chosen = [ran(attention, *image(patches), scale=-1.0) for patches in (64, 1500, 64)]
+    assert chosen == ["math", "cudnn", "math"]

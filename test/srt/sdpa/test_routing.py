@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -6,8 +7,10 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("gpu", ["h100", "sm107"])
-@pytest.mark.parametrize("name", ["sdpa", "differential", "fallback"])
+@pytest.mark.parametrize(
+    ("name", "gpu"),
+    [*itertools.product(["sdpa", "differential", "fallback"], ["h100", "sm107"]), ("race", "h100")],
+)
 def test_attention_on_a_simulated_gpu(name, gpu):
     cases = Path(__file__).with_name(f"{name}_cases.py")
     env = {name: value for name, value in os.environ.items() if not name.startswith("SGLANG_")}

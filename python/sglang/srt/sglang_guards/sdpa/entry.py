@@ -66,10 +66,15 @@ def load_router() -> Callable[..., Tensor] | None:
         return None
     try:
         machine.cudnn_version()
+        from . import flash3
+        from .plans import builder
         from .router import attend
     except Exception as error:  # Whatever it is, the model can load without.
         _warn(f"{type(error).__name__}: {error}")
         return None
+    # Imported now, so that no call has to wait for them.
+    flash3.library()
+    builder.frontend()
     return attend
 
 

@@ -5,14 +5,19 @@ Each is given only calls that cuDNN could take, so heads are in half precision a
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import private_api
+from .sizes import Shape
 
 ALIGNMENT = 8  # In elements, of where a head or a mask's row starts.
+LARGEST_GRID = 65535  # Flash and the efficient kernel give the batch and the heads an axis of a grid each.
+# What a boolean mask adds for cuDNN, some versions of which turn a row that is all -inf into NaN.
+CUDNN_HIDDEN = torch.finfo(torch.float16).min
 _MOST_SCORES = 1 << 25  # The math kernel keeps them all, in FP32.
 
 
@@ -30,8 +35,23 @@ class Inputs(NamedTuple):
     def need_grad(self) -> bool:
         return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in self[:4])
 
+    @property
+    def shape(self) -> Shape:
+        (batch, heads, queries, width), (_, kv_heads, keys, _) = self.query.shape, self.key.shape
+        return Shape(batch, heads, kv_heads, queries, keys, width, self.value.shape[3], self.causal)
+
+    @property
+    def layouts(self) -> tuple[object, ...]:
+        query, key, value, mask = self[:4]
+        masked = None if mask is None else (mask.shape, mask.stride(), mask.storage_offset() % ALIGNMENT)
+        return query.shape, key.shape, query.stride(), key.stride(), value.stride(), masked
+
     def params(self) -> Any:
         return torch.backends.cuda.SDPAParams(*self[:6], self.gqa)
+
+
+Kernel = Callable[[Inputs], Tensor]
+Layout = tuple[tuple[int, ...], tuple[int, ...]]  # Sizes and strides
 
 
 def torchs_choice(x: Inputs) -> Tensor:
@@ -46,8 +66,7 @@ def flash(x: Inputs) -> Tensor:
 
 
 def cudnn(x: Inputs) -> Tensor:
-    # Some cuDNN versions turn a row that is all -inf into NaN.
-    bias = _additive(x, torch.finfo(torch.float16).min)
+    bias = _additive(x, CUDNN_HIDDEN)
     return private_api.cudnn_attention(*x[:3], bias, x.need_grad, x.dropout, x.causal, scale=x.scale)[0]
 
 
@@ -105,18 +124,41 @@ def efficient(x: Inputs) -> Tensor:
     return output.reshape(batch, heads, 1, value_width) if folded else output
 
 
+def in_place_of_cudnn(kernel: Kernel, x: Inputs) -> Tensor:
+    return laid_out_as_by_cudnn(x.query, kernel(x))
+
+
 def laid_out_as_by_cudnn(query: Tensor, output: Tensor) -> Tensor:
     """Its result's axes lie in memory in the order of the query's, and callers rely on that to `view`."""
     if query.is_contiguous():
         return output.contiguous()
-    if output.stride() == query.stride() and output.shape == query.shape:
+    # The usual case, in short: both lie token after token.
+    (batch, head, token, _), own = query.stride(), output.stride()
+    if batch > token > head > 0 and own[0] > own[2] > own[1]:
         return output
-    # See `alloc_with_matching_layout` in torch's sdp_utils.h.
-    steps = (torch.empty_like(query, device="meta") if output.shape == query.shape else query).stride()
-    order = sorted(range(4), key=lambda axis: steps[axis] or torch.inf)[::-1]
+    order = _axes_in_memory(query, output.shape)
     if (in_order := output.permute(order)).is_contiguous():
         return output
     return in_order.contiguous().permute([order.index(axis) for axis in range(4)])
+
+
+def result_layout(x: Inputs) -> Layout:
+    """That of cuDNN's result, for a kernel that writes where it is told to."""
+    sizes, strides, step = (*x.query.shape[:3], x.value.shape[3]), [0] * 4, 1
+    for axis in reversed(_axes_in_memory(x.query, sizes)):
+        strides[axis], step = step, step * sizes[axis]
+    return sizes, tuple(strides)
+
+
+def _axes_in_memory(query: Tensor, sizes: tuple[int, ...]) -> list[int]:
+    """Outermost first. See `alloc_with_matching_layout` in torch's sdp_utils.h."""
+    if query.is_contiguous():
+        return [0, 1, 2, 3]
+    batch, head, token, _ = steps = query.stride()
+    if sizes == query.shape and not (0 not in steps and batch != head != token != batch):
+        steps = torch.empty_like(query, device="meta").stride()  # It knows how torch settles a tie.
+    # An axis of one element may have any stride, even the innermost's.
+    return [*sorted(range(3), key=lambda axis: steps[axis] or torch.inf)[::-1], 3]
 
 
 def _additive(x: Inputs, hidden: float) -> Tensor | None:

@@ -13,16 +13,20 @@ flash_attention = torch._scaled_dot_product_flash_attention
 efficient_attention = torch._scaled_dot_product_efficient_attention
 math_attention = torch._scaled_dot_product_attention_math
 choose_backend = torch._fused_sdp_choice
-can_use_flash = torch._C._can_use_flash_attention
+flash_is_enabled = torch._C._get_flash_sdp_enabled
 priority_order = torch._C._get_sdp_priority_order
 # `sdpa_kernel` disables every backend that it is not given, and no CUDA program gives it this one.
 is_outside_sdpa_kernel = torch._C._get_overrideable_sdp_enabled
+_SWITCHES = (
+    *(torch._C._get_cudnn_sdp_enabled, flash_is_enabled, torch._C._get_mem_efficient_sdp_enabled),
+    *(torch._C._get_math_sdp_enabled, is_outside_sdpa_kernel, torch._C._get_deterministic_algorithms),
+)
 
 is_fake = fake_tensor.is_fake
 without_dispatch_modes = _python_dispatch._disable_current_modes
-dispatch_mode_count = torch._C._len_torch_dispatch_stack
-transforms_are_active = torch._C._are_functorch_transforms_active
-tracing_state = torch._C._get_tracing_state
+_dispatch_mode_count = torch._C._len_torch_dispatch_stack
+_transforms_are_active = torch._C._are_functorch_transforms_active
+_tracing_state = torch._C._get_tracing_state
 
 # Taken before `install` replaces it. One kernel serves every device, and it ignores the keys it is given.
 # It is kept on the operator for a second copy of this package, as a patched checkout holds one.
@@ -30,6 +34,21 @@ torchs_kernel: Any = vars(torch.ops.aten.scaled_dot_product_attention).setdefaul
     "_kernel_before_guards", torch.library.get_kernel("aten::scaled_dot_product_attention", "CPU")
 )
 NO_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.Undefined)
+
+
+def is_traced() -> bool:
+    """Whether a dispatch mode, a transform or a tracer has to see torch's own operators."""
+    return _dispatch_mode_count() > 0 or _transforms_are_active() or _tracing_state() is not None
+
+
+def switches() -> tuple[object, ...]:
+    """Every setting of torch's that bears on its choice of backend."""
+    return *[ask() for ask in _SWITCHES], *priority_order()
+
+
+def raw_stream(index: int) -> int:
+    """Looked up late, as a CPU build has no such name. The public way takes microseconds."""
+    return torch._C._cuda_getCurrentRawStream(index)
 
 
 def hidden_from_dynamo(function: Any) -> Any:

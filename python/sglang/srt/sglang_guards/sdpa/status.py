@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 
-from . import choice, cudnn_faults, setting
+from . import cudnn_faults, setting
 from .choice import CudnnPreference
 from .cudnn_faults import Device
 
@@ -21,8 +21,10 @@ def render(survey: dict[str, list[str]]) -> str:
     return "".join(f"\nSDPA on {device}:" + "\n  ".join(["", *rules]) for device, rules in survey.items())
 
 
-def rules(device: Device, preference: CudnnPreference, preferred: bool) -> list[str]:
-    """`preferred` says whether torch by itself would pick cuDNN."""
+def rules(
+    device: Device, preference: CudnnPreference, preferred: bool, *, flash3: bool, plans: bool
+) -> list[str]:
+    """Given whether torch by itself would pick cuDNN, and whether FlashAttention 3 and the frontend load."""
     found = []
     if fault := cudnn_faults.fault(device, one_query=True):
         found.append(f"broken: {fault}; such calls go to another backend, or fail if only cuDNN is allowed")
@@ -32,10 +34,14 @@ def rules(device: Device, preference: CudnnPreference, preferred: bool) -> list[
         )
     elif preferred and not cudnn_faults.builds_no_plan(device):
         found += [
-            "growing KV: no cuDNN while the key length changes",
-            f"varying shapes: a cuDNN plan once it would have paid off, {choice.MOST_PLANS} at most",
+            "growing KV: flash for a decode step",
+            "varying shapes: the kernel that is timed fastest, and no plan is waited for"
+            if plans
+            else "varying shapes: a call waits for a recurring shape's plan; install nvidia-cudnn-frontend",
         ]
-        if setting.share_plans() and device.capability == (9, 0):
+        if flash3 and device.capability[0] == 9:
+            found.append("FlashAttention 3: used where it is timed fastest")
+        if plans and setting.share_plans() and device.capability == (9, 0):
             found.append(f"shared plans: mixed lengths may share one, unless {setting.SHARE_PLANS}=0")
     return found or ["none: torch does not prefer cuDNN here, so its choice stands"]
 
@@ -59,6 +65,9 @@ def _survey_with_torch(preference: CudnnPreference) -> dict[str, list[str]]:
     if entry.load_router() is None:
         rule = "fallback: cuDNN is switched off if it is broken or forbidden, and torch chooses the rest"
         return {str(device): [rule] for device in devices}
+    from . import flash3
+    from .plans import builder
     from .router import torch_prefers_cudnn
 
-    return {str(device): rules(device, preference, torch_prefers_cudnn()) for device in devices}
+    at_hand = {"flash3": flash3.library() is not None, "plans": builder.frontend() is not None}
+    return {str(device): rules(device, preference, torch_prefers_cudnn(), **at_hand) for device in devices}
