@@ -62,3 +62,14 @@ def test_the_branch_serves_without_the_plugin_where_the_release_dies(checkout_of
     print(branched.out)
     assert (branched.status, branched.report["layout"]) == (0, "TP4/EP4/DP2"), branched
     assert branched.report["patches"] == branched.report["warnings"] == []
+
+
+def test_the_plugin_and_its_settings_work_beside_the_features(checkout_of, branch, check):
+    checkout = checkout_of("1.0.1", whole=True)
+    branch(checkout.path, "--name", "features", "--only", "sdpa,graphs,warmup,runner")
+    checkout.git("switch", "--quiet", "features")
+    serve = "SGLANG_GUARDS_DECODE_GRAPH=piecewise --tp 2 --attn-dp-size 2"
+    outcome = check("--sglang", checkout.path, "--preset qwen3-30b-a3b --", serve, SGLANG_GUARDS_STRICT="1")
+    report = outcome.passed
+    assert report["graphs"]["decode"] == "piecewise" and "idle-in-graph" in report["ranks"]["1"]["lone-odd"]
+    assert "moe-fine-blocks" in report["patches"] and "decode-graph" not in report["patches"]

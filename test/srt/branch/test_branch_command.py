@@ -175,11 +175,16 @@ def test_a_committed_conflict(checkout, refused):
 
 
 def test_a_forks_own_support_file_is_not_replaced(checkout, refused):
-    file = checkout.module("srt/sglang_guards/patches/idle_warmup/warmup.py")
-    file.parent.mkdir(parents=True)
+    file = checkout.module("srt/entrypoints/idle_warmup.py")
     file.write_text("MINE = 1\n")
     checkout.commit()
     assert "--skip idle-warmup" in refused(checkout.path, "--only", "warmup")
+
+
+def test_a_fork_with_no_way_to_alias_a_setting(checkout, refused):
+    checkout.change("srt/environ.py", "class EnvBoolWithAlias", "class EnvFlagWithAlias")
+    checkout.commit()
+    assert "no class EnvBoolWithAlias" in refused(checkout.path, "--only", "graphs")
 
 
 def test_branch_names(checkout, branch, refused):

@@ -1,15 +1,17 @@
 """The commits that each real release gets."""
 
 import ast
+import copy
 import difflib
+import re
 import runpy
 import subprocess
 import sys
 
 import isort
-from sglang_guards.branch.support_code import FOLDER, PACKAGE
+from sglang_guards.branch import homes, support_code
 from sglang_guards.patches import PATCHES
-from sglang_guards.patching import source, tree
+from sglang_guards.patching import pattern, source, tree
 from sglang_guards.patching.assessment import assess
 from sglang_guards.patching.edit import inserted_text
 from sglang_guards.patching.patch import State
@@ -34,27 +36,33 @@ def assert_plugins_code(checkout, judged, assessments):
         decorator = judged.edit.code
         assert ast.dump(written.node) == ast.dump(judged.target.node)
         assert written.module_text.split("\n")[written.node.lineno - 2].strip() == f"@{decorator.__name__}"
-        assert f"from sglang.srt.{decorator.__module__} import" in written.module_text
+        home = homes.of(decorator.__module__.removeprefix("sglang_guards."))
+        assert f"from {home} import {decorator.__name__}" in written.module_text
     else:
         compiled = judged.target.node
         for edit, state, _, target in (other for each in assessments for other in each.edits):
             if state is State.APPLIED and (edit.path, target.name) == (judged.edit.path, judged.target.name):
-                compiled = tree.edited(compiled, edit.at, inserted_text(edit, PACKAGE))
-        assert ast.dump(written.node) == ast.dump(compiled)
+                compiled = tree.edited(compiled, edit.at, inserted_text(edit))
+        assert without_imports(written.node) == without_imports(compiled)
 
 
-def behaviour(file):
-    """A module's code, less the imports and docstrings, which are spelled for SGLang."""
-    tree = ast.parse(file.read_text("utf-8"))
-    for node in ast.walk(tree):
-        if isinstance(getattr(node, "body", None), list):
-            node.body = [
-                each
-                for each in node.body
-                if not isinstance(each, ast.Import | ast.ImportFrom)
-                and not (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
+def without_imports(node):
+    """A function's code, less its imports, which are spelled for SGLang."""
+    node = copy.deepcopy(node)
+    for holder in ast.walk(node):
+        if isinstance(getattr(holder, "body", None), list):
+            holder.body = pattern.without_imports(holder.body)
+    return ast.dump(node)
+
+
+def assert_imports_are_met(checkout, release, path):
+    """Each module of SGLang's that the file imports from is in the release or on the branch."""
+    for node in ast.walk(ast.parse((checkout.path / path).read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("sglang.srt"):
+            places = [
+                root / node.module.replace(".", "/") for root in (checkout.path / "python", release.root)
             ]
-    return ast.dump(tree)
+            assert any(home.is_dir() or home.with_suffix(".py").is_file() for home in places), node.module
 
 
 def test_the_series(release, checkout_of, branch, tmp_path):
@@ -75,12 +83,13 @@ def test_the_series(release, checkout_of, branch, tmp_path):
         assert len(subject) <= 72 and each.patch.reason in " ".join(body.split())
         edits = [judged for judged in each.edits if judged.state is State.APPLIED]
         (test,) = [path for path in checkout.changed(commit) if path.startswith("test/registered/")]
-        brought = [path for path in checkout.changed(commit) if FOLDER in path]
-        edited = {f"python/sglang/{judged.edit.path}" for judged in edits}
-        assert set(checkout.changed(commit)) == {*edited, test, *brought}
-        assert "sglang_guards" not in checkout.git("show", f"{commit}:{test}")
-        if not any(edit.decorates or PACKAGE in inserted_text(edit, PACKAGE) for edit in each.patch.edits):
-            assert not brought and "sglang_guards" not in checkout.git("show", "--format=", commit)
+        paths = {
+            *support_code.files(judged.edit for judged in edits),
+            *(judged.edit.path for judged in edits),
+        }
+        paths |= {"srt/environ.py"} if each.patch.name in ("sdpa-policy", "decode-graph") else set()
+        assert set(checkout.changed(commit)) == {test, *(f"python/sglang/{path}" for path in paths)}
+        assert not re.search("sglang[-_]guards", checkout.git("show", commit))
         for judged in edits:
             assert_plugins_code(checkout, judged, assessments)
     # SGLang's own lines all stay, but for the statements in which an edit replaces something.
@@ -94,11 +103,9 @@ def test_the_series(release, checkout_of, branch, tmp_path):
         _, removed, path = line.split()
         assert int(removed) <= len(replaced.get(path, ())), path
 
-    ours = sys.modules["sglang_guards"].__path__[0]
-    copies = list(checkout.module(FOLDER).rglob("*.py"))
-    assert copies
-    for copy in copies:
-        assert behaviour(copy) == behaviour(ours / copy.relative_to(checkout.module(FOLDER)))
+    for path in checkout.git("diff", "--name-only", "--diff-filter=A", "main", name, "--", "python").split():
+        assert not (release.root / path.removeprefix("python/")).exists()
+        assert_imports_are_met(checkout, release, path)
 
     files = checkout.git("diff", "--name-only", "main", name).splitlines()
     for path in files:

@@ -1,5 +1,7 @@
 """`branch --split`: each patch alone on the base."""
 
+import re
+
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching.assessment import assess
 from sglang_guards.patching.patch import State
@@ -19,8 +21,8 @@ def test_each_patch_gets_a_branch_of_one_commit(checkout_of, branch, tmp_path):
         (file,) = (tmp_path / "out" / patch.name).glob("*.patch")
         checkout.git("apply", "--check", file)
         assert file.with_name("pull-request.md").read_text().startswith(f"# {patch.title}\n")
+        assert not re.search("sglang[-_]guards", checkout.git("show", commit))
         if patch.name not in FEATURES:
-            assert "sglang_guards" not in checkout.git("show", "--format=", commit)
             rows = checkout.git("show", "--format=", "--numstat", commit, "--", "python").splitlines()
             changed = sum(int(count) for row in rows for count in row.split()[:2])
             assert changed <= LONGER.get(patch.name, 40), patch.name

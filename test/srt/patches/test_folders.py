@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 from sglang_guards import patches
-from sglang_guards.branch import probe_source, support_code
-from sglang_guards.patching.edit import inserted_text
+from sglang_guards.branch import probe_source
 
 FOLDERS = Path(patches.__file__).parent
 each_patch = pytest.mark.parametrize("patch", patches.PATCHES, ids=lambda patch: patch.name)
@@ -30,24 +29,3 @@ def test_a_probe_can_leave_this_package(patch):
     for node in (node for node in probe.body if isinstance(node, ast.Assign)):
         defined.update(name.id for name in ast.walk(node.targets[0]) if isinstance(name, ast.Name))
     assert defined["probe"] == max(defined.values()) == 1
-
-
-@each_patch
-def test_a_patch_takes_along_what_it_imports_and_nothing_of_other_patches(patch):
-    files = support_code.files(patch)
-    for edit in patch.edits:
-        assert (edit.decorates or "from sglang_guards" in inserted_text(edit)) == bool(files)
-    for path in files:
-        assert path.startswith(("common/", "sdpa/", "graphs/", "patches/shared/", f"patches/{patch.folder}/"))
-        for node in ast.walk(ast.parse((FOLDERS.parent / path).read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level:
-                module = Path(path).parents[node.level - 1] / (node.module or "").replace(".", "/")
-                is_package = (FOLDERS.parent / module).is_dir()
-                for needed in [module / name.name for name in node.names] if is_package else [module]:
-                    assert f"{needed.as_posix()}.py" in files
-
-
-def test_a_packages_init_comes_along_only_for_a_name_of_its_own():
-    files = {patch.name: list(support_code.files(patch)) for patch in patches.PATCHES}
-    assert files["idle-warmup"] == ["patches/idle_warmup/warmup.py"]
-    assert "sdpa/__init__.py" in files["sdpa-policy"] and "sdpa/status.py" not in files["sdpa-policy"]

@@ -87,6 +87,7 @@ def _modifications(checkout: Checkout, commits: Sequence[Commit], assessments: S
         lines.append(f"{number}. **{commit.subject}**")
         details = [f"`{path}`: {_code(names)}" for path, names in commit.functions.items()]
         details += [f"New: {_code(commit.support)}"] if commit.support else []
+        details += [f"New settings: {_code(commit.settings)}"] if commit.settings else []
         lines += [f"    - {detail}" for detail in (*details, f"Test: `{commit.test}`")]
     if fixed := [each for each in assessments if each.state is State.FIXED_UPSTREAM]:
         lines += ["", "Left out, as they are fixed already:", ""]

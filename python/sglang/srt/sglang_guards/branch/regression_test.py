@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ..patching.patch import Patch
+from . import code_text
 
 _REGISTER = "from sglang.test.ci.ci_register import register_cuda_ci"
 _TARGET = re.compile(r"[\w.]+:[\w.]+")
@@ -32,7 +33,7 @@ def text(probe_text: str, file: PurePosixPath, targets: Sequence[str], registers
     else:
         # A probe that is one scenario is the test itself.
         tests = ["\n".join([f"def test_{subject}(self):", *lines[probe.lineno : probe.end_lineno]])]
-        lines[_rows(probe, lines)] = [""] * len(lines[_rows(probe, lines)])
+        lines[code_text.rows(probe, lines)] = [""] * len(lines[code_text.rows(probe, lines)])
 
     imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
     head = ["import unittest", "import torch"]
@@ -85,14 +86,11 @@ def _without_other_samples(source: str, targets: Sequence[str]) -> str:
 
 def _without_unused(source: str) -> str:
     """Drops the functions, classes and constants that `probe` does not reach."""
-    lines, body = source.split("\n"), ast.parse(source).body
-    needed, unused = {"probe"}, list(body)
+    needed, unused = {"probe"}, ast.parse(source).body
     while reached := [node for node in unused if not _defines(node) or _defines(node) & needed]:
         needed.update(*map(_names, reached))
         unused = [node for node in unused if node not in reached]
-    for node in reversed(unused):
-        del lines[_rows(node, lines)]
-    return "\n".join(lines)
+    return code_text.without(source, unused)
 
 
 def _defines(node: ast.stmt) -> set[str]:
@@ -105,12 +103,3 @@ def _defines(node: ast.stmt) -> set[str]:
 
 def _names(node: ast.AST) -> set[str]:
     return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
-
-
-def _rows(node: ast.stmt, lines: Sequence[str]) -> slice:
-    """A statement's lines, with its decorators, and the comments above it unless they head a block."""
-    first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) - 1
-    end = node.end_lineno or 0
-    while first and lines[first - 1].startswith("#") and not "".join(lines[end : end + 1]):
-        first -= 1
-    return slice(first, end)

@@ -1,17 +1,17 @@
 """Works out each commit's files and message, without writing anything."""
 
 import ast
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from ..common.errors import BadInput
 from ..patching.assessment import Assessment
-from ..patching.edit import edited_text
 from ..patching.patch import Edit, Patch, State
 from ..patching.pattern import Misplaced
-from . import probe_source, prose, regression_test, support_code
+from . import env_settings, probe_source, prose, regression_test, support_code
 from .checkout import Checkout
 from .style import Style
 
@@ -24,7 +24,9 @@ class Commit(NamedTuple):
     functions: dict[str, list[str]]
     """The edited functions, by their module's path under `sglang/`."""
     support: list[str]
-    """The support files that it adds, under `sglang/`."""
+    """The modules that it adds, under `sglang/`."""
+    settings: list[str]
+    """The environment variables that it declares."""
     test: PurePosixPath
     """From the top of the SGLang project."""
     files: dict[str, bytes]
@@ -36,6 +38,10 @@ class Commit(NamedTuple):
             for path, names in self.functions.items()
         ]
         edits += [f"- {path}: new" for path in self.support]
+        if self.settings:
+            edits += [
+                prose.fill(f"{env_settings.FILE}: {', '.join(self.settings)}", _MESSAGE_WIDTH, "- ", "  ")
+            ]
         trailers = [f"Test: {self.test}", *([f"Link: {self.patch.report}"] if self.patch.report else [])]
         parts = [
             self.subject,
@@ -64,40 +70,47 @@ class _Series:
             if judged.state is State.APPLIED and judged.target:
                 edits.setdefault(judged.edit.path, []).append((judged.target.name, judged.edit))
         for path, module_edits in edits.items():
-            self._edit(self._checkout.package / path, module_edits)
-        support = list(self._add_support(patch))
+            self._change(path, functools.partial(_edited, path, module_edits))
+        modules = support_code.files(edit for each in edits.values() for _, edit in each)
+        support = list(self._add_support(patch, modules))
+        settings = self._declare(patch, env_settings.read_in(modules.values()))
         targets = dict.fromkeys(f"{edit.module}:{name}" for each in edits.values() for name, edit in each)
         test = self._add_test(patch, list(targets))
         functions = {path: list(dict.fromkeys(name for name, _ in each)) for path, each in edits.items()}
         subject = patch.title or f"Guard {', '.join(itertools.chain(*functions.values()))} ({patch.name})"
         files = {str(path): content for path, content in self._written.items() if before.get(path) != content}
-        return Commit(patch, subject, functions, support, test, files)
+        return Commit(patch, subject, functions, support, settings, test, files)
 
     def _read(self, path: PurePosixPath) -> bytes | None:
         return self._written.get(path) or self._checkout.read(path)
 
-    def _edit(self, path: PurePosixPath, edits: Sequence[tuple[str, Edit]]) -> None:
+    def _change(self, module: str, change: Callable[[str], str]) -> None:
+        path = self._checkout.package / module
         content = self._read(path) or b""
         try:
-            after = before = content.decode().replace("\r\n", "\n")
+            before = content.decode().replace("\r\n", "\n")
             ast.parse(before, path.name)
         except (SyntaxError, ValueError) as error:
             raise BadInput(f"{path} does not parse as it is committed: {error}") from error
-        for name, edit in edits:
-            try:
-                after = edited_text(after, name, edit, support_code.PACKAGE)
-            except Misplaced as error:
-                raise BadInput(f"{name} in {path} {error}") from error
-        after = self._style.edited_file(path, before, after)
+        after = self._style.edited_file(path, before, change(before))
         self._written[path] = after.replace("\n", "\r\n" if b"\r\n" in content else "\n").encode()
 
-    def _add_support(self, patch: Patch) -> Iterator[str]:
-        for name, text in support_code.files(patch).items():
-            path = self._checkout.package / support_code.FOLDER / name
-            content = self._style.new_file(path, text).encode()
+    def _declare(self, patch: Patch, settings: Sequence[env_settings.Setting]) -> list[str]:
+        present = self._read(self._checkout.package / env_settings.FILE) or b""
+        if missing := [each for each in settings if f" {each.name} = ".encode() not in present]:
+            try:
+                self._change(env_settings.FILE, functools.partial(env_settings.declared, missing))
+            except Misplaced as error:
+                raise BadInput(f"{env_settings.FILE} {error}; pass --skip {patch.name}") from error
+        return [each.name for each in missing]
+
+    def _add_support(self, patch: Patch, modules: Mapping[str, str]) -> Iterator[str]:
+        for name, text in modules.items():
+            path = self._checkout.package / name
+            content = (self._style.new_file(path, text) if path.suffix == ".py" else text).encode()
             if (present := self._read(path)) is None:
                 self._written[path] = content
-                yield f"{support_code.FOLDER}/{name}"
+                yield name
             elif present != content:
                 raise BadInput(
                     f"{patch.name} needs another {path} than the one that is committed; "
@@ -110,6 +123,16 @@ class _Series:
         names = itertools.chain([usual], (usual.with_stem(f"{usual.stem}_{n}") for n in itertools.count(2)))
         test = next(name for name in names if not checkout.has(checkout.project / name))
         registers = checkout.has(checkout.package / "test/ci/ci_register.py")
-        text = regression_test.text(probe_source.standalone(patch), test, targets, registers)
+        probe = env_settings.renamed(probe_source.standalone(patch))
+        text = regression_test.text(probe, test, targets, registers)
         self._written[checkout.project / test] = self._style.new_file(test, text).encode()
         return test
+
+
+def _edited(path: str, edits: Sequence[tuple[str, Edit]], text: str) -> str:
+    for name, edit in edits:
+        try:
+            text = support_code.edited(text, name, edit)
+        except Misplaced as error:
+            raise BadInput(f"{name} in {path} {error}") from error
+    return text

@@ -1,56 +1,44 @@
-"""The files of this package that a patch takes with it into SGLang."""
+"""Makes ordinary modules of SGLang's out of the code that a patch calls at run time."""
 
-import ast
-import importlib.util
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
-from ..patching.edit import inserted_text
-from ..patching.patch import Patch
+from ..patching.edit import PACKAGE, edited_text, inserted_text
+from ..patching.patch import Edit
+from . import env_settings, homes, reach
 
-FOLDER = "srt/sglang_guards"
-"""Where they go, under `sglang/`."""
-PACKAGE = "sglang." + FOLDER.replace("/", ".")
-
-_OURS = Path(__file__).parents[1]
+_ROOT = Path(__file__).parents[1]
 
 
-def files(patch: Patch) -> dict[str, str]:
-    """All that the patch's edits import, directly or not, by path in this package, with absolute imports."""
-    queue: list[Path] = []
-    for edit in patch.edits:
-        queue += (
-            [Path(edit.code.__globals__["__file__"])]
+def edited(module_text: str, name: str, edit: Edit) -> str:
+    """SGLang's module with the edit, which imports from the new modules."""
+    text = edited_text(module_text, name, edit, reach.OURS)
+    if f"from {reach.OURS}." not in text:
+        return text
+    return reach.moved(reach.Reach(_ROOT, _as_sglangs).spelled(text), homes.of)
+
+
+def files(edits: Iterable[Edit]) -> dict[str, str]:
+    """What these edits use, directly or not, by path under `sglang/`."""
+    used = reach.Reach(_ROOT, _as_sglangs)
+    for edit in edits:
+        module = reach.OURS + edit.code.__module__.removeprefix(PACKAGE)
+        used.follow(
+            f"from {module} import {edit.code.__name__}"
             if edit.decorates
-            else _imported(inserted_text(edit, PACKAGE))
+            else inserted_text(edit, reach.OURS)
         )
-    found: dict[str, str] = {}
-    for file in queue:
-        if (path := file.relative_to(_OURS).as_posix()) not in found:
-            found[path] = _text(file)
-            queue += _imported(found[path])
-    return dict(sorted(found.items()))
+    return {
+        homes.path_of(path): reach.moved(text, homes.of) if path.endswith(".py") else text
+        for path, text in used.files().items()
+    }
 
 
-def _text(file: Path) -> str:
-    """SGLang spells its imports in full."""
-    package = ".".join((PACKAGE, *file.parent.relative_to(_OURS).parts))
-    return re.sub(
-        r"(?m)^( *from )(\.[\w.]*)(?= import )",
-        lambda match: match[1] + importlib.util.resolve_name(match[2], package),
-        file.read_text("utf-8"),
+def _as_sglangs(text: str) -> str:
+    """With SGLang's settings and its way to warn, and without this package's name in its messages."""
+    text = re.sub(
+        r"from \.+common\.messages import warn_once", "from sglang.srt.utils import warn_once", text
     )
-
-
-def _imported(text: str) -> Iterator[Path]:
-    """The files that define the imported names.
-
-    So an `__init__.py` comes only for a name of its own. SGLang's folders do without one.
-    """
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.ImportFrom) and f"{node.module}.".startswith(f"{PACKAGE}."):
-            module = _OURS.joinpath(*(node.module or "").removeprefix(PACKAGE).split("."))
-            for alias in node.names:
-                homes = (module / f"{alias.name}.py", module.with_suffix(".py"), module / "__init__.py")
-                yield next(filter(Path.is_file, homes))
+    text = re.sub(r"\bwarn_once\b", "print_warning_once", text)
+    return env_settings.through_envs(re.sub(r"sglang-guards(: |-)", "", text))

@@ -19,8 +19,6 @@ _UNSUPPORTED = {
     "enable_torch_compile": "torch.compile",
     "enable_memory_saver": "the memory saver",
 }
-# What this process does where SGLang's own settings do not tell, for `/server_info`.
-outcome: dict[str, str] = {}
 
 
 def resolve(server_args: Any) -> None:
@@ -33,7 +31,7 @@ def resolve(server_args: Any) -> None:
         config = with_phase(
             resolving_view(server_args).cuda_graph_config, "decode", backend=_SGLANGS_NAMES[mode]
         )
-        declare_resolution(server_args, "sglang_guards", cuda_graph_config=config)
+        declare_resolution(server_args, "choose_decode_graph", cuda_graph_config=config)
 
 
 def backend_for(runner: Any) -> Any:
@@ -46,11 +44,9 @@ def backend_for(runner: Any) -> Any:
 
     def give_up(obstacle: str) -> None:
         runner.can_run_graph = lambda *args, **kwargs: False
-        outcome["decode_graph"] = Mode.DISABLED.value
         if mode is Mode.PIECEWISE:
             _decide(facts._replace(requested=mode, obstacle=obstacle))
 
-    outcome["decode_graph"] = mode.value
     return PiecewiseBackend(runner, give_up, obstacle(facts))
 
 

@@ -31,7 +31,7 @@ class PiecewiseBackend(FullCudaGraphBackend):  # type: ignore[misc]
         """If there is an obstacle, or one turns up, nothing is captured and `give_up` is told of it."""
         super().__init__(runner)
         self._runner, self._give_up = runner, give_up
-        self._rehearsal = Rehearsal(obstacle)
+        self.rehearsal = Rehearsal(obstacle)
         self._batch: Any = None  # The real one, during a replay.
         self._rows = 0
         # Eager attention may read the scheduler's buffers until the step ends.
@@ -44,7 +44,7 @@ class PiecewiseBackend(FullCudaGraphBackend):  # type: ignore[misc]
         capture_inputs: Any = None,
         post_warmup_hook: Callable[[], None] | None = None,
     ) -> None:
-        attention, rehearsal = self._runner.attn_backend, self._rehearsal
+        attention, rehearsal = self._runner.attn_backend, self.rehearsal
         # Whatever compiles or allocates on first use must have done so before the capture.
         for _ in range(0 if rehearsal.obstacle else 2):
             self._device_module.synchronize()
@@ -84,7 +84,7 @@ class PiecewiseBackend(FullCudaGraphBackend):  # type: ignore[misc]
                 return
             output, q, k, v = (None if each is None else each[:rows] for each in (output, q, k, v))
             kwargs = {
-                name: value[:rows] if torch.is_tensor(value) and name not in self._rehearsal.whole else value
+                name: value[:rows] if torch.is_tensor(value) and name not in self.rehearsal.whole else value
                 for name, value in kwargs.items()
             }
         result = self._runner.attn_backend.forward(q, k, v, layer, self._batch, *args, **kwargs)

@@ -12,15 +12,21 @@ def install(module: Any) -> None:
     get_internal_state = module.Scheduler.get_internal_state
 
     @functools.wraps(get_internal_state)
-    def with_patches(*args: Any, **kwargs: Any) -> Any:
-        from ..graphs.choice import outcome
+    def with_patches(scheduler: Any, *args: Any, **kwargs: Any) -> Any:
         from .manifest import manifest
 
-        reply = get_internal_state(*args, **kwargs)
+        reply = get_internal_state(scheduler, *args, **kwargs)
         try:
-            reply.internal_state["sglang_guards"] = manifest() | outcome
+            reply.internal_state["sglang_guards"] = manifest() | _decode_graph(scheduler)
         except (AttributeError, TypeError) as error:
             SERVER_INFO.give_up(repr(error))
         return reply
 
     module.Scheduler.get_internal_state = with_patches
+
+
+def _decode_graph(scheduler: Any) -> dict[str, str]:
+    """What became of piecewise decode, which SGLang's settings do not tell. Its code may be a branch's."""
+    path = ("tp_worker", "model_runner", "decode_cuda_graph_runner", "backend", "rehearsal")
+    rehearsal = functools.reduce(lambda holder, name: getattr(holder, name, None), path, scheduler)
+    return {} if rehearsal is None else {"decode_graph": "disabled" if rehearsal.obstacle else "piecewise"}

@@ -9,6 +9,7 @@ from .choice import CudnnPreference
 
 NAME = "SGLANG_GUARDS_SDPA"
 SHARE_PLANS = "SGLANG_GUARDS_SDPA_SHARE_PLANS"
+_DETERMINISTIC = "SGLANG_ENABLE_DETERMINISTIC_INFERENCE"
 _PREFERENCES = {
     "auto": CudnnPreference.NOTHING,
     "cudnn": CudnnPreference.ONLY,
@@ -24,10 +25,7 @@ def preference(environment: Mapping[str, str] = os.environ) -> CudnnPreference:
 
 
 def share_plans(environment: Mapping[str, str] = os.environ) -> bool:
-    value = environment.get(SHARE_PLANS, "").strip() or "1"
-    if value not in ("0", "1"):
-        raise ValueError(f"{SHARE_PLANS} is {value!r}; use 1 or 0")
-    return value == "1"
+    return _is_left_on(environment, SHARE_PLANS)
 
 
 def validate(environment: Mapping[str, str] = os.environ) -> None:
@@ -38,4 +36,16 @@ def validate(environment: Mapping[str, str] = os.environ) -> None:
 
 def deterministic() -> bool:
     """SGLang sets this for its processes from `--enable-deterministic-inference`."""
-    return os.environ.get("SGLANG_ENABLE_DETERMINISTIC_INFERENCE", "").lower() in ("1", "true", "yes", "y")
+    return _is_turned_on(os.environ, _DETERMINISTIC)
+
+
+# `branch` puts SGLang's `envs` in place of each call that takes a variable's name, and leaves these out.
+def _is_left_on(environment: Mapping[str, str], name: str) -> bool:
+    value = environment.get(name, "").strip() or "1"
+    if value not in ("0", "1"):
+        raise ValueError(f"{name} is {value!r}; use 1 or 0")
+    return value == "1"
+
+
+def _is_turned_on(environment: Mapping[str, str], name: str) -> bool:
+    return environment.get(name, "").lower() in ("1", "true", "yes", "y")
