@@ -1,8 +1,6 @@
-import json
 import os
 import shutil
 import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,23 +50,6 @@ class Checkout:
         """Every file and ref, apart from git's store of objects."""
         files = (file for file in self.path.rglob("*") if file.is_file() and "objects" not in file.parts)
         return {str(file.relative_to(self.path)): file.read_bytes() for file in files}
-
-    def simulate(self, *jobs):
-        """Runs `sim_runner.py` on (commit, test files) pairs, and returns its result for each."""
-        env = {name: value for name, value in os.environ.items() if not name.startswith("SGLANG_GUARDS_")}
-        env.pop("PYTHONDONTWRITEBYTECODE", None)
-        env |= {"SGLANG_HOST_IP": "127.0.0.1", "no_proxy": "127.0.0.1"}
-        out = self.path.with_name("results.jsonl")
-        command = [
-            sys.executable,
-            Path(__file__).with_name("sim_runner.py"),
-            self.path,
-            out,
-            json.dumps(jobs),
-        ]
-        done = subprocess.run(command, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return [json.loads(line) for line in out.read_text().splitlines()]
 
     def extract_tests(self, commit, since):
         """Copies out the tests that changed between two commits, to be run on either."""

@@ -15,30 +15,24 @@ sys.exit(pytest.main(["-q", *sys.argv[2:]]))
 """
 
 
+def assert_fails_before_and_passes_after(description):
+    rows = re.findall(r"(?m)^\| `Test.*", description.read_text())
+    print(*rows, sep="\n")
+    assert rows and [row for row in rows if not re.search(r"` \| fails: .* \| passes \|$", row)] == []
+
+
 def test_each_test_fails_before_its_commit_and_passes_after(release, checkout_of, branch, tmp_path):
     checkout = checkout_of(release.version, whole=True)
-    branch(checkout.path, "--name", "guards", "--out", tmp_path / "out")
-    checkout.git("switch", "--quiet", "--create", "mailed")
-    checkout.git("am", *sorted((tmp_path / "out").glob("*.patch")))
-    assert checkout.git("diff", "mailed", "guards") == ""
+    said = branch(checkout.path, "--name", "guards", "--verify", "--out", tmp_path / "out")
+    assert_fails_before_and_passes_after(tmp_path / "out/pull-request.md")
+    assert "each commit's test fails before it and passes after it" in said
 
-    commits = checkout.commits("mailed")
-    tests = [checkout.extract_tests(commit, f"{commit}~") for commit in commits]
-    assert {len(files) for files in tests} == {1}
-    # Each state runs its own commit's test, then the next one's.
-    own, following = [[], *tests], [*tests, []]
-    results = checkout.simulate(*zip(["main", *commits], map(list.__add__, own, following), strict=True))
-    seen = set()
-    for number, commit in enumerate(commits):
-        before, after = results[number][-1], results[number + 1][0]
-        assert set(after.values()) == {"passed"}, after
-        new = after.keys() - seen
-        assert new and {name for name, outcome in before.items() if outcome != "passed"} == new
-        assert "skipped" not in before.values()
-        seen |= new
-        print(release.version, checkout.git("log", "-1", "--format=%s", commit))
-        print(*(f"    before: {name}: {before[name][:150]}" for name in sorted(new)), sep="\n")
-    print(f"{release.version}: {len(commits)} commits; {len(seen)} tests fail before and pass after")
+
+def test_so_it_does_alone_on_the_newest_release(checkout_of, branch, tmp_path):
+    said = branch(checkout_of("1.0.1", whole=True).path, "--split", "--verify", "--out", tmp_path / "out")
+    for folder in (tmp_path / "out").iterdir():
+        assert_fails_before_and_passes_after(folder / "pull-request.md")
+    assert "each commit's test fails before it and passes after it" in said
 
 
 def test_without_a_gpu_the_tests_skip(release, checkout_of, branch):

@@ -3,14 +3,19 @@
 import dataclasses
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 from sglang_guards.check.report.record import Finding, Report
+from sglang_guards.check.traffic.reproducer import to_field
+from sglang_guards.check.traffic.rounds import Prompt, Round
+from sglang_guards.launch.step_override import StepOverride
 
 ENGRAM = "dsv4-engram-idle"
 FAULT = Finding("exception", [2, 3], "warmup", "srt/layers/engram.py:7", "AssertionError:\nno mode")
+STACK = [f"{FAULT.where} in forward", "srt/a.py:9 in run"]
 
 
 @pytest.fixture
@@ -58,25 +63,121 @@ def test_before_and_after(describe, report):
 
 
 def test_split_gives_each_fix_the_reports_that_bear_on_it(checkout, branch, report, tmp_path):
-    fault = dataclasses.replace(FAULT, patch=ENGRAM, stack=[FAULT.where, "srt/a.py:9"], source="assert mode")
+    fault = dataclasses.replace(FAULT, patch=ENGRAM, stack=STACK, source="assert mode", scenario="lone-odd")
     request = {"tokens": [5] * 9, "dp_rank": 0, "new_tokens": 2}
+    serve = "sglang serve --model-path /home/me/V4.1 --tp 2"
     before = {"patches": [], "faults": [fault], "model": "/home/me/V4.1"}
-    before["command"] = "sglang-guards check --stock -- --model-path /home/me/V4.1 --tp 2"
+    before["command"] = f"sglang-guards check --stock -- {serve}"
     before["reproducer"] = {"smallest": True, "rounds": [{"prompts": [request]}]}
     reports = (
         report("before.json", **before),
-        report("after.json", patches=[ENGRAM, "mhc-stats"], model="/home/me/V4.1"),
+        report(
+            "after.json", patches=[ENGRAM, "mhc-stats"], model="/home/me/V4.1", command=f"check -- {serve}"
+        ),
+        report("eager.json", patches=[ENGRAM], model="/home/me/V4.1", command=f"check -- {serve} --ep 2"),
         report("other.json", patches=[ENGRAM], model="Qwen3"),
     )
     said = branch(checkout.path, "--split", f"--only={ENGRAM},mhc-stats", "--out", tmp_path / "out", *reports)
     text, unshown = (
         (tmp_path / "out" / name / "pull-request.md").read_text() for name in (ENGRAM, "mhc-stats")
     )
-    assert "1. `srt/layers/engram.py:7`: `assert mode`\n2. `srt/a.py:9`" in text
-    assert "--model-path V4.1 --tp 2`" in text and "length 9 to DP rank 0" in text
+    assert re.findall("^### (.*)", text, re.MULTILINE) == ["Symptom", "To reproduce", "Cause"]
+    traceback, command, request = fenced(text)
+    assert traceback.splitlines()[1:] == [
+        '  File "sglang/srt/a.py", line 9, in run',
+        '  File "sglang/srt/layers/engram.py", line 7, in forward',
+        "    assert mode",
+        "AssertionError: no mode",
+    ]
+    assert command == "sglang serve --model-path V4.1 --tp 2\n"
+    assert [(body["input_ids"], body["routed_dp_rank"]) for body in posted(request)] == [([5] * 9, 0)]
+    assert "together with 1 more" in text and "eager.json shows no fault" in said
     assert "FAULT on simulated" in text and "PASS on simulated" in text
     assert "Qwen3" not in text and "/home/me" not in text and "other.json shows no fault" in said
-    assert "FAULT" not in unshown and "PASS" not in unshown
+    assert "FAULT" not in unshown and "PASS" not in unshown and "No run of a server" in unshown
+
+
+def fenced(text):
+    return [token.content for token in MarkdownIt().parse(text) if token.type == "fence"]
+
+
+def posted(script):
+    """The bodies that these lines give to curl, which here only prints them."""
+    said = subprocess.check_output(["bash", "-c", 'curl() { echo "${@: -1}"; }\n' + script], text=True)
+    return sorted(map(json.loads, said.splitlines()), key=lambda body: len(body["input_ids"]))
+
+
+def test_requests_are_given_with_all_that_the_check_did_to_them(describe, report):
+    short = Prompt((5,), None, 2, logprobs=False, scored=True, sampling={"regex": "it's $(date)"})
+    requests = Round([short, Prompt((5,) * 300, 1, 3, logprobs=False, arrives=2)], StepOverride.EAGER)
+    fault = dataclasses.replace(FAULT, patch=ENGRAM, scenario="no-graph", confirmed=True)
+    command = "sglang-guards check --preset v4.1-flash -- SGLANG_GUARDS_DISABLE=dsv4 sglang serve --port 81"
+    fields = {"faults": [fault], "command": command, "model": "the v4.1-flash preset"}
+    _, text = describe(report(patches=["mhc-stats"], reproducer=to_field([requests], True), **fields))
+    serve, curls = fenced(text)
+    first, second = posted(curls)
+    assert (
+        serve == "sglang serve --port 81 --model-path MODEL\n" and curls.count("127.0.0.1:81/generate") == 2
+    )
+    assert first["sampling_params"]["regex"] == "it's $(date)" and first["logprob_start_len"] == 0
+    assert (len(second["input_ids"]), second["sampling_params"]["max_new_tokens"]) == (300, 3)
+    for told in (
+        "ran without a CUDA graph",
+        "Request 2 arrived at step 2",
+        "This edit was left out, and 1 more",
+    ):
+        assert told in text
+    assert f"**A second run passed**, with only the edit `{ENGRAM}`" in text
+
+
+def test_a_fault_in_warmup_needs_no_request_and_a_real_gpu_comes_first(describe, report):
+    fields = {"patches": [], "faults": [dataclasses.replace(FAULT, patch=ENGRAM)], "command": "check"}
+    _, text = describe(report(**fields), report("real.json", on="gpu", **fields))
+    assert "Without this change, on real NVIDIA H200" in text and "No request was sent" in text
+
+
+@pytest.mark.parametrize(
+    ("after", "is_shown"),
+    [
+        ({"patches": ["mhc-stats", ENGRAM]}, True),
+        ({"patches": ["mhc-stats", "idle-warmup", ENGRAM]}, False),
+        ({"patches": ["mhc-stats", ENGRAM], "warnings": [FAULT]}, False),
+        ({"patches": ["mhc-stats", ENGRAM], "layout": "TP2/DP2"}, False),
+    ],
+)
+def test_a_finding_that_names_no_patch_counts_if_that_patch_alone_removes_it(
+    describe, report, after, is_shown
+):
+    _, text = describe(report(patches=["mhc-stats"], warnings=[FAULT]), report("after.json", **after))
+    assert ("the server stays up, but the check warns: AssertionError" in text) == is_shown
+
+
+def test_an_error_that_only_the_simulation_raises_is_marked(describe, report):
+    fault = dataclasses.replace(FAULT, patch=ENGRAM, message="OutOfRange: the kernel reads element 9")
+    assert "That error is the simulation's" in describe(report(patches=[], faults=[fault]))[1]
+
+
+def test_a_fault_that_stays_with_its_patch_is_not_told_as_one_without_it(describe, report):
+    _, text = describe(report(patches=[ENGRAM], faults=[dataclasses.replace(FAULT, patch=ENGRAM)]))
+    assert "Without this change" not in text and "FAULT on simulated" in text
+
+
+@pytest.mark.long
+def test_verify_tells_what_the_tests_did(checkout_of, branch, tmp_path):
+    checkout = checkout_of("0.5.21", whole=True)
+    # A second fault, which the patch does not mend, in a function that its test calls.
+    with checkout.module("kernels/ops/layernorm/mhc.py").open("a") as file:
+        file.write("\n\nmhc_post = None\n")
+    checkout.commit()
+    words = ("--split", "--verify", f"--only={ENGRAM},mhc-pre-post", "--out", tmp_path / "out")
+    assert "did not fail before and pass after: mhc-pre-post\n" in branch(checkout.path, *words)
+    text, unmended = (
+        (tmp_path / "out" / name / "pull-request.md").read_text() for name in (ENGRAM, "mhc-pre-post")
+    )
+    (traceback,) = fenced(text)
+    assert 'File "python/sglang/srt/layers/engram.py", line' in traceback and "/tmp" not in text
+    assert "were run on a simulated NVIDIA B200" in text and re.search(r"\| fails: .* \| passes \|", text)
+    assert re.search(r"test_mhc_post` \| fails: .* \| fails: `TypeError", unmended)
 
 
 def test_a_fault_with_the_patches_is_not_hidden(describe, report):
@@ -92,8 +193,14 @@ def test_logprobs_are_quoted_and_the_models_folder_is_not(describe, report):
 
 def test_a_run_with_other_patches_or_a_live_server_is_marked(describe, report):
     _, text = describe(report(patches=["idle-warmup"]), report("live.json", on="http://127.0.0.1:1234"))
-    assert f"with `idle-warmup` and without `{ENGRAM}`" in text
+    assert "This edit was left out, and 1 more" in text
     assert "PASS on a live server" in text and "does not say whether" in text and "127.0.0.1" not in text
+
+
+def test_a_series_names_the_patches_in_which_a_run_differs(checkout, branch, report, tmp_path):
+    run = report(patches=["idle-warmup", "mhc-stats"])
+    branch(checkout.path, f"--only={ENGRAM},mhc-stats", "--out", tmp_path / "out", run)
+    assert f"with `idle-warmup` and without `{ENGRAM}`" in (tmp_path / "out/pull-request.md").read_text()
 
 
 def test_a_clones_report_has_the_version_that_was_built_or_none(checkout, branch, refused, report, tmp_path):
@@ -163,6 +270,6 @@ def test_a_reports_text_stays_text(describe, report, checkout, refused, tmp_path
         "strong_close",
     ]
     assert not re.search(r"@|#\d|://", "".join(span.content for span in spans if span.type == "text"))
-    assert "".join(span.content for span in spans).count("<img src=x> [a](b) **bold** @team #12") == 11
+    assert "".join(span.content for span in spans).count("<img src=x> [a](b) **bold** @team #12") == 10
     line = refused(checkout.path, "--out", tmp_path / "other", report(sglang=live))
     assert "<img src=x>" in line and (said + text + line).replace("\n", "").isprintable()

@@ -9,7 +9,8 @@ import subprocess
 import sys
 
 import isort
-from sglang_guards.branch import homes, support_code
+from sglang_guards.branch import homes, support_code, trials
+from sglang_guards.branch.checkout import Checkout
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import pattern, source, tree
 from sglang_guards.patching.assessment import assess
@@ -128,12 +129,28 @@ def test_the_series(release, checkout_of, branch, tmp_path):
     assert "Nothing is left to apply" in branch(checkout.path)
 
 
-def test_the_generated_tests_fail_on_the_release_and_pass_on_the_branch(checkout_of, branch):
+IMPORTS = """
+import importlib, unittest
+class TestModules(unittest.TestCase):
+    def test_each_imports(self):
+        for path in {paths}:
+            name = path.removeprefix("python/").removesuffix(".py").replace("/", ".")
+            assert importlib.import_module(name).__file__.endswith(path)
+"""
+
+
+def test_the_generated_tests_fail_on_the_release_and_pass_on_the_branch(checkout_of, branch, tmp_path):
     checkout = checkout_of("0.5.21", whole=True)
     branch(checkout.path, "--name", "guards")
-    files = checkout.extract_tests("guards", "main")
-    before, after = checkout.simulate(("main", files), ("guards", files))
-    assert len(files) >= 5
-    for released, branched in zip(before, after, strict=True):
-        assert set(branched.values()) == {"passed"}, branched
-        assert not {"passed", "skipped"} & set(released.values()), released
+    base, paths = (
+        Checkout(checkout.path, tmp_path),
+        checkout.git("diff", "--name-only", "main", "guards").split(),
+    )
+    files = {path: base.repository.read("guards", path) for path in paths}
+    tests = {path: content for path, content in files.items() if path.startswith("test/")}
+    modules = [path for path in paths if path.endswith(".py") and path not in tests]
+    files["imports.py"] = IMPORTS.format(paths=modules).encode()
+    before, after = trials.run(base, [trials.Job(tests, [*tests]), trials.Job(files, [*tests, "imports.py"])])
+    assert len(tests) >= 5 and after.keys() - before.keys() == {"TestModules.test_each_imports"}
+    assert {name: each for name, each in after.items() if each.outcome != "passes"} == {}
+    assert {name: each for name, each in before.items() if each.outcome != "fails"} == {}

@@ -173,6 +173,9 @@ def _parser() -> argparse.ArgumentParser:
     branch.add_argument("--name", metavar="BRANCH", help="the new branch (default: sglang-guards-VERSION)")
     branch.add_argument("--out", type=Path, metavar="DIR", help="also write the series and a pull request")
     branch.add_argument("--split", action="store_true", help="make one branch for each patch, each from HEAD")
+    branch.add_argument(
+        "--verify", action="store_true", help="run each commit's test before and after it, on a simulated GPU"
+    )
     for option, text in (("--only", "write only these"), ("--skip", "leave out these")):
         branch.add_argument(
             option, action="append", default=[], metavar="NAMES", help=f"{text} patches or groups: a,b"
@@ -219,6 +222,7 @@ def _branch(parsed: Any) -> int:
         skip=parsed.skip,
         reports=parsed.report,
         split=parsed.split,
+        verify=parsed.verify,
     )
 
 

@@ -3,9 +3,12 @@
 import ast
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
+
+_Node = TypeVar("_Node", bound=ast.expr | ast.stmt)
 
 
-def replaced(text: str, new: Mapping[ast.expr, str] | Mapping[ast.ImportFrom, str]) -> str:
+def replaced(text: str, new: Mapping[_Node, str]) -> str:
     """The nodes may not overlap."""
     data = text.encode()  # Columns count bytes.
     starts = [0, 0, *itertools.accumulate(len(line) + 1 for line in data.split(b"\n"))]

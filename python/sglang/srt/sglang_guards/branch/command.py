@@ -12,7 +12,7 @@ from ..common.text import printable
 from ..patches import PATCHES
 from ..patching.assessment import Assessment
 from ..patching.patch import State
-from . import description, evidence, out_folder, series
+from . import description, evidence, out_folder, series, trials
 from .checkout import Checkout
 from .git import Change
 
@@ -36,6 +36,7 @@ def run(
     skip: Sequence[str] = (),
     reports: Sequence[Path] = (),
     split: bool = False,
+    verify: bool = False,
 ) -> int:
     chosen = _named("--only", only or ["all"]) - _named("--skip", skip)
     if not chosen:
@@ -60,7 +61,7 @@ def run(
         branches = (
             _one_for_each_patch(name, assessments, runs) if split else [_Branch(name, "", assessments, runs)]
         )
-        made = _write(checkout, branches, out, Path(scratch, "out"))
+        made, tried = _write(checkout, branches, out, Path(scratch, "out"), verify)
 
     _print_states(checkout, assessments, made)
     if checkout.repository.is_dirty():
@@ -70,6 +71,10 @@ def run(
             print(printable(f"The check in {file} shows no fault of these patches, so it is not quoted."))
         elif result.verdict != "pass" and result.patches != []:
             print(printable(f"The check in {file} did not pass, and the description says so."))
+    if failed := [patch for patch, trial in tried.items() if not trial.shows_the_fix]:
+        print(f"In simulation, these patches' tests did not fail before and pass after: {', '.join(failed)}")
+    elif tried:
+        print("In simulation, each commit's test fails before it and passes after it.")
     if split:
         if out:
             print(printable(f"Wrote each patch and its {DESCRIPTION} to a folder in {out}."))
@@ -96,9 +101,9 @@ def _one_for_each_patch(
 
 
 def _write(
-    checkout: Checkout, branches: Sequence[_Branch], out: Path | None, staging: Path
-) -> dict[str, str]:
-    """Returns the new commits by patch. The branches come last, so that a failure leaves none."""
+    checkout: Checkout, branches: Sequence[_Branch], out: Path | None, staging: Path, verify: bool
+) -> tuple[dict[str, str], dict[str, trials.Trial]]:
+    """Returns commits and trials by patch. The branches come last, so that a failure leaves none."""
     repository = checkout.repository
     for branch in branches:
         repository.require_free(branch.name)
@@ -107,18 +112,22 @@ def _write(
         out_folder.require_empty(out)
     made: dict[str, str] = {}
     tips = {}
-    for name, folder, assessments, runs in branches:
-        commits = series.build(checkout, [each for each in assessments if each.state is State.APPLIED])
+    chains = [
+        series.build(checkout, [each for each in branch.assessments if each.state is State.APPLIED])
+        for branch in branches
+    ]
+    tried = trials.of(checkout, chains) if verify else {}
+    for (name, folder, assessments, runs), commits in zip(branches, chains, strict=True):
         ids = list(repository.commit(checkout.base, [Change(each.message, each.files) for each in commits]))
         made.update(zip((each.patch.name for each in commits), ids, strict=True))
         tips[name] = ids[-1]
         if out:
             repository.format_patches(checkout.base, ids[-1], staging / folder)
-            text = description.write(checkout, commits, assessments, runs)
+            text = description.write(checkout, commits, assessments, runs, tried)
             (staging / folder / DESCRIPTION).write_text(text, "utf-8")
     with out_folder.filled(out, staging) if out else contextlib.nullcontext():
         repository.create_branches(tips)
-    return made
+    return made, tried
 
 
 def _named(option: str, values: Sequence[str]) -> set[str]:

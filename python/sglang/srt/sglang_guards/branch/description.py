@@ -1,16 +1,19 @@
-"""The pull request's text, in the sections of SGLang's template. It claims only what a report shows."""
+"""The pull request's text, in the sections of SGLang's template. It claims only what was run."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Iterator, Mapping, Sequence
 
+from ..common import gpus
 from ..common.text import markdown_code, markdown_text
 from ..patching.assessment import Assessment
 from ..patching.patch import State
+from . import symptom
 from .checkout import Checkout
-from .evidence import Finding, Request, Run
+from .evidence import Finding, Run, showing_the_lack_of
 from .series import Commit
+from .trials import GPU, Trial
 
+_TRIED_ON = f"a simulated {gpus.find(GPU).name}"
+_SIMULATED = "The simulation checks launches, shapes and collectives. No kernel ran on a GPU."
 _CHECKLIST = """\
 - [ ] Format your code with pre-commit. (isort and ruff have been run on the new code; the other hooks not.)
 - [x] Add unit tests.
@@ -20,13 +23,21 @@ _CHECKLIST = """\
 
 
 def write(
-    checkout: Checkout, commits: Sequence[Commit], assessments: Sequence[Assessment], runs: Sequence[Run]
+    checkout: Checkout,
+    commits: Sequence[Commit],
+    assessments: Sequence[Assessment],
+    runs: Sequence[Run],
+    tried: Mapping[str, Trial],
 ) -> str:
-    title = commits[0].subject if len(commits) == 1 else _title(commits)
+    if len(commits) == 1:
+        (commit,) = commits
+        title, motivation = commit.subject, "\n\n".join(_story(commit, runs, tried.get(commit.patch.name)))
+    else:
+        title, motivation = _title(commits), "\n".join(f"- {_motive(commit)}" for commit in commits)
     sections = {
-        "Motivation": "\n\n".join(["\n".join(map(_motive, commits)), *_symptom(commits, runs)]),
+        "Motivation": motivation,
         "Modifications": _modifications(checkout, commits, assessments),
-        "Accuracy Tests": _results(commits, runs),
+        "Accuracy Tests": "\n\n".join(_results(commits, runs, tried)),
         "Speed Tests and Profiling": "Not run.",
         "Checklist": _CHECKLIST,
     }
@@ -39,56 +50,31 @@ def _title(commits: Sequence[Commit]) -> str:
 
 
 def _motive(commit: Commit) -> str:
-    return f"- {commit.patch.reason}" + (f" See {commit.patch.report}." if commit.patch.report else "")
+    return commit.patch.reason + (f" See {commit.patch.report}." if commit.patch.report else "")
 
 
-def _symptom(commits: Sequence[Commit], runs: Sequence[Run]) -> Iterator[str]:
-    """For a pull request of one fix: how its fault showed in a run."""
-    shown = ((run, fault) for run in runs for fault in run.faults if fault.patch == commits[0].patch.name)
-    for run, fault in itertools.islice(shown, int(len(commits) == 1)):
-        yield f"Without this change, on {_where(run)}: {markdown_text(fault.message)}"
-        if fault.stack:
-            yield "The traceback, innermost call first:"
-            places = [*map(markdown_code, fault.stack)]
-            places[0] += f": {markdown_code(fault.source)}" if fault.source else ""
-            yield "\n".join(f"{number}. {place}" for number, place in enumerate(places, 1))
-        if run.command:
-            command = run.command.replace(run.model, _model(run))
-            yield f"The server was started by {markdown_code(command)}."
-        if run.reproducer and run.reproducer.rounds:
-            fewest = (
-                "the fewest that were found to fail"
-                if run.reproducer.smallest
-                else "the last before it failed"
-            )
-            yield f"These requests are {fewest}:"
-            yield "\n".join(map(_request, run.reproducer.rounds[-1].prompts))
-
-
-def _request(request: Request) -> str:
-    rank = "" if request.dp_rank is None else f" to DP rank {request.dp_rank}"
-    return f"- A prompt of length {len(request.tokens)}{rank}, with `max_new_tokens` {request.new_tokens}"
-
-
-def _where(run: Run) -> str:
-    gpu = markdown_text(run.gpu)
-    return {"sim": f"simulated {gpu} GPUs", "gpu": f"real {gpu} GPUs"}.get(run.on, "a live server")
-
-
-def _model(run: Run) -> str:
-    """A path on the user's machine means nothing in a pull request."""
-    path = PurePosixPath(run.model)
-    return path.name if path.is_absolute() else run.model
+def _story(commit: Commit, runs: Sequence[Run], trial: Trial | None) -> Iterator[str]:
+    """For a pull request of one patch. A real GPU's run tells it best, and a unit test least well."""
+    yield _motive(commit)
+    if shown := list(showing_the_lack_of(commit.patch.name, runs)):
+        yield from symptom.in_server(*min(shown, key=lambda pair: pair[0].on == "sim"))
+    else:
+        yield from symptom.in_test(trial, _TRIED_ON) if trial else ()
+        yield "No run of a server that shows this is given here."
+    # A feature's edit only calls its modules.
+    if commit.causes and not commit.support:
+        yield "### Cause"
+        yield "\n".join(f"- {_code(names)}: {markdown_text(why)}" for why, names in commit.causes.items())
 
 
 def _modifications(checkout: Checkout, commits: Sequence[Commit], assessments: Sequence[Assessment]) -> str:
-    lines = [f"Based on {_base(checkout)}. Each commit brings its own regression test.", ""]
+    lines, is_series = [f"Based on {_base(checkout)}.", ""], len(commits) > 1
     for number, commit in enumerate(commits, 1):
-        lines.append(f"{number}. **{commit.subject}**")
+        lines += [f"{number}. **{commit.subject}**"] * is_series
         details = [f"`{path}`: {_code(names)}" for path, names in commit.functions.items()]
         details += [f"New: {_code(commit.support)}"] if commit.support else []
         details += [f"New settings: {_code(commit.settings)}"] if commit.settings else []
-        lines += [f"    - {detail}" for detail in (*details, f"Test: `{commit.test}`")]
+        lines += [f"{'    ' * is_series}- {detail}" for detail in (*details, f"Test: `{commit.test}`")]
     if fixed := [each for each in assessments if each.state is State.FIXED_UPSTREAM]:
         lines += ["", "Left out, as they are fixed already:", ""]
         lines += [f"- `{each.patch.name}`: {each.detail}" for each in fixed]
@@ -100,30 +86,50 @@ def _base(checkout: Checkout) -> str:
     return " ".join(filter(None, ("SGLang", markdown_text(checkout.version or ""), "at", checkout.base[:10])))
 
 
-def _results(commits: Sequence[Commit], runs: Sequence[Run]) -> str:
-    parts = ["No accuracy evaluation was run, and the new unit tests have not been run on this branch."]
+def _results(commits: Sequence[Commit], runs: Sequence[Run], tried: Mapping[str, Trial]) -> Iterator[str]:
+    if tried:
+        yield f"No accuracy evaluation was run. The new unit tests were run on {_TRIED_ON}. {_SIMULATED}"
+        rows = (row for commit in commits for row in _test_rows(tried[commit.patch.name]))
+        yield "\n".join(["| Test | Before its commit | After it |", "|---|---|---|", *rows])
+    else:
+        yield "No accuracy evaluation was run, and the new unit tests have not been run on this branch."
     if runs:
-        parts.append(
+        yield (
             "`sglang-guards check` drives a server's DP-attention ranks through being idle. Its report "
             "names SGLang's version, but not the commit."
         )
-    return "\n\n".join([*parts, *(_run(run, commits) for run in runs)])
+    yield from (_run(run, commits) for run in runs)
+
+
+def _test_rows(trial: Trial) -> Iterator[str]:
+    for name, after in trial.after.items():
+        cells = [
+            each.outcome + (f": {markdown_code(' '.join(each.error.split()))}" if each.error else "")
+            for each in (trial.before[name], after)
+        ]
+        yield f"| {' | '.join([markdown_code(name), *cells])} |"
 
 
 def _run(run: Run, commits: Sequence[Commit]) -> str:
-    setup = (f"SGLang {run.sglang}", _model(run), run.layout)
+    setup = (f"SGLang {run.sglang}", run.model_name, run.layout)
     facts = [*filter(None, map(markdown_text, setup)), f"{sum(run.requests.values())} requests answered"]
-    lines = [f"**{run.verdict.upper()} on {_where(run)}**: {', '.join(facts)}.", ""]
+    lines = [f"**{run.verdict.upper()} on {run.place}**: {', '.join(facts)}.", ""]
     details = [_patches(run, [commit.patch.name for commit in commits])]
     for label, findings in (("Fault", run.faults), ("Unknown", run.unknowns), ("Warning", run.warnings)):
         details += [_finding(label, finding) for finding in findings]
+    ours = {commit.patch.name for commit in commits}
+    details += [
+        f"**A second run passed**, with only the edit {markdown_code(fault.patch)} applied in memory."
+        for fault in run.faults
+        if fault.confirmed and fault.patch and fault.patch in ours
+    ]
     details += map(markdown_text, run.notes)
     if (difference := run.logprob_difference) is not None:
         details.append(
             f"One prompt's logprobs differed by up to {difference:.3g} (tolerance {run.tolerance:g})."
         )
     if run.on == "sim":
-        details.append("The simulation checks launches, shapes and collectives. No kernel ran on a GPU.")
+        details.append(_SIMULATED)
     return "\n".join([*lines, *(f"- {detail}" for detail in details)])
 
 
@@ -141,6 +147,10 @@ def _patches(run: Run, ours: Sequence[str]) -> str:
         return "The plugin applied no patches in this run."
     if set(run.patches) == set(ours):
         return "The same edits as in these commits were applied in memory."
+    if len(ours) == 1 and ours[0] in run.patches:
+        return f"This edit was applied in memory, together with {len(run.patches) - 1} more of sglang-guards."
+    if len(ours) == 1:
+        return f"This edit was left out, and {len(run.patches)} more of sglang-guards applied in memory."
     differences = {
         "with": [name for name in run.patches if name not in ours],
         "without": [name for name in ours if name not in run.patches],

@@ -1,14 +1,16 @@
 """Reads the check reports that a pull request quotes."""
 
 import json
-from collections.abc import Sequence
-from pathlib import Path
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 import msgspec
 
+from ..common import settings
 from ..common.errors import BadInput
-from ..common.text import printable
+from ..common.text import markdown_text, printable
 from .checkout import Checkout
 
 _FORMAT = 1
@@ -27,16 +29,25 @@ class Finding(msgspec.Struct):
     patch: str | None = None
     stack: list[str] = []
     source: str | None = None
+    confirmed: bool | None = None
+    """Whether a second server, with that patch alone, passed."""
 
 
 class Request(msgspec.Struct):
     tokens: list[int]
     dp_rank: int | None
     new_tokens: int
+    logprobs: bool = False
+    scored: bool = False
+    image: bool = False
+    arrives: int = 0
+    aborted: int | None = None
+    sampling: dict[str, int | float | str] = {}
 
 
 class Round(msgspec.Struct):
     prompts: list[Request]
+    override: int = 0
 
 
 class Reproducer(msgspec.Struct):
@@ -72,16 +83,48 @@ class Run(msgspec.Struct):
         if self.logprob_difference is not None and self.tolerance is None:
             raise ValueError("the logprob difference has no tolerance")
 
+    @property
+    def place(self) -> str:
+        """In Markdown."""
+        gpu = markdown_text(self.gpu)
+        return {"sim": f"simulated {gpu} GPUs", "gpu": f"real {gpu} GPUs"}.get(self.on, "a live server")
+
+    @property
+    def model_name(self) -> str:
+        """A path on the user's machine means nothing in a pull request."""
+        path = PurePosixPath(self.model)
+        return path.name if path.is_absolute() else self.model
+
+    @property
+    def serve_command(self) -> str | None:
+        """Less the choice of patches, which is the plugin's business."""
+        serve = (self.command or "").partition(" -- ")[2]
+        return re.sub(rf"\b{settings.DISABLE}=('[^']*'|\S*) ", "", serve) or None
+
+    def has_server_of(self, other: "Run") -> bool:
+        """An earlier release's report has no command to compare."""
+        mine, theirs = ((run.on, run.gpu, run.model, run.layout) for run in (self, other))
+        compared = self.command and other.command
+        return mine == theirs and not (compared and self.serve_command != other.serve_command)
+
+
+def showing_the_lack_of(patch: str, runs: Sequence[Run]) -> Iterator[tuple[Run, Finding]]:
+    """Findings that the check puts down to this patch, or that went away when it alone was added."""
+    for run in (run for run in runs if patch not in (run.patches or ())):
+        with_it = None if run.patches is None else {patch, *run.patches}
+        twins = [other for other in runs if other.has_server_of(run) and {*(other.patches or ())} == with_it]
+        passes = [{each.where for each in twin.warnings} for twin in twins if twin.verdict == "pass"]
+        for finding in (*run.faults, *run.warnings):
+            if finding.patch == patch or any(finding.where not in warned for warned in passes):
+                yield run, finding
+                break
+
 
 def bearing_on(patch: str, runs: Sequence[Run]) -> list[Run]:
     """Those that show the fault which this patch mends, and those of the same server that carried it."""
-
-    def server(run: Run) -> tuple[str, ...]:
-        return run.on, run.gpu, run.model, run.layout
-
-    before = [run for run in runs if any(fault.patch == patch for fault in run.faults)]
-    after = [run for run in runs if patch in (run.patches or ()) and server(run) in map(server, before)]
-    return before + [run for run in after if run not in before]
+    before = [run for run, _ in showing_the_lack_of(patch, runs)]
+    after = [run for run in runs if patch in (run.patches or ()) and any(map(run.has_server_of, before))]
+    return before + after
 
 
 def read(file: Path, checkout: Checkout) -> Run:

@@ -55,6 +55,13 @@ class Repository:
     def read(self, commit: str, path: str) -> bytes:
         return self._do("cat-file", "blob", f"{commit}:{path}")
 
+    def export(self, commit: str, folder: str, top: Path) -> None:
+        """Copies a committed folder to the same path under `top`."""
+        with tempfile.TemporaryDirectory(prefix="sglang-guards-") as scratch:
+            index = Path(scratch, "index")
+            self._do("read-tree", f"--prefix={folder}/", f"{commit}:{folder}", index=index)
+            self._do("checkout-index", "--all", f"--prefix={top}/", index=index)
+
     def is_dirty(self) -> bool:
         return bool(self._ask("status", "--porcelain", "--untracked-files=no"))
 

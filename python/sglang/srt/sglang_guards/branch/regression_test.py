@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ..patching.patch import Patch
-from . import code_text
+from . import assertions, code_text
 
 _REGISTER = "from sglang.test.ci.ci_register import register_cuda_ci"
 _TARGET = re.compile(r"[\w.]+:[\w.]+")
@@ -29,10 +29,14 @@ def text(probe_text: str, file: PurePosixPath, targets: Sequence[str], registers
     subject = file.stem.removeprefix("test_")
 
     if probe.args.vararg and probe.args.vararg.arg in _names(probe):
-        tests = [f'def test_{name}(self):\n    probe("{target}")' for name, target in _named(targets).items()]
+        tests = [
+            f'def test_{name}(self):\n    _check("{target}")' for name, target in _named(targets).items()
+        ]
+        lines[probe.lineno - 1] = lines[probe.lineno - 1].replace("def probe(", "def _check(")
     else:
         # A probe that is one scenario is the test itself.
-        tests = ["\n".join([f"def test_{subject}(self):", *lines[probe.lineno : probe.end_lineno]])]
+        method = "\n".join([f"def test_{subject}(self):", *lines[probe.lineno : probe.end_lineno]])
+        tests = [assertions.as_methods(method)]
         lines[code_text.rows(probe, lines)] = [""] * len(lines[code_text.rows(probe, lines)])
 
     imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
