@@ -6,8 +6,10 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
+from sglang_guards import patches
 from sglang_guards.common import releases
 from sglang_guards.common.errors import BadInput
 from sglang_guards.patches import PATCHES
@@ -17,6 +19,7 @@ from sglang_guards.status import command as status
 MHC = "kernels/ops/layernorm/mhc.py"
 V4 = "srt/models/deepseek_v4.py"
 BACKEND = "srt/layers/attention/deepseek_v4_backend.py"
+NO_BYTECODE = shutil.ignore_patterns("__pycache__")
 LOAD = """
 import json, sys
 from sglang_guards import plugin
@@ -152,7 +155,7 @@ def test_strict_drift_is_fatal_though_sglang_swallows_exceptions(root):
 
 
 def test_the_state_of_the_cache_changes_no_decision(root):
-    cache, script = root / "cache", LOAD + "print('sglang_guards.patching.assessment' in sys.modules)"
+    cache, script = root / "cache", LOAD + "print('sglang_guards.patches' in sys.modules)"
 
     def loaded(folder=cache):
         done = load(root, script, cache=str(folder))
@@ -161,12 +164,19 @@ def test_the_state_of_the_cache_changes_no_decision(root):
 
     usual, was_judged = loaded()
     assert was_judged and loaded() == (usual, False)
-    (entry,) = cache.glob("decisions/*")
-    whole = entry.read_bytes()
-    for damaged in (b"", whole[:-9], whole.replace(b"applied", b"drifted"), b"\xff" * 99):
-        entry.write_bytes(damaged)
-        assert loaded() == (usual, True)
-    assert entry.read_bytes() == whole
+    for folder in ("choices", "decisions"):
+        (entry,) = cache.glob(f"{folder}/*")
+        whole = entry.read_bytes()
+        for damaged in (b"", whole[:-9], whole.replace(b"mhc-stats", b"mhc-other"), b"\xff" * 99):
+            entry.write_bytes(damaged)
+            assert loaded() == (usual, True)
+        assert entry.read_bytes() == whole
+    # A whole entry under another's name, and one that can be neither read nor written.
+    entry.write_bytes(next(cache.glob("choices/*")).read_bytes())
+    assert loaded() == (usual, True)
+    entry.unlink()
+    entry.mkdir()
+    assert loaded() == (usual, True)
     assert loaded(root / "main.py/cannot-be-made") == (usual, True)
     with ThreadPoolExecutor(4) as ranks:
         command, env = [sys.executable, root / "main.py"], os.environ | {"PYTHONPATH": str(root)}
@@ -175,6 +185,28 @@ def test_the_state_of_the_cache_changes_no_decision(root):
         assert {output.splitlines()[0] for output in outputs} == {usual[0]}
     drift(root)
     assert "mhc-pre-post has drifted" in loaded()[0][1]
+
+
+def test_a_change_to_a_patch_is_seen_though_its_size_and_time_are_the_same(root):
+    ours = shutil.copytree(Path(patches.__file__).parents[1], root / "sglang_guards", ignore=NO_BYTECODE)
+    script, file = f"import sys; sys.dont_write_bytecode = True{LOAD}", ours / "patches/idle_warmup/edit.py"
+    assert "idle-warmup" in applied(load(root, script, cache=str(root / "cache")))
+    before = file.stat()
+    file.write_text(file.read_text().replace('"server_args"', '"server_opts"'))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "idle-warmup has drifted" in load(root, script, cache=str(root / "cache")).stderr
+
+
+def test_a_warm_load_imports_none_of_the_slow_modules(root):
+    script = """
+import sys
+before = set(sys.modules)
+from sglang_guards import plugin
+plugin.load()
+print(*(sys.modules.keys() - before) & {"ast", "json", "re", "typing", "sglang_guards.patches"})
+"""
+    cold, warm = (load(root, script, cache=str(root / "cache")).stdout.split() for _ in range(2))
+    assert "sglang_guards.patches" in cold and warm == []
 
 
 def test_an_old_sglang_gets_one_line_and_no_patches(root):

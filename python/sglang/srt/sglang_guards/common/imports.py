@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import sys
-import threading
+from _thread import get_ident
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 Callback = Callable[[ModuleType], object]
 
@@ -39,7 +42,7 @@ class _Finder:
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         # Another finder that delegates as we do will ask us back.
-        question = (threading.get_ident(), fullname)
+        question = (get_ident(), fullname)
         if fullname not in _waiting or question in self._asking:
             return None
         self._asking.add(question)

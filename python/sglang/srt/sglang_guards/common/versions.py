@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 
-# Not a Path: importing pathlib would add much to the time that the plugin takes to load.
+# Not a Path: importing pathlib, or re, would add much to the time that the plugin takes to load.
 Root = str | os.PathLike[str]
 
 OLDEST, NEWEST = "0.5.20", "1.0.1"
@@ -18,10 +17,11 @@ def version(root: Root) -> str | None:
     """None for a checkout that was never built."""
     try:
         with open(os.path.join(root, "sglang/_version.py"), encoding="utf-8", errors="replace") as file:
-            found = re.search(r"__version__ = (?:version = )?['\"]([^'\"]+)", file.read())
+            rests = file.read().replace('"', "'").split("__version__ = ")[1:]
     except FileNotFoundError:
         return None
-    return found[1] if found else None
+    values = (rest.removeprefix("version = ") for rest in rests)
+    return next((value.split("'")[1] for value in values if value.startswith("'")), None) or None
 
 
 def describe(root: Root) -> str:
@@ -43,4 +43,5 @@ def unsupported(root: Root) -> str | None:
 
 
 def _release(number: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in re.findall(r"\d+", number)[:3])
+    parts = "".join(each if each.isdecimal() else " " for each in number).split()
+    return tuple(map(int, parts[:3]))

@@ -9,7 +9,7 @@ from ..common import versions
 from ..common.errors import BadInput
 from ..common.imports import after_import
 from ..patches import PATCHES
-from ..patching import in_memory, source, upstream_fixes
+from ..patching import files, in_memory, source, upstream_fixes
 from ..patching.patch import Edit
 
 # Each regression, and the patch that stands in for what it removes.
@@ -29,7 +29,7 @@ def validate(name: str, root: Path) -> None:
 def install(name: str) -> None:
     """Call before SGLang is imported, so that the plugin finds the early-out gone and patches on top."""
     edit = _edit(name)
-    source.rewrite_on_read(edit.path, lambda text: _without_early_out(text, edit))
+    files.rewrite_on_read(edit.path, lambda text: _without_early_out(text, edit))
 
     def take_out(module: ModuleType) -> None:
         text = Path(module.__file__ or "").read_text(encoding="utf-8")

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import ast
 import functools
-import os
 import re
-from collections.abc import Callable
 from typing import NamedTuple
 
-from ..common.versions import Root
-
-_rewrites: dict[str, Callable[[str], str]] = {}
+from .files import read as read
 
 
 class Function(NamedTuple):
@@ -41,21 +37,6 @@ class Function(NamedTuple):
         while lines[line - self.node.lineno].strip()[:1] in ("", "#"):
             line -= 1
         return line
-
-
-def read(root: Root, path: str) -> str | None:
-    """The text of a file under `sglang/`, as this process runs it."""
-    try:
-        with open(os.path.join(root, "sglang", path), encoding="utf-8", errors="replace") as file:
-            text = file.read()
-    except FileNotFoundError:
-        return None
-    return _rewrites[path](text) if path in _rewrites else text
-
-
-def rewrite_on_read(path: str, rewrite: Callable[[str], str]) -> None:
-    """Declares that this process runs a changed form of a file, so that patches are judged against that."""
-    _rewrites[path] = rewrite
 
 
 def _is_quoted(module_text: str, position: int) -> bool:

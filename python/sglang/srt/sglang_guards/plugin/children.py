@@ -7,10 +7,13 @@ workers. Hooking multiprocessing instead of each of them also covers the next su
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from ..common.messages import warn_once
 from . import loading
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class _Loader:

@@ -1,73 +1,82 @@
-"""What to do with each patch, kept on disk because every process of every server asks the same.
-
-An entry is named after all the source that decides it, and signed with that name. So one that is stale or
-damaged is not found, and a cache that cannot be written costs only time.
-"""
+"""Which patches are wanted, and what to do with each. With a warm cache, neither imports the patches."""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
-from collections.abc import Iterator, Sequence
-from importlib.util import source_hash
-from typing import NamedTuple
 
 from ..common import settings
-from ..patching import source
-from ..patching.patch import Patch, State, files_of
+from ..patching import files
+from . import cache
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import TypedDict
+
+    class Choice(TypedDict):
+        """What the user's settings ask for."""
+
+        key: bytes
+        wanted: list[str]
+        disabled: list[str]
+        strict: bool
+        problems: list[str]
+        files: list[str]
+        """Those under `sglang/` that decide the wanted patches' states."""
+
+    class Decisions(TypedDict):
+        applied: list[str]
+        drifted: dict[str, str]
+        """With the reason."""
+        edits: list[tuple[str, int, str, str, str]]
+        """For each to be made: its patch, its place in that patch, and its module, file and function."""
 
 
-class Decision(NamedTuple):
-    patch: str
-    state: str
-    detail: str
-    functions: list[str | None]
-    """For each edit that is to be made, the name under which its target was found."""
+NOTHING: Decisions = {"applied": [], "drifted": {}, "edits": []}
 
 
-def recall_or_make(root: str, patches: Sequence[Patch]) -> tuple[list[Decision], dict[str, str | None]]:
-    """Also returns the files of SGLang's that were judged, by path."""
-    texts = {path: source.read(root, path) for path in sorted(files_of(patches))}
-    parts = [*(patch.name for patch in patches), *(text or "" for text in texts.values())]
-    key = source_hash(b"".join(map(source_hash, [*map(str.encode, parts), *_our_sources()]))).hex()
-    file = os.path.join(settings.cache_folder(), "decisions", key)
-    with contextlib.suppress(OSError), open(file, "rb") as stream:
-        signature, _, content = stream.read().partition(b"\n")
-        if signature == _signature(key, content):
-            return [Decision(*each) for each in json.loads(content)], texts
-    decisions = _make(texts, patches)
-    with contextlib.suppress(OSError):
-        os.makedirs(os.path.dirname(file), exist_ok=True)
-        content = json.dumps(decisions).encode()
-        # Ranks that start at once all write the same bytes, and a reader of half of them makes its own.
-        with open(file, "wb") as stream:
-            stream.write(_signature(key, content) + b"\n" + content)
-    return decisions, texts
+def choose() -> Choice:
+    values = [os.fsencode(os.environ.get(name, "")) for name in (settings.DISABLE, settings.STRICT)]
+    key = cache.key_of([*values, *cache.our_sources()])
+    return cache.recall_or_make("choices", key, lambda: _choose(key))
 
 
-def _signature(key: str, content: bytes) -> bytes:
-    return source_hash(key.encode() + content).hex().encode()
+def decide(root: str, choice: Choice) -> tuple[Decisions, dict[str, bytes | None]]:
+    """Also returns the files that were judged, by path."""
+    contents = {path: files.content(root, path) for path in choice["files"]}
+    key = cache.key_of([choice["key"], *(content or b"" for content in contents.values())])
+    return cache.recall_or_make("decisions", key, lambda: _decide(choice, contents)), contents
 
 
-def _our_sources() -> Iterator[bytes]:
-    package = os.path.dirname(os.path.dirname(__file__))
-    folders = (os.walk(os.path.join(package, name)) for name in ("patches", "patching", "plugin", "graphs"))
-    files = [os.path.join(top, name) for walk in folders for top, _, names in walk for name in names]
-    for file in sorted(file for file in files if file.endswith(".py")):
-        with open(file, "rb") as stream:
-            yield stream.read()
+def _choose(key: bytes) -> Choice:
+    from ..patches import PATCHES, selection
+    from ..patching.patch import files_of
+
+    chosen = selection.read()
+    wanted = [patch for patch in PATCHES if patch.name not in chosen.disabled]
+    return {
+        "key": key,
+        "wanted": [patch.name for patch in wanted],
+        "disabled": sorted(chosen.disabled),
+        "strict": chosen.strict,
+        "problems": list(chosen.problems),
+        "files": sorted(files_of(wanted)),
+    }
 
 
-def _make(texts: dict[str, str | None], patches: Sequence[Patch]) -> list[Decision]:
+def _decide(choice: Choice, contents: dict[str, bytes | None]) -> Decisions:
+    from ..patches import PATCHES
     from ..patching.assessment import assess_texts
+    from ..patching.patch import State
 
-    return [
-        Decision(
-            each.patch.name,
-            each.state.value,
-            each.detail,
-            [one.target.name if one.target and one.state is State.APPLIED else None for one in each.edits],
-        )
-        for each in assess_texts(texts.get, patches)
-    ]
+    texts = {path: files.decoded(content) for path, content in contents.items()}
+    judged = assess_texts(texts.get, (patch for patch in PATCHES if patch.name in choice["wanted"]))
+    return {
+        "applied": [each.patch.name for each in judged if each.state is State.APPLIED],
+        "drifted": {each.patch.name: each.detail for each in judged if each.state is State.DRIFTED},
+        "edits": [
+            (each.patch.name, number, one.edit.module, one.edit.path, one.target.name)
+            for each in judged
+            for number, one in enumerate(each.edits)
+            if one.target and one.state is State.APPLIED
+        ],
+    }

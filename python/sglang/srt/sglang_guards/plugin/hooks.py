@@ -6,18 +6,18 @@ import functools
 import importlib
 import os
 from types import ModuleType
-from typing import NamedTuple
 
 from ..common.imports import after_import
 from ..common.messages import warn_once
 
 
-class Hook(NamedTuple):
-    module: str
-    installer: str
-    """The module of this package whose `install(module)` hooks it."""
-    loss: str
-    """What the user goes without if that fails."""
+class Hook:
+    def __init__(self, module: str, installer: str, loss: str) -> None:
+        self.module = module
+        self.installer = installer
+        """The module of this package whose `install(module)` hooks it."""
+        self.loss = loss
+        """What the user goes without if that fails."""
 
     def give_up(self, cause: object) -> None:
         warn_once(f"{self.loss}, as {self.module} is not as expected: {cause}")

@@ -1,4 +1,7 @@
-"""The entry point that SGLang calls in its launcher and in every scheduler."""
+"""The entry point that SGLang calls in its launcher and in every scheduler.
+
+With a warm cache nothing here imports `typing`, `re` or `ast`, which together take longer than all the rest.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,6 @@ from types import ModuleType
 from ..common import settings, versions
 from ..common.imports import after_import
 from ..common.messages import say
-from ..patches import PATCHES, selection
-from ..patching import source
-from ..patching.patch import Edit, State
 from . import decisions, hooks
 
 # Holds what the launcher said, so that the processes it starts do not say it again.
@@ -32,11 +32,11 @@ def load(*, in_worker: bool = False) -> None:
     if _loaded:
         return
     _loaded = True
-    chosen = selection.read()
+    chosen = decisions.choose()
     try:
         _load(chosen, in_worker)
     except Exception as error:
-        if chosen.strict:
+        if chosen["strict"]:
             raise _fatal([f"could not load: {error!r}"]) from error
         raise
 
@@ -46,43 +46,42 @@ def applied() -> list[str]:
     return list(_applied)
 
 
-def _load(chosen: selection.Selection, in_worker: bool) -> None:
-    wanted = [patch for patch in PATCHES if patch.name not in chosen.disabled]
-    problems = list(chosen.problems)
+def _load(chosen: decisions.Choice, in_worker: bool) -> None:
     root = _sglang_root()
     refusal = versions.unsupported(root) if root else "SGLang is not installed"
-    decided, texts = decisions.recall_or_make(root, wanted) if root and not refusal else ([], {})
-    problems += [_drift(each.patch, each.detail) for each in decided if each.state == State.DRIFTED]
-    if chosen.strict and (problems or (wanted and refusal)):
+    decided, contents = decisions.decide(root, chosen) if root and not refusal else (decisions.NOTHING, {})
+    problems = [*chosen["problems"], *(_drift(*each) for each in decided["drifted"].items())]
+    if chosen["strict"] and (problems or (chosen["wanted"] and refusal)):
         raise _fatal([*problems, refusal] if refusal else problems)
 
-    _applied.extend(each.patch for each in decided if each.state == State.APPLIED)
-    for patch, each in zip(wanted, decided, strict=False):
-        for edit, name in zip(patch.edits, each.functions, strict=True):
-            if name:
-                text = texts[edit.path] or ""
-                after_import(
-                    edit.module, functools.partial(_apply, patch.name, edit, name, text, chosen.strict)
-                )
+    _applied.extend(decided["applied"])
+    for patch, number, module, path, function in decided["edits"]:
+        after_import(
+            module, functools.partial(_apply, patch, number, function, contents[path], chosen["strict"])
+        )
 
-    if not wanted:
+    if not chosen["wanted"]:
         summary = f"all patches are switched off by {settings.DISABLE}"
     elif root is None or refusal:
         summary = f"{refusal}; running unpatched"
     else:
         summary = f"{versions.describe(root)}: applied {', '.join(_applied) or 'nothing'}"
-        if chosen.disabled:
-            summary += f"; switched off {', '.join(sorted(chosen.disabled))}"
+        if chosen["disabled"]:
+            summary += f"; switched off {', '.join(chosen['disabled'])}"
     _say_once([*(f"WARNING: {problem}" for problem in problems), summary], in_worker)
     # Last, so that Ray actors are sent what has been said.
-    if decided:
+    if chosen["wanted"] and not refusal:
         hooks.install()
 
 
-def _apply(patch: str, edit: Edit, function: str, text: str, strict: bool, module: ModuleType) -> None:
-    from ..patching import in_memory
+def _apply(
+    patch: str, number: int, function: str, content: bytes | None, strict: bool, module: ModuleType
+) -> None:
+    from ..patches import PATCHES
+    from ..patching import files, in_memory, source
 
-    target = source.find(text, function)
+    edit = next(each for each in PATCHES if each.name == patch).edits[number]
+    target = source.find(files.decoded(content) or "", function)
     assert target is not None
     try:
         in_memory.apply(module, target, edit)
