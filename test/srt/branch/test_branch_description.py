@@ -2,7 +2,9 @@
 
 import dataclasses
 import json
+import os
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -128,6 +130,21 @@ def test_requests_are_given_with_all_that_the_check_did_to_them(describe, report
     ):
         assert told in text
     assert f"**A second run passed**, with only the edit `{ENGRAM}`" in text
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_a_server_answers_the_request_as_it_is_written(describe, report, serve, small_llama):
+    _, url = serve(sglang="0.5.21", serve_args=["--model-path", str(small_llama)])
+    rounds = to_field([Round([Prompt((5,) * 70, None, 3, logprobs=False, scored=True)])], True)
+    fault = dataclasses.replace(FAULT, patch=ENGRAM, scenario="scored")
+    command = f"check -- sglang serve --port {url.rpartition(':')[2]}"
+    _, text = describe(report(patches=[], faults=[fault], reproducer=rounds, command=command))
+    said = subprocess.check_output(
+        ["bash", "-c", fenced(text)[-1]], env=os.environ | {"no_proxy": "127.0.0.1"}
+    )
+    answer = json.loads(said)["meta_info"]
+    assert (len(answer["input_token_logprobs"]), answer["completion_tokens"]) == (70, 3)
 
 
 def test_a_fault_in_warmup_needs_no_request_and_a_real_gpu_comes_first(describe, report):

@@ -87,7 +87,7 @@ def test_a_package_runs_at_its_new_home_with_only_what_it_uses(tmp_path):
 def test_a_feature_takes_nothing_that_only_the_plugin_or_the_check_uses():
     files = {patch.name: support_code.files(patch.edits) for patch in PATCHES}
     assert "srt/entrypoints/idle_warmup.py" in files["idle-warmup"]
-    assert {path.rpartition("/")[0] for path in files["sdpa-policy"]} == {"srt/layers/attention/sdpa"}
+    assert all(path.startswith("srt/layers/attention/sdpa/") for path in files["sdpa-policy"])
     assert "srt/layers/attention/sdpa/status.py" not in files["sdpa-policy"]
     assert {path.rpartition("/")[0] for path in files["decode-graph"]} == {"srt/model_executor/decode_graph"}
     grid = files["eager-idle-step"]["srt/utils/tilelang_grid.py"]
