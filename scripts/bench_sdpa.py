@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 import torch._dynamo  # `install` needs it, and every cell would spend seconds on the import.
-from bench_sdpa_work import FIRST_SIX, WORK, decode
+from bench_sdpa_work import FIRST_SIX, WORK, decode, tensor
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 OFF, DEFAULT, POLICY, PLANS_ONLY = "cuDNN off", "default", "policy", "no FA3"
@@ -36,7 +36,7 @@ def timed(calls):
 
 
 @torch.no_grad()
-def run(contender, title, seed, share, without_cudnn):
+def run(contender, title, seed, share, warmup, without_cudnn):
     torch.backends.cuda.enable_cudnn_sdp(contender != OFF)
     if contender == PLANS_ONLY:
         sys.modules["sgl_kernel"] = None
@@ -44,6 +44,10 @@ def run(contender, title, seed, share, without_cudnn):
         from sglang_guards import sdpa
 
         sdpa.install()
+    if warmup:
+        # As in a server, one small call of no workload's shape comes before the first request.
+        timed([([tensor(1, 96, 2, 32)] * 3, {})])
+        time.sleep(0.5)
     step, count = WORK[title]
     chance, steps, again, behind = random.Random(seed), [], [], 0
     for index in range(max(2, round(count * share))):
@@ -53,12 +57,13 @@ def run(contender, title, seed, share, without_cudnn):
             if index < REPEATED_STEPS:
                 again.append(timed(calls)[0])  # Its plans are now there, as if they had been free.
             behind += steps[-1][0] - without_cudnn[index][0]
-            if behind > 4000:
+            if behind > 3000:
                 break  # It would take minutes to finish.
     return {"steps": steps, "again": again}
 
 
-def decode_overhead(mode):
+@torch.no_grad()
+def decode_overhead():
     """Microseconds that the policy adds to a decode call. Two processes differ by more than that."""
     from sglang_guards.sdpa import entry
 
@@ -81,10 +86,9 @@ def decode_overhead(mode):
         return total / len(calls) * 1e3
 
     kernels = {"the policy": entry.load_router(), "a Python kernel that only calls flash": only_flash}
-    with getattr(torch, mode)():
-        rounds = [{each: microseconds(each) for each in (None, *kernels.values())} for _ in range(101)]
+    rounds = [{each: microseconds(each) for each in (None, *kernels.values())} for _ in range(101)]
     without = statistics.median(each[None] for each in rounds)
-    lines = [f"a decode call with cuDNN off, under {mode}: {without:.1f} us"]
+    lines = [f"a decode call with cuDNN off: {without:.1f} us"]
     for name, kernel in kernels.items():
         low, middle, high = statistics.quantiles(each[kernel] - each[None] for each in rounds)
         lines.append(f"{name} adds {middle:.1f} us (quartiles {low:.1f} and {high:.1f})")
@@ -134,6 +138,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="draws the sizes")
     parser.add_argument("--share", type=float, default=1.0, help="of each kind's steps")
+    parser.add_argument("--no-warmup", action="store_true", help="let the work make a process's first call")
     parser.add_argument("--only", nargs="+", choices=WORK, default=WORK)
     parser.add_argument("--json", type=Path, help="keep every timing, for bench_sdpa_plot.py")
     options = parser.parse_args()
@@ -145,7 +150,7 @@ def main():
         results = kept["results"][title] = {}
         for name in (OFF, POLICY, PLANS_ONLY, DEFAULT):
             off = results.get(OFF, {}).get("steps")
-            results[name] = cold(run, name, title, options.seed, options.share, off)
+            results[name] = cold(run, name, title, options.seed, options.share, not options.no_warmup, off)
         rows[title] = figures(results)
         if len(rows) == 1:
             print(f"{'':14}" + "".join(f"{column:>12}" for column in rows[title]))
@@ -156,8 +161,8 @@ def main():
         for column in ("free plans", POLICY, PLANS_ONLY):
             mean = statistics.geometric_mean(rows[title][column] for title in FIRST_SIX)
             print(f"geometric mean of the first six, {column}: {mean:.3f}")
-    for mode in ("no_grad", "inference_mode"):
-        print(cold(decode_overhead, mode))
+    if "decode" in rows:
+        print(cold(decode_overhead))
 
 
 if __name__ == "__main__":

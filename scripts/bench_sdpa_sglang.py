@@ -25,7 +25,7 @@ V41_TOWER = SimpleNamespace(
     vision_patch_size=14,
     vision_rope_theta=10000,
 )
-MOST_SECONDS = 8  # Stock would take minutes over images of mixed sizes.
+MOST_SECONDS = 6  # For each contender. Stock would take minutes over images of mixed sizes.
 
 
 def tower(options):
@@ -64,7 +64,7 @@ def whisper(options):
     return model.encoder, draw
 
 
-WORK = {tower: 200, whisper: 1200}
+WORK = {tower: 120, whisper: 600}
 
 
 def start_sglang(contender, folder):
@@ -106,15 +106,14 @@ def run(work, contender, options, all_loaded, turn):
         all_loaded.wait()
         with turn:
             chance, times = random.Random(options.seed), []
-            while len(times) < WORK[work] * options.share and (
-                contender != STOCK or sum(times) < MOST_SECONDS
-            ):
+            while len(times) < WORK[work] * options.share and sum(times) < MOST_SECONDS:
                 inputs = draw(chance)
                 torch.cuda.synchronize()
                 start = time.perf_counter()
                 model(*inputs)
                 torch.cuda.synchronize()
                 times.append(time.perf_counter() - start)
+            print(f"{work.__name__}, {contender}: {len(times)} steps in {sum(times):.2f} s", file=sys.stderr)
             torch.manual_seed(1)
             outputs = [model(*draw(random.Random(seed))).flatten()[::7] for seed in (0, 5, 6)]
             return times, torch.cat(outputs).float().cpu().numpy()
@@ -126,11 +125,12 @@ def report(work, results):
     print(f"{work.__name__:14}   ms a step   of off  attention  stall, ms  from stock")
     for contender in (STOCK, OFF, PATCHED):
         times, output = results[contender]
-        ours, theirs, other = (sum(each[: len(times)]) for each in (times, off, rest))
+        steps = min(len(times), len(off), len(rest))
+        ours, theirs, other = (sum(each[:steps]) for each in (times, off, rest))
         stall = max(a - b for a, b in zip(times, off, strict=False))
         distance = torch.dist(torch.tensor(output), torch.tensor(stock)) / torch.tensor(stock).norm()
         print(
-            f"{contender:14}{ours / len(times) * 1e3:12.2f}{ours / theirs:9.2f}"
+            f"{contender:14}{ours / steps * 1e3:12.2f}{ours / theirs:9.2f}"
             f"{(ours - other) / (theirs - other):11.2f}{stall * 1e3:11.1f}{distance:12.5f}"
         )
 

@@ -19,10 +19,11 @@ if SIMULATED := os.getenv("SIMULATED_GPU"):
     importlib.import_module("sglang_guards.sim").install(SIMULATED)
     storage = importlib.import_module("sglang_guards.sim.tensors.storage")
     sys.path.append(str(Path(__file__).with_name("frontend")))
+    sys.modules["sgl_kernel"] = None  # Its simulated kernels work out no values.
 sdpa = importlib.import_module("sglang_guards.sdpa")
 sdpa.install()
 if SIMULATED:
-    sdpa.plans.builder._start_cudnn = lambda index: None
+    sdpa.plans.builder._start_cudnn = lambda index: sdpa.plans.builder.frontend().create_handle()
 
 BACKENDS = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
 RIVALS = "for_any_length", "for_this_shape", "flash3"

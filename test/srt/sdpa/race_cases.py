@@ -135,7 +135,7 @@ def test_a_warmup_on_zeros_proves_no_rival(gpu):
 def test_each_size_has_its_own_winner(gpu):
     assert gpu.winner(MIXED) == "flash3"
     gpu.seconds["flash"] = 0.5e-3
-    assert gpu.winner(range(2000, 2005)) == "flash"
+    assert gpu.winner(range(2600, 2605)) == "flash"
     assert gpu.winner([5100]) == "flash3"
 
 
@@ -284,6 +284,14 @@ def test_a_failed_build_is_told_with_its_cause(monkeypatch):
     monkeypatch.setenv("FRONTEND_REFUSES", "no engine")
     with pytest.raises(RuntimeError, match=r"(?s)status 1: .*no engine"):
         builder.start(sdpa.plans.layout.for_any_length(small_call()).spec, 0).result()
+
+
+@pytest.mark.parametrize(("setting", "starts"), [("auto", [0]), ("no-cudnn", [])])
+def test_cudnn_starts_with_the_first_call_however_small(gpu, monkeypatch, setting, starts):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA", setting)
+    monkeypatch.setattr(builder, "get_ready", (started := []).append)
+    attention(*small_call()[:3])
+    assert started == starts
 
 
 def test_two_plans_are_built_at_a_time(monkeypatch):

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 data_type = SimpleNamespace(HALF="float16", BFLOAT16="bfloat16", FLOAT="float32", INT32="int32")
 heur_mode = SimpleNamespace(A="A")
 attention_implementation = SimpleNamespace(COMPOSITE="composite")
-executed = []
+__version__ = "1.25.0"
 
 
 def backend_version():
@@ -96,7 +96,6 @@ class pygraph:
     def execute(self, pointers, workspace, handle):
         call = self.call
         operands = call.q, call.k, call.v, call.o
-        executed.append("shared" if call.seq_len_q else "own")
         if not call.seq_len_q:
             bias = call.bias and call.bias.view(pointers, call.bias.dim)
             return self._attend(*(t.view(pointers, t.dim) for t in operands), bias)

@@ -12,9 +12,22 @@ from torch import Tensor
 from torch.backends import cuda
 from torch.nn.attention import SDPBackend
 
-from . import choice, fastest, kernels, log, machine, private_api, rivals, series, setting, sizes
+from . import (
+    choice,
+    cudnn_faults,
+    fastest,
+    kernels,
+    log,
+    machine,
+    private_api,
+    rivals,
+    series,
+    setting,
+    sizes,
+)
 from .choice import Call, CudnnPreference, Mode, Route
 from .kernels import Inputs, Kernel
+from .plans import builder
 from .private_api import flash_attention, flash_is_enabled, is_outside_sdpa_kernel
 
 _CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.FLASH_ATTENTION.value
@@ -58,17 +71,15 @@ def attend(
     masked = attn_mask is None or series.of_mask(attn_mask, query, key)
     if kind is None or masked is None or dropout_p or private_api.is_traced():
         return _kernel_for(x, Mode.UNUSUAL)(x)
-    # All that `_kernel_for` looks at.
-    facts = (
-        kind,
-        is_short,
-        masked,
-        x[5:],
-        sizes.math_fits(x.shape),
-        private_api.switches(),
-        setting.deterministic(),
-    )
-    return (_kernels.get(facts) or _remember(_kernels, facts, _kernel_for(x, Mode.EAGER)))(x)
+    facts = kind, is_short, masked, x[5:], private_api.switches(), setting.deterministic()
+    return (_kernels.get(facts) or _kernel_for_series(x, facts))(x)
+
+
+def _kernel_for_series(x: Inputs, facts: Hashable) -> Kernel:
+    """`facts` are all that the choice rests on, except for whether the math kernel has room."""
+    if _is_ours(x) and _stand_in(x, x.params()) in (kernels.math, None):
+        facts = facts, sizes.math_fits(x.shape)
+    return _kernels.get(facts) or _remember(_kernels, facts, _kernel_for(x, Mode.EAGER))
 
 
 def _goes_straight_to_flash(x: Inputs) -> bool:
@@ -80,6 +91,8 @@ def _goes_straight_to_flash(x: Inputs) -> bool:
     if not cuda.can_use_flash_attention(x.params()):
         return False
     log.runs_on("flash", *choice.for_short_call(machine.device(index), x.query.shape[2] == 1)[1:])
+    if _torch_picks_cudnn(x.params()):
+        _get_cudnn_ready(index)
     return True
 
 
@@ -143,7 +156,15 @@ def _kernel_for(x: Inputs, mode: Mode) -> Kernel:
     log.runs_on(stand_in.__name__, reason, warn)
     if route is Route.STAND_IN:
         return functools.partial(kernels.in_place_of_cudnn, stand_in)
+    _get_cudnn_ready(index)
     return fastest.Fastest(index, stand_in, _shares_plans())
+
+
+def _get_cudnn_ready(index: int) -> None:
+    """That holds up other launches, so it is done where torch would have: in a server, during the warmup."""
+    is_wanted = _setting() is CudnnPreference.NOTHING and not setting.deterministic()
+    if is_wanted and not cudnn_faults.builds_no_plan(machine.device(index)):
+        builder.get_ready(index)
 
 
 def _with_half_mask(x: Inputs) -> Tensor:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-# In query elements times keys. Flash ends such a call in about the time that the CPU needs to launch it.
-SMALL = 2_500_000_000
+# In query elements times keys. Flash ends such a call within 0.1 ms, which the CPU needs to launch any rival.
+SMALL = 6_000_000_000
 
 _MOST_MATH_ELEMENTS = 1 << 24  # 64 MiB in FP32
 

@@ -11,13 +11,13 @@ import functools
 import importlib
 import json
 import os
-import re
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -28,8 +28,9 @@ AT_ONCE = 2
 _SECONDS = 120
 _PARTS = ("graph", "engines_runtime_compiled", "engines_precompiled", "heuristic")
 _RELAXED = 2  # CU_STREAM_CAPTURE_MODE_RELAXED
-_starting = threading.Lock()
 _slots = threading.Semaphore(AT_ONCE)
+
+_Result = TypeVar("_Result")
 
 
 @functools.cache
@@ -47,28 +48,43 @@ def frontend() -> Any:
     return cudnn
 
 
+@functools.cache
+def get_ready(index: int) -> Future[Any] | None:
+    """Starts cuDNN in this process, which needs it to load a plan. The result is a handle."""
+    return None if frontend() is None else _in_background(lambda: _start_cudnn(index))
+
+
+def handle(index: int) -> Any:
+    started = get_ready(index)
+    return started and started.result()
+
+
 def start(spec: Spec, index: int) -> Future[bytes] | None:
     """None if enough are being built already."""
     if not _slots.acquire(blocking=False):
         return None
-    plan: Future[bytes] = Future()
-
-    def wait_for_it() -> None:
-        try:
-            plan.set_result(_build(spec, index))
-        except Exception as error:
-            plan.set_exception(error)
-        finally:
-            _slots.release()
-
-    # An executor's threads would hold up the exit.
-    threading.Thread(target=wait_for_it, name="sdpa-plan", daemon=True).start()
+    get_ready(index)
+    plan = _in_background(lambda: _build(spec, index))
+    plan.add_done_callback(lambda _: _slots.release())
     return plan
 
 
+def _in_background(work: Callable[[], _Result]) -> Future[_Result]:
+    """An executor's threads would hold up the exit."""
+    future: Future[_Result] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="sdpa-plan", daemon=True).start()
+    return future
+
+
 def _build(spec: Spec, index: int) -> bytes:
-    with _starting:
-        handle(index)
+    handle(index)
     device = frontend().create_device_properties(index).serialize()
     request = {"path": [*map(str, sys.path)], "device": device, "spec": spec._asdict()}
     done = subprocess.run(
@@ -83,20 +99,18 @@ def _build(spec: Spec, index: int) -> bytes:
     return done.stdout
 
 
-@functools.cache
-def handle(index: int) -> Any:
-    """First asked for by a build, on its own thread."""
-    _start_cudnn(index)
-    return frontend().create_handle()
-
-
-def _start_cudnn(index: int) -> None:
+def _start_cudnn(index: int) -> Any:
     """It takes up to 0.3 s, for which the frontend would hold Python's lock. A foreign call does not."""
+    driver, is_in_use = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    driver.cuDevicePrimaryCtxGetState(index, ctypes.byref(ctypes.c_uint()), ctypes.byref(is_in_use))
+    if not is_in_use.value:  # Under a simulated GPU, a real one must be left alone.
+        raise RuntimeError(f"this process has no CUDA context on GPU {index}")
     # Otherwise an allocation on this thread would break a graph that another is capturing.
-    ctypes.CDLL("libcuda.so.1").cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED)))
+    driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED)))
     torch.cuda.set_device(index)
-    folder = re.findall(r" (/.*)/libcudnn\.so", Path("/proc/self/maps").read_text())[0]
+    folder = Path("/proc/self/maps").read_text().partition("/libcudnn.so")[0].rpartition("  ")[2]
     for part in _PARTS:
         ctypes.CDLL(None).dlopen(os.fsencode(f"{folder}/libcudnn_{part}.so.9"), os.RTLD_LAZY)
     # This handle is never used, and never freed: that would make CUDA wait.
     ctypes.CDLL("libcudnn.so.9").cudnnCreate(ctypes.byref(ctypes.c_void_p()))
+    return frontend().create_handle()

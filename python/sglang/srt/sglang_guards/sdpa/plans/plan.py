@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from .. import kernels, private_api
 from ..kernels import Inputs
@@ -20,12 +21,14 @@ _lock = threading.Lock()  # A handle has one stream at a time.
 
 class Plan:
     def __init__(self, built: bytes, index: int) -> None:
-        self.handle, self.set_stream = builder.handle(index), builder.frontend().set_stream
+        cudnn = builder.frontend()
+        self.handle, self.set_stream = builder.handle(index), cudnn.set_stream
+        # A trial capture doubles the time to load. Older frontends insist on one, so they get no stream.
+        options = {"run_warmup": False} if TorchVersion(cudnn.__version__) >= "1.35" else {}
         with _lock, torch.cuda.device(index):
-            # Loading ends with a trial capture, on a stream of its own if the handle has none.
             self.set_stream(self.handle, 0)
-            self.graph = builder.frontend().pygraph(handle=self.handle)
-            self.graph.deserialize(self.handle, list(built))
+            self.graph = cudnn.pygraph(handle=self.handle)
+            self.graph.deserialize(self.handle, list(built), **options)
         self.workspace_bytes = max(1, self.graph.get_workspace_size())
         # The frontend complains about each graph that outlives the interpreter.
         atexit.register(delattr, self, "graph")
