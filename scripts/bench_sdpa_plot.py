@@ -6,37 +6,30 @@ import sys
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-COLOURS = {
-    "torch default": "#d55e00",
-    "avoid recompile": "#cc79a7",
-    "flash only": "#0072b2",
-    "policy": "#009e73",
-}
-PANELS = {
-    "decode": ("Decode, growing KV", "runs of 50 steps"),
-    "one size": ("One image size, 8192 patches", "images"),
-    "2000 mixed": ("Mixed image sizes", "images"),
-}
+COLOURS = {"policy": "#009e73", "no FA3": "#0072b2"}
+PANELS = {"views": "Mixed images", "prefill": "Causal prefill", "block-mask": "Block mask"}
+
+
+def seconds_so_far(result):
+    return list(itertools.accumulate(step / 1e3 for step, _ in result["steps"]))
 
 
 def main(source, target):
     timings = json.loads(Path(source).read_text())
-    figure = Figure(figsize=(11, 3.6), layout="constrained")
-    for axes, (work, (title, unit)) in zip(figure.subplots(1, len(PANELS)), PANELS.items(), strict=True):
-        for name, results in timings["results"].items():
-            totals = itertools.accumulate(results[work])
-            means = [total / count for count, total in enumerate(totals, 1)]
-            axes.plot(range(1, len(means) + 1), means, color=COLOURS[name], label=name, linewidth=2)
-        axes.set(title=title, xlabel=unit, yscale="log")
-        axes.yaxis.set_major_locator(LogLocator(subs=(1,) if work == "decode" else (1, 2, 3, 5, 7)))
-        axes.yaxis.set_major_formatter(FormatStrFormatter("%g"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    for axes, (work, title) in zip(figure.subplots(1, len(PANELS), sharey=True), PANELS.items(), strict=True):
+        results = timings["results"][work]
+        off = seconds_so_far(results["cuDNN off"])
+        axes.axhline(1, color="grey", label="cuDNN off")
+        for name, colour in COLOURS.items():
+            ours = seconds_so_far(results[name])
+            axes.plot(ours, [a / b for a, b in zip(ours, off, strict=True)], color=colour, label=name)
+        axes.set(title=title, xlabel="seconds of work", ylim=(0.4, 1.3))
         axes.grid(alpha=0.3)
-    figure.axes[0].set_ylabel("ms a step or image, mean so far")
+    figure.axes[0].set_ylabel("time so far, as a share of cuDNN off")
     figure.axes[0].legend()
-    figure.suptitle(f"From a cold plan cache: {timings['machine']}", fontsize=10)
+    figure.suptitle(timings["machine"], fontsize=10)
     figure.savefig(target, dpi=100)
 
 

@@ -157,10 +157,10 @@ def assert_as_in_torch(attention, call):
 def prepared(rival, x):
     """None if the policy would never offer it this call."""
     kernel, params = sdpa.router._kernel_for(x, sdpa.choice.Mode.UNUSUAL), x.params()
-    if x.query.dim() != 4 or not x.query.numel() or not sdpa.router._torch_picks_cudnn(params):
+    if x.query.dim() != 4 or not x.query.numel() or not sdpa.backends.picks_cudnn(params):
         return None
     if rival == "flash3":
-        is_offered = sdpa.router._stand_in(x, params) is sdpa.kernels.flash and sdpa.flash3.serves(x)
+        is_offered = sdpa.backends.stand_in(x, params) is sdpa.kernels.flash and sdpa.flash3.serves(x)
         return sdpa.flash3.prepare(x) if is_offered else None
     plans = sdpa.plans
     if kernel is sdpa.kernels.math or not (fit := getattr(plans.layout, rival)(x)):
@@ -218,7 +218,7 @@ def test_a_grid_too_large_for_flash_goes_elsewhere(shape, masked):
     query, cache = (torch.randn(*shape[:2], length, 8).half().cuda() for length in (shape[2], 4))
     mask = torch.ones(shape[2], 4, dtype=torch.bool).cuda() if masked else None
     x = sdpa.kernels.Inputs(query, cache, cache, mask, 0.0, False, None, False)
-    assert sdpa.router._stand_in(x, x.params()) is sdpa.kernels.math
+    assert sdpa.backends.stand_in(x, x.params()) is sdpa.kernels.math
     assert not sdpa.router._goes_straight_to_flash(x)
 
 
@@ -228,4 +228,4 @@ def test_heads_that_are_not_aligned_get_no_fused_kernel_from_the_policy(queries,
     query, cache = (torch.randn(1, 2, length, 19).half().cuda()[..., cut] for length in (queries, 8))
     x = sdpa.kernels.Inputs(query, cache, cache, None, 0.0, False, None, False)
     assert sdpa.series.of(*x[:3]) == (None, False)
-    assert sdpa.router._stand_in(x, x.params()) is sdpa.kernels.math
+    assert sdpa.backends.stand_in(x, x.params()) is sdpa.kernels.math

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.backends import cuda
-from torch.nn.attention import SDPBackend
 
 from . import (
+    backends,
     choice,
     cudnn_faults,
     fastest,
@@ -30,8 +29,6 @@ from .kernels import Inputs, Kernel
 from .plans import builder
 from .private_api import flash_attention, flash_is_enabled, is_outside_sdpa_kernel
 
-_CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.FLASH_ATTENTION.value
-_EFFICIENT, _MATH = SDPBackend.EFFICIENT_ATTENTION.value, SDPBackend.MATH.value
 # https://github.com/pytorch/pytorch/pull/191612
 _MISREADS_FP32_MASKS = torch.__version__ < "2.14.1"
 _MOST_REMEMBERED = 256
@@ -65,7 +62,7 @@ def attend(
             if (as_by_cudnn := kernels.laid_out_as_by_cudnn(query, output)) is output:
                 return output
             params = cuda.SDPAParams(query, key, value, None, dropout_p, is_causal, enable_gqa)
-            return as_by_cudnn if _torch_picks_cudnn(params) else output
+            return as_by_cudnn if backends.picks_cudnn(params) else output
 
     x = Inputs(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     masked = attn_mask is None or series.of_mask(attn_mask, query, key)
@@ -77,37 +74,28 @@ def attend(
 
 def _kernel_for_series(x: Inputs, facts: Hashable) -> Kernel:
     """`facts` are all that the choice rests on, except for whether the math kernel has room."""
-    if _is_ours(x) and _stand_in(x, x.params()) in (kernels.math, None):
+    if backends.is_plain(x) and backends.stand_in(x, x.params()) is kernels.math:
         facts = facts, sizes.math_fits(x.shape)
     return _kernels.get(facts) or _remember(_kernels, facts, _kernel_for(x, Mode.EAGER))
 
 
 def _goes_straight_to_flash(x: Inputs) -> bool:
     """Given a decode step or a small call. The CPU bounds those, so they could not afford a closer look."""
-    if torch.version.hip or _setting() is CudnnPreference.ONLY or not _is_ours(x) or not _may_fuse(x):
+    if (
+        torch.version.hip
+        or _setting() is CudnnPreference.ONLY
+        or not backends.is_plain(x)
+        or not backends.may_fuse(x)
+    ):
         return False
     index = x.query.get_device()
-    _settle_priority(index)  # Later, it could overwrite an order that the caller has set.
+    backends.settle_priority(index)  # Later, it could overwrite an order that the caller has set.
     if not cuda.can_use_flash_attention(x.params()):
         return False
     log.runs_on("flash", *choice.for_short_call(machine.device(index), x.query.shape[2] == 1)[1:])
-    if _torch_picks_cudnn(x.params()):
+    if backends.picks_cudnn(x.params()):
         _get_cudnn_ready(index)
     return True
-
-
-@functools.cache
-def _settle_priority(index: int) -> None:
-    """Torch moves cuDNN to the front of its order only when it first chooses a backend. Have it choose."""
-    # The error means that the caller has disabled every backend that takes this sample.
-    with private_api.without_dispatch_modes(), contextlib.suppress(RuntimeError):
-        sample = torch.empty(1, 1, 8, 64, dtype=torch.float16, device=torch.device("cuda", index))
-        private_api.choose_backend(sample, sample, sample)
-
-
-def torch_prefers_cudnn() -> bool:
-    _settle_priority(0)
-    return private_api.priority_order()[0] == _CUDNN
 
 
 def forget() -> None:
@@ -126,12 +114,12 @@ def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
 
 
 def _kernel_for(x: Inputs, mode: Mode) -> Kernel:
-    if not _is_ours(x):
+    if not backends.is_plain(x):
         return kernels.torchs_choice
     index = x.query.get_device()
-    _settle_priority(index)
+    backends.settle_priority(index)
     params = x.params()
-    is_torchs_choice = _torch_picks_cudnn(params)
+    is_torchs_choice = backends.picks_cudnn(params)
     if not (
         is_torchs_choice or (_setting() is CudnnPreference.ONLY and cuda.can_use_cudnn_attention(params))
     ):
@@ -145,7 +133,7 @@ def _kernel_for(x: Inputs, mode: Mode) -> Kernel:
         log.runs_on("math", "this torch has cuDNN read an FP32 mask as half precision")
         return functools.partial(kernels.in_place_of_cudnn, kernels.math)
 
-    stand_in = _stand_in(x, params)
+    stand_in = backends.stand_in(x, params)
     call = Call(x.shape, (stand_in or kernels.math).__name__, _preference(stand_in), _mode(x, mode))
     route, reason, warn = choice.choose(machine.device(index), call)
     if route is Route.CUDNN:
@@ -171,50 +159,6 @@ def _with_half_mask(x: Inputs) -> Tensor:
     assert x.mask is not None
     x = x._replace(mask=x.mask.to(x.query.dtype))
     return _kernel_for(x, Mode.UNUSUAL)(x)
-
-
-def _is_ours(x: Inputs) -> bool:
-    """Whether this is a dense, well-formed call on an NVIDIA GPU. Torch words the error for a bad one."""
-    query, key, value, mask = x[:4]
-    if not query.is_cuda or torch.version.hip or query.is_nested or key.is_nested or value.is_nested:
-        return False
-    if any(t.dim() == 4 and t.shape[1] == 0 for t in x[:3]):
-        return False  # Torch's own tests for a backend divide by the number of heads.
-    if not (query.dim() == key.dim() == value.dim() == 4 and query.device == key.device == value.device):
-        return False
-    return mask is None or (
-        mask.dtype in (torch.bool, torch.float32, query.dtype)
-        and mask.device == query.device
-        and 2 <= mask.dim() <= query.dim()
-    )
-
-
-def _torch_picks_cudnn(params: cuda.SDPAParams) -> bool:
-    can_use: dict[int, Callable[[cuda.SDPAParams], bool]] = {
-        _CUDNN: cuda.can_use_cudnn_attention,
-        _FLASH: cuda.can_use_flash_attention,
-        _EFFICIENT: cuda.can_use_efficient_attention,
-        _MATH: lambda _: cuda.math_sdp_enabled(),  # type: ignore[no-untyped-call]
-    }
-    usable = (each for each in private_api.priority_order() if each in can_use and can_use[each](params))
-    return next(usable, None) == _CUDNN
-
-
-def _stand_in(x: Inputs, params: cuda.SDPAParams) -> Kernel | None:
-    """The first backend besides cuDNN that is enabled and can serve."""
-    may_fuse = _may_fuse(x)
-    for backend in private_api.priority_order():
-        if backend == _FLASH and may_fuse and cuda.can_use_flash_attention(params):
-            return kernels.flash
-        if backend == _EFFICIENT and may_fuse and kernels.efficient_serves(x):
-            return kernels.efficient
-        if backend == _MATH and cuda.math_sdp_enabled():  # type: ignore[no-untyped-call]
-            return kernels.math
-    return None
-
-
-def _may_fuse(x: Inputs) -> bool:
-    return kernels.suits_fused_kernels(x) and all(size <= kernels.LARGEST_GRID for size in x.query.shape[:2])
 
 
 def _mode(x: Inputs, otherwise: Mode) -> Mode:

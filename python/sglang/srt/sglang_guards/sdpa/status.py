@@ -65,9 +65,8 @@ def _survey_with_torch(preference: CudnnPreference) -> dict[str, list[str]]:
     if entry.load_router() is None:
         rule = "fallback: cuDNN is switched off if it is broken or forbidden, and torch chooses the rest"
         return {str(device): [rule] for device in devices}
-    from . import flash3
+    from . import backends, flash3
     from .plans import builder
-    from .router import torch_prefers_cudnn
 
     at_hand = {"flash3": flash3.library() is not None, "plans": builder.frontend() is not None}
-    return {str(device): rules(device, preference, torch_prefers_cudnn(), **at_hand) for device in devices}
+    return {str(device): rules(device, preference, backends.prefers_cudnn(), **at_hand) for device in devices}

@@ -51,7 +51,8 @@ def frontend() -> Any:
 @functools.cache
 def get_ready(index: int) -> Future[Any] | None:
     """Starts cuDNN in this process, which needs it to load a plan. The result is a handle."""
-    return None if frontend() is None else _in_background(lambda: _start_cudnn(index))
+    # An exit waits for it, since one in the middle of loading a library can crash.
+    return None if frontend() is None else _in_background(lambda: _start_cudnn(index), daemon=False)
 
 
 def handle(index: int) -> Any:
@@ -64,13 +65,12 @@ def start(spec: Spec, index: int) -> Future[bytes] | None:
     if not _slots.acquire(blocking=False):
         return None
     get_ready(index)
-    plan = _in_background(lambda: _build(spec, index))
+    plan = _in_background(lambda: _build(spec, index), daemon=True)
     plan.add_done_callback(lambda _: _slots.release())
     return plan
 
 
-def _in_background(work: Callable[[], _Result]) -> Future[_Result]:
-    """An executor's threads would hold up the exit."""
+def _in_background(work: Callable[[], _Result], daemon: bool) -> Future[_Result]:
     future: Future[_Result] = Future()
 
     def run() -> None:
@@ -79,7 +79,10 @@ def _in_background(work: Callable[[], _Result]) -> Future[_Result]:
         except Exception as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="sdpa-plan", daemon=True).start()
+    try:
+        threading.Thread(target=run, name="sdpa-plan", daemon=daemon).start()
+    except RuntimeError as error:  # The process may have no more threads.
+        future.set_exception(error)
     return future
 
 
@@ -108,7 +111,7 @@ def _start_cudnn(index: int) -> Any:
     # Otherwise an allocation on this thread would break a graph that another is capturing.
     driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED)))
     torch.cuda.set_device(index)
-    folder = Path("/proc/self/maps").read_text().partition("/libcudnn.so")[0].rpartition("  ")[2]
+    folder = "/" + Path("/proc/self/maps").read_text().partition("/libcudnn.so")[0].rpartition(" /")[2]
     for part in _PARTS:
         ctypes.CDLL(None).dlopen(os.fsencode(f"{folder}/libcudnn_{part}.so.9"), os.RTLD_LAZY)
     # This handle is never used, and never freed: that would make CUDA wait.
