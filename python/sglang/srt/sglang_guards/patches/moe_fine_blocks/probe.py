@@ -1,29 +1,50 @@
-"""Block-FP8 experts run on a shard 192 wide, as Qwen3-30B-A3B has at TP4. Its blocks are then 64 wide."""
+"""Block-FP8 experts are right on a shard 192 wide, as Qwen3-30B-A3B has at TP4. Its blocks are 64 wide."""
+
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 
+TOKENS, HIDDEN, SHARD = 16, 128, 192
 
-def down_projection(gate_up: torch.Tensor, weight: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
-    """Of 16 tokens, through one expert."""
-    import triton.language as tl
-    from sglang.kernels.ops.activation.silu_and_mul_block_quant import silu_and_mul_block_quant_two_group
-    from sglang.kernels.ops.moe.fused_moe_triton_kernels import invoke_fused_moe_kernel
 
-    def integers(*values: int) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.int32, device="cuda")
+def outputs() -> tuple[torch.Tensor, torch.Tensor]:
+    """Of one expert: SGLang's, and plain torch's in float32."""
+    from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe
+    from sglang.srt.runtime_context import get_context
 
-    values, value_scales = silu_and_mul_block_quant_two_group(gate_up)
-    output = gate_up.new_empty(16, 1, weight.shape[1])
-    shares, experts = torch.ones(16, 1, device="cuda"), integers(*[0] * 16).view(16, 1)
-    routing = shares, experts, integers(*range(16)), integers(0), integers(16)
-    tile = {"BLOCK_SIZE_M": 16, "BLOCK_SIZE_N": 128, "BLOCK_SIZE_K": 64, "GROUP_SIZE_M": 1}
-    tensors = values, weight, None, output, value_scales, scales, None
-    only_fp8 = True, False, False, False, False
-    invoke_fused_moe_kernel(*tensors, *routing, False, 1, tile, tl.bfloat16, *only_fp8, block_shape=[128, 64])
-    return output[:, 0]
+    torch.manual_seed(0)
+    x = torch.randn(TOKENS, HIDDEN, device="cuda").bfloat16()
+    w1 = torch.randn(1, 2 * SHARD, HIDDEN, device="cuda").to(torch.float8_e4m3fn)
+    w2 = torch.randn(1, HIDDEN, SHARD, device="cuda").to(torch.float8_e4m3fn)
+    # Each block has a scale of its own, so that one read from the wrong place would show.
+    w1_scale = torch.tensor([[[0.05], [0.1], [0.2]]], device="cuda")
+    w2_scale = torch.tensor([[[4.0, 8.0, 0.5]]], device="cuda")
+    gate, up = (x.float() @ (w1.float() * w1_scale.repeat_interleave(128, 1))[0].T).chunk(2, dim=1)
+    expected = (torch.nn.functional.silu(gate) * up) @ (w2.float() * w2_scale.repeat_interleave(64, 2))[0].T
+
+    shares = torch.ones(TOKENS, 1, device="cuda")
+    with (
+        get_context().override_server_args(),
+        mock.patch.object(fused_moe, "get_parallel", lambda: SimpleNamespace(tp_group=None)),
+    ):
+        output = fused_moe.fused_experts_impl(
+            x,
+            w1,
+            w2,
+            shares,
+            torch.zeros_like(shares, dtype=torch.int32),
+            use_fp8_w8a8=True,
+            w1_scale=w1_scale,
+            w2_scale=w2_scale,
+            block_shape=[128, 128],
+            w2_block_shape=[128, 64],
+        )
+    return output.float(), expected
 
 
 def probe(*targets: str) -> None:
-    gate_up = torch.ones(16, 2 * 192, dtype=torch.bfloat16, device="cuda")
-    weight = torch.zeros(1, 128, 192, dtype=torch.float8_e4m3fn, device="cuda")
-    assert down_projection(gate_up, weight, torch.ones(1, 1, 3, device="cuda")).shape == (16, 128)
+    output, expected = outputs()
+    assert output.shape == expected.shape
+    # Rounding the input and the activation to FP8 costs about 4%.
+    assert (output - expected).norm() <= 0.08 * expected.norm()
