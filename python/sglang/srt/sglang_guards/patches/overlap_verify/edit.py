@@ -1,17 +1,14 @@
 """The step that cuts a batch into the halves that overlap."""
 
-import copy
 from typing import Any
 
-from ...patching.patch import Edit, Fault, Patch
+from ...patching.patch import Edit, Fault, Patch, after
 from ...patching.upstream_fixes import has_any
 
 
-def filter_batch(batch: Any) -> Any:
-    if batch.max_seq_len_host is not None:
-        # A half does without this hint, since its attention can find the longest request itself.
-        batch = copy.copy(batch)
-        batch.max_seq_len_host = None
+def pass_on_hint(batch: Any, output_dict: dict[str, Any]) -> None:
+    # A bound on the longest request holds for either half.
+    output_dict["max_seq_len_host"] = batch.max_seq_len_host
 
 
 PATCH = Patch(
@@ -25,9 +22,10 @@ PATCH = Patch(
             ("TboForwardBatchPreparer.filter_batch",),
             "cls batch start_token_index end_token_index start_seq_index end_seq_index"
             " out_num_token_non_padded out_num_token_non_padded_cpu",
-            filter_batch,
-            fixed=has_any("'max_seq_len_host'", "dict(..., max_seq_len_host=_)"),
+            pass_on_hint,
+            fixed=has_any("'max_seq_len_host'", "dict(..., max_seq_len_host=_)", "_.max_seq_len_host = None"),
             only_with=("srt/speculative/eagle_utils.py", "batch.max_seq_len_host = ("),
+            at=after("output_dict['spec_info'] = _"),
         ),
     ),
     mends=Fault("Field max_seq_len_host has value", raised_in=()),
