@@ -47,6 +47,11 @@ def test_the_patch_mends_it(check, patch):
     assert ("empty-half" in report["ranks"]["0"]["lone-odd"]) == ("two-batch-overlap" in MENDED[patch])
 
 
+@long
+def test_a_padded_draft_step_whose_top_k_is_not_fused(check):
+    assert check(MENDED["dsa-draft-padding"], SGLANG_DSA_FUSE_TOPK="0").passed
+
+
 FLASHINFER = "-- --attention-backend flashinfer --tp 4 --ep 4 --attn-dp-size 2 --disable-cuda-graph"
 
 

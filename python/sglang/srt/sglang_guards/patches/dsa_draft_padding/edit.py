@@ -2,17 +2,19 @@
 
 from typing import Any
 
-from ...patching.patch import Edit, Fault, Patch
+from ...patching.patch import Edit, Fault, Patch, original, replace
+from ...patching.upstream_fixes import has
 
 _FILE = "srt/layers/attention/dsa_backend.py"
 
 
-def forward_trtllm(self: Any, q: Any, forward_batch: Any, seq_lens: Any, is_prefill: bool) -> Any:
-    drafts = is_prefill and forward_batch.forward_mode.is_draft_extend_v2()
-    if drafts and q.shape[0] > seq_lens.shape[0] and self.use_fused_topk and not self.dsa_shards_index_k:
-        # The plan was made before DP attention padded the batch. Decode runs the same kernel on the same
-        # rows, and knows to leave the pad rows out.
-        is_prefill = False
+def unless_drafting(forward_batch: Any) -> Any:
+    # A draft extend is planned before its batch is padded, like a draft decode.
+    return original() and not forward_batch.forward_mode.is_draft_extend_v2()
+
+
+def live_rows(q_all: Any) -> Any:
+    return q_all.shape[0]
 
 
 PATCH = Patch(
@@ -20,15 +22,22 @@ PATCH = Patch(
     group="speculation",
     title="Leave pad rows out of DSA's TRT-LLM attention in a draft extend",
     reason="On Blackwell, DeepSeek-V3.2 dies when attention TP pads an eager step of its draft model.",
-    edits=(
+    edits=tuple(
         Edit(
             _FILE,
             ("DeepseekSparseAttnBackend._forward_trtllm",),
             "self q k v layer forward_batch seq_lens save_kv_cache q_rope k_rope topk_indices cos_sin_cache"
             " is_neox llama_4_scaling is_prefill use_prims_ts",
-            forward_trtllm,
+            code,
+            # Another way out is to send a padded draft down decode's path.
+            fixed=has("is_prefill = False", "_.is_draft_extend_v2()"),
             only_with=(_FILE, "DSA prefill q rows"),
-        ),
+            at=place,
+        )
+        for code, place in (
+            (unless_drafting, replace("if _.q_pad_rows:\n if _: raise _\n ...", "is_prefill")),
+            (live_rows, replace("transform_index_page_table_prefill(...)", "q.shape[0]")),
+        )
     ),
     mends=Fault("DSA prefill q rows", raised_in=((_FILE, "_forward_trtllm"),)),
 )
