@@ -50,6 +50,11 @@ def test_the_plugin_carries_what_status_says(release, run):
     ]
 
 
+def test_all_five_models_skip_an_idle_ranks_pad_rows_without_their_patch(run):
+    (failure,) = run["stock"]["probes"]["moe-padded-idle"].values()
+    assert failure["error"].endswith("skipped by bailing_moe deepseek_v2 llada2 mimo_v2 qwen3_moe")
+
+
 def test_the_simulation_copies_real_lengths_beside_made_up_tokens(run):
     assert run["stock"]["copied inputs"] == [["REAL", [10, 11]], ["MADE_UP", [0, 0]]]
 
