@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Fault, Patch, after, before
 from ..shared.flashinfer_edits import (
-    DECODE_START,
     END,
     EXTEND_START,
     ROWS_REFUSED,
-    cut_decode_query,
     cut_extend_query,
     method_edits,
     pad_output,
@@ -27,9 +25,25 @@ def cut_rope(q_rope: torch.Tensor | None, pad_rows: int) -> None:
         q_rope = q_rope[:-pad_rows]
 
 
+def cut_chunk_query(q: torch.Tensor, forward_batch: Any) -> None:
+    # Only a prefill comes here, and its plan has the prompts' rows.
+    pad_rows = max(q.shape[0] - sum(forward_batch.extend_seq_lens_cpu), 0)
+    if pad_rows:
+        q = q[:-pad_rows]
+
+
+def cut_decode_query(q_nope: torch.Tensor, q_rope: torch.Tensor, forward_batch: Any) -> None:
+    # A draft model plans before DP attention pads its batch.
+    real_rows = forward_batch._original_num_tokens
+    planned_early = real_rows and not forward_batch.needs_forward_metadata_init()
+    pad_rows = max(q_nope.shape[0] - real_rows, 0) if planned_early else 0
+    if pad_rows:
+        q_nope, q_rope = q_nope[:-pad_rows], q_rope[:-pad_rows]
+
+
 def pad_output_and_lse(o: Any, pad_rows: int) -> None:
     if pad_rows and isinstance(o, tuple):
-        o = tuple(torch.cat([part, part.new_zeros(pad_rows, *part.shape[1:])]) for part in o)
+        o = tuple(torch.cat([t, t.new_zeros(pad_rows, *t.shape[1:])]) for t in o)
     elif pad_rows:
         o = torch.nn.functional.pad(o, (0, 0, 0, 0, 0, pad_rows))
 
@@ -45,7 +59,7 @@ PATCH = Patch(
             _MLA,
             "FlashInferMhaChunkKVRunner.forward",
             "",
-            (cut_extend_query, EXTEND_START),
+            (cut_chunk_query, EXTEND_START),
             (pad_output_and_lse, before("return o")),
         ),
         *method_edits(
@@ -60,8 +74,7 @@ PATCH = Patch(
             _MLA,
             "FlashInferMLAAttnBackend.forward_decode",
             "save_kv_cache q_rope k_rope",
-            (cut_decode_query, DECODE_START),
-            (cut_rope, DECODE_START),
+            (cut_decode_query, before("o = q_nope.new_empty(_)")),
             (pad_output_and_lse, after("o = _.run(...)")),
         ),
     ),

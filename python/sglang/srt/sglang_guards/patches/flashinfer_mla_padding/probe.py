@@ -21,7 +21,8 @@ def chunked(name: str) -> None:
     from sglang.srt.layers.attention.flashinfer_mla_backend import FlashInferMhaChunkKVRunner
 
     method = getattr(FlashInferMhaChunkKVRunner, name)
-    for batch, planned in steps(decodes=False):
+    prefills = (step for step in steps(decodes=False) if step[0].extend_seq_lens_cpu)
+    for batch, planned in prefills:
         for on_prefix, with_lse in ((False, False), (False, True), (True, True)):
             batch.attn_attend_prefix_cache, batch.mha_return_lse = on_prefix, with_lse
             batch.prefix_chunk_idx = 0

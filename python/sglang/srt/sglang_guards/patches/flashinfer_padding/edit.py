@@ -1,18 +1,33 @@
 """FlashInfer's attention backend, on a batch that has more rows than its plan."""
 
-from ...patching.patch import Fault, Patch
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ...patching.patch import Fault, Patch, before
 from ..shared.flashinfer_edits import (
-    DECODE_START,
     END,
     EXTEND_START,
     ROWS_REFUSED,
-    cut_decode_query,
     cut_extend_query,
     method_edits,
     pad_output,
 )
 
+if TYPE_CHECKING:
+    import torch
+
 _MHA = "srt/layers/attention/flashinfer_backend.py"
+
+
+def cut_decode_query(q: torch.Tensor, forward_batch: Any) -> None:
+    # A draft model plans before DP attention pads its batch. FlashInfer takes only the rows that it planned.
+    pad_rows = 0
+    if forward_batch._original_num_tokens and not forward_batch.needs_forward_metadata_init():
+        pad_rows = max(q.shape[0] - forward_batch._original_num_tokens, 0)
+    if pad_rows:
+        q = q[:-pad_rows]
+
 
 PATCH = Patch(
     name="flashinfer-padding",
@@ -31,7 +46,7 @@ PATCH = Patch(
             _MHA,
             "FlashInferAttnBackend.forward_decode",
             "save_kv_cache",
-            (cut_decode_query, DECODE_START),
+            (cut_decode_query, before("if k is not None: ...")),
             (pad_output, END),
         ),
     ),

@@ -10,13 +10,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Edit, Place, before
+from ...patching.upstream_fixes import has
 
 if TYPE_CHECKING:
     import torch
 
 
 def cut_extend_query(q: torch.Tensor, forward_batch: Any) -> None:
-    # DP attention appends rows that belong to no request. FlashInfer takes only those that it planned.
+    # FlashInfer takes only the rows that it planned, without DP attention's pads.
     pad_rows = 0
     if forward_batch._original_num_tokens is not None:
         if forward_batch.forward_mode.is_target_verify():
@@ -31,15 +32,6 @@ def cut_extend_query(q: torch.Tensor, forward_batch: Any) -> None:
         q = q[:-pad_rows]
 
 
-def cut_decode_query(q: torch.Tensor, forward_batch: Any) -> None:
-    # A draft model plans before DP attention pads its batch. FlashInfer takes only the rows that it planned.
-    pad_rows = 0
-    if forward_batch._original_num_tokens and not forward_batch.needs_forward_metadata_init():
-        pad_rows = max(q.shape[0] - forward_batch._original_num_tokens, 0)
-    if pad_rows:
-        q = q[:-pad_rows]
-
-
 def pad_output(o: torch.Tensor, pad_rows: int) -> None:
     if pad_rows:
         o = torch.nn.functional.pad(o, (0, 0, 0, 0, 0, pad_rows))
@@ -49,10 +41,11 @@ def method_edits(
     path: str, name: str, params: str, *changes: tuple[Callable[..., None], Place]
 ) -> list[Edit]:
     params = f"self q k v layer forward_batch {params}"
-    return [Edit(path, (name,), params, code, at=place) for code, place in changes]
+    cuts_and_pads = has("q = q[:-pad_rows]", "_.pad(o, _)")
+    return [Edit(path, (name,), params, code, fixed=cuts_and_pads, at=place) for code, place in changes]
 
 
-EXTEND_START, DECODE_START = before("logits_soft_cap = _"), before("if k is not None: ...")
+EXTEND_START = before("logits_soft_cap = _")
 END = before("return o.view(...)")
 
 
