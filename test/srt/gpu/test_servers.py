@@ -52,8 +52,16 @@ def test_sinkhorn_stock(run):
     assert (fault["kind"], fault["ranks"], fault["patch"]) == ("zero-grid", [1], "mhc-sinkhorn")
 
 
-def test_sinkhorn_patched(run):
+def test_sinkhorn_patched(run, monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_DISABLE", "dsv4-empty-step")  # It would keep the rank from the kernel.
     assert_served(run(f"{ON_GPU} --regress sinkhorn", DP2))
+
+
+def test_the_model_needs_no_guard_in_its_kernels(run, monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_DISABLE", "mhc,runner")
+    outcome = run(f"{ON_GPU} --regress sinkhorn", DP2)
+    assert_served(outcome)
+    assert "zero-grid" not in {warning["kind"] for warning in outcome.report["warnings"]}
 
 
 def test_engram_stock(run):

@@ -44,6 +44,7 @@ STATES = {
     "attention-pad-rows": (A, A, A, A, A),
     "dsa-draft-lengths": (A, A, A, F, F),
     "dsa-idle-draft": (A, F, F, F, F),
+    "dsv4-empty-step": (N, A, A, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

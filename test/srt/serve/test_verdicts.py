@@ -33,7 +33,9 @@ def test_the_sinkhorn_regression_kills_idle_hopper_ranks(check):
 
 
 def test_the_patches_survive_the_sinkhorn_regression(check, tmp_path):
-    outcome = check("--sglang 0.5.23 --gpu h200 --regress sinkhorn --verbose --logs", tmp_path, HOPPER)
+    options = "--sglang 0.5.23 --gpu h200 --regress sinkhorn --verbose --logs"
+    # The model's own early-outs would keep the rank from the kernel.
+    outcome = check(options, tmp_path, HOPPER, SGLANG_GUARDS_DISABLE="dsv4-empty-step")
     assert outcome.passed["warnings"] == []
     assert outcome.report["requests"].keys() >= {"chunked", "image", "no-graph", "lengths"}
     for scenarios in outcome.report["ranks"].values():

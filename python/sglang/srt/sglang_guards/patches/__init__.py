@@ -39,6 +39,7 @@ _FOLDERS = (
     "attention_pad_rows",
     "dsa_draft_lengths",
     "dsa_idle_draft",
+    "dsv4_empty_step",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(
