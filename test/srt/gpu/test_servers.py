@@ -94,6 +94,17 @@ def test_the_patch_mends_it(run, patch):
     assert_served(run(*FAULTS[patch][:2]))
 
 
+def test_a_hybrid_rank_gives_the_same_values_beside_a_prefill(run):
+    options, serve_args = (
+        "--sglang 0.5.20 --on gpu --preset nemotron-3-nano",
+        f"{TRITON} --tp 4 --attn-dp-size 4",
+    )
+    assert run(f"{options} --stock", serve_args).fault["patch"] == "hybrid-decode-padding"
+    outcome = run(options, serve_args)
+    assert_served(outcome)
+    assert "decode-beside-prefill" in outcome.report["ranks"]["0"]["mixed"]
+
+
 def test_flashinfers_mla_stock(run, dense_mla):
     fault = run(f"{ON_GPU} --stock", FLASHINFER, "--model-path", dense_mla).fault
     assert (fault["patch"], fault["ranks"]) == ("flashinfer-mla-padding", [0, 1])

@@ -132,11 +132,12 @@ def test_every_graph_on_request(check, tmp_path):
 
 @long
 def test_a_hybrid_rank_that_decodes_beside_a_prefill(check):
-    outcome = check("--sglang 0.5.20", HYBRID)
+    outcome = check("--sglang 0.5.20 --no-shrink", HYBRID, SGLANG_GUARDS_DISABLE="hybrid-decode-padding")
     fault = outcome.fault
-    assert fault["fixed_in"] == "0.5.21"
+    assert (fault["patch"], fault["fixed_in"]) == ("hybrid-decode-padding", "0.5.21")
     # `mixed` makes sure of such a step, but an earlier scenario may happen on one.
     assert "decode-beside-prefill" in outcome.report["ranks"][str(fault["ranks"][0])][fault["scenario"]]
+    assert "decode-beside-prefill" in check("--sglang 0.5.20", HYBRID).passed["ranks"]["0"]["mixed"]
     assert check("--sglang 0.5.21", HYBRID).passed
 
 

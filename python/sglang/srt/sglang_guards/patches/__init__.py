@@ -40,6 +40,7 @@ _FOLDERS = (
     "dsa_draft_lengths",
     "dsa_idle_draft",
     "dsv4_empty_step",
+    "hybrid_decode_padding",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(
