@@ -46,6 +46,7 @@ STATES = {
     "dsa-idle-draft": (A, F, F, F, F),
     "dsv4-empty-step": (N, A, A, A, A),
     "hybrid-decode-padding": (A, F, F, F, F),
+    "draft-graph-vote": (A, F, F, F, F),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

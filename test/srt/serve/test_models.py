@@ -143,10 +143,13 @@ def test_a_hybrid_rank_that_decodes_beside_a_prefill(check):
 
 @long
 def test_a_draft_step_that_only_busy_ranks_run_eagerly(check):
-    fault = check("--sglang 0.5.20 --preset v3.2", DP2, SEEDLESS).fault
-    assert (fault["kind"], fault["fixed_in"]) == ("collective", "0.5.21")
-    assert check("--sglang 0.5.21 --preset v3.2", DP2, SEEDLESS).passed
-    assert check("--sglang 1.0.1 --preset v3.2", DP2, SEEDLESS).passed
+    command = "--no-shrink --preset v3.2", DP2, SEEDLESS
+    fault = check("--sglang 0.5.20", *command, SGLANG_GUARDS_DISABLE="draft-graph-vote").fault
+    assert (fault["kind"], fault["patch"], fault["fixed_in"]) == ("collective", "draft-graph-vote", "0.5.21")
+    # Once the seed is there, the ranks are back in their graphs.
+    assert "idle-in-graph" in check("--sglang 0.5.20", *command).passed["ranks"]["0"]["lone-odd"]
+    assert check("--sglang 0.5.21", *command).passed
+    assert check("--sglang 1.0.1", *command).passed
 
 
 @pytest.mark.parametrize(

@@ -83,8 +83,13 @@ class Session:
         report.unproven += (
             unproven.findings(self.timeline, report.sglang) if self.plan.setup.simulated_gpu else []
         )
+        carried = {name for process in self.timeline.ranks.values() for name in process.patches or ()}
         for fault in report.faults:
             fault.fixed_in = known_faults.mending_release(fault, self.plan.root)
+            if fault.kind == "collective":
+                # Ranks that part ways leave no stack, so only the message can name a patch.
+                patch = known_faults.mending_patch(self.plan.root, [], fault.message, [])
+                fault.patch = None if patch in carried else patch
         if self.plan.setup.fewer_graphs and any(process.graphs for process in self.timeline.ranks.values()):
             report.notes.append("Captured a small and the largest graph of each phase (see --all-graphs).")
         if probes := ", ".join(sorted(self.timeline.probes)):

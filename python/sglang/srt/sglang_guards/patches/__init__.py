@@ -41,6 +41,7 @@ _FOLDERS = (
     "dsa_idle_draft",
     "dsv4_empty_step",
     "hybrid_decode_padding",
+    "draft_graph_vote",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(
