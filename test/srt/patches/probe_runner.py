@@ -86,6 +86,11 @@ def warmups(folder):
         "prefill server": {"dp_ranks": 2, "disaggregation_mode": "prefill"},
         "decode server": {"dp_ranks": 2, "disaggregation_mode": "decode"},
         "tokenizer workers": {"dp_ranks": 2, "tokenizer_worker_num": 2},
+        "DP3": {"dp_ranks": 3},
+        "DP4 decode server": {"dp_ranks": 4, "disaggregation_mode": "decode"},
+        "DP4 prefill server": {"dp_ranks": 4, "disaggregation_mode": "prefill"},
+        "DP4 embedding": {"dp_ranks": 4, "generates": False},
+        "DP4 that streams rarely": {"dp_ranks": 4, "tokens_per_event": 64},
         "refused": {"dp_ranks": 2, "routed_status": 400},
     }
     if shutil.which("openssl"):

@@ -103,6 +103,31 @@ def test_idle_warmup_comes_first_on_every_kind_of_server(run, case, route):
         assert ("bootstrap_room" in body) == case.endswith("server")
 
 
+def streamed(run, case):
+    ready, requests = run["patched"]["warmups"][case]
+    assert ready
+    return [body for _, body, *_ in requests if body.get("stream")]
+
+
+def test_each_of_an_odd_number_of_ranks_idles_while_most_decode(run):
+    ranks = [body["routed_dp_rank"] for body in streamed(run, "DP3")]
+    idle = {rank for turn in zip(ranks[::2], ranks[1::2], strict=True) for rank in {0, 1, 2} - set(turn)}
+    assert idle == {0, 1, 2}
+
+
+def test_ranks_decode_together_only_above_dp2_on_a_server_that_decodes(run):
+    for case in ("no tokenizer", "DP4 prefill server", "DP4 embedding"):
+        assert streamed(run, case) == []
+    rooms = [body["bootstrap_room"] for body in streamed(run, "DP4 decode server")]
+    assert len(set(rooms)) == len(rooms) >= 4
+
+
+def test_a_padded_step_that_cannot_be_confirmed_is_tried_again_and_stops_no_start(run):
+    lengths = [body["sampling_params"]["max_new_tokens"] for body in streamed(run, "DP4 that streams rarely")]
+    assert lengths == [8, 8, 64, 64]
+    assert "could not confirm a padded idle step" in run["log"]
+
+
 def test_no_idle_warmup_without_dp_attention(run):
     ready, requests = run["patched"]["warmups"]["no DP attention"]
     assert ready and len(requests) == 1

@@ -152,6 +152,14 @@ def test_a_draft_step_that_only_busy_ranks_run_eagerly(check):
     assert check("--sglang 1.0.1", *command).passed
 
 
+@long
+def test_the_warmup_pads_every_idle_rank_above_dp2(check, tmp_path):
+    layout = "-- --tp 4 --attn-dp-size 4 --disable-cuda-graph"
+    report = check("--sglang 1.0.1 --preset qwen3-30b-a3b --logs", tmp_path, layout).passed
+    assert all({"idle", "padded-idle"} <= set(shapes["warmup"]) for shapes in report["ranks"].values())
+    assert "all 4 DP ranks have idled beside half of them" in (tmp_path / "checked-server.log").read_text()
+
+
 @pytest.mark.parametrize(
     ("preset", "options"),
     [("v3.2", EAGLE), pytest.param("v4.1-flash", "--speculative-algorithm DSPARK", marks=long)],

@@ -1,7 +1,8 @@
-"""Before a DP-attention server is marked as up, warmup has sent a lone request to each of two DP ranks."""
+"""Before a DP-attention server is marked as up, each rank has idled beside a lone request and beside half."""
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -17,17 +18,30 @@ class Request(NamedTuple):
 
 def probe(*targets: str) -> None:
     ready, requests = warm_up(dp_ranks=4, api_key="secret")
-    lone = [request for request in requests if "routed_dp_rank" in request.body]
-    assert len({request.body["routed_dp_rank"] for request in lone}) > 1, "some DP rank may never have idled"
-    for request in lone:
+    routed = [request for request in requests if "routed_dp_rank" in request.body]
+    assert len({request.body["routed_dp_rank"] for request in routed[:2]}) > 1, (
+        "some DP rank may never have idled"
+    )
+    for request in routed:
         sampling = request.body["sampling_params"]
         assert sampling["max_new_tokens"] > 1 and sampling["ignore_eos"], "the request may never decode"
         assert request.authorization == "Bearer secret" and not request.server_was_up
-    assert ready and len(requests) == len(lone) + 1, "SGLang's own warmup request must still follow"
+    turns = [
+        {request.body["routed_dp_rank"] for request in routed[start : start + 2]}
+        for start in (2, -2 + len(routed))
+    ]
+    assert turns == [{2, 3}, {0, 1}], "some idle rank may never have been padded"
+    assert ready and len(requests) == len(routed) + 1, "SGLang's own warmup request must still follow"
 
 
 def warm_up(
-    dp_ranks: int, *, generates: bool = True, routed_status: int = 200, tls: Any = None, **fields: Any
+    dp_ranks: int,
+    *,
+    generates: bool = True,
+    routed_status: int = 200,
+    tokens_per_event: int = 1,
+    tls: Any = None,
+    **fields: Any,
 ) -> tuple[bool, list[Request]]:
     """Runs SGLang's warmup against a listener on loopback. Returns whether it passed, and what it sent."""
     from sglang.srt.entrypoints import http_server
@@ -37,6 +51,7 @@ def warm_up(
     config = SimpleNamespace(hf_config=SimpleNamespace(architectures=["LlamaForCausalLM"]))
     manager = SimpleNamespace(server_status=http_server.ServerStatus.Starting, model_config=config)
     requests: list[Request] = []
+    half = threading.Barrier((dp_ranks + 1) // 2, timeout=30)
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
@@ -47,7 +62,18 @@ def warm_up(
             up = manager.server_status == http_server.ServerStatus.Up
             requests.append(Request(self.path, body, self.headers["Authorization"], up))
             rank = body.get("routed_dp_rank")
-            self.reply(200 if rank is None else routed_status, {"meta_info": {"dp_rank": rank}})
+            if body.get("stream"):
+                self.stream(body["sampling_params"]["max_new_tokens"] // tokens_per_event)
+            else:
+                self.reply(200 if rank is None else routed_status, {"meta_info": {"dp_rank": rank}})
+
+        def stream(self, events: int) -> None:
+            """Starts once half of the ranks have a request, as their steps run together."""
+            half.wait()
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+            for event in [b"data: {}\n\n"] * events + [b""]:
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(event), event))
+                time.sleep(0.03)
 
         def reply(self, status: int, content: dict[str, Any]) -> None:
             self.send_response(status)

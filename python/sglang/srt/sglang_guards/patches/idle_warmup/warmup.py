@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import itertools
 import logging
+import math
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +28,16 @@ logger = logging.getLogger(__name__)
 _BUSY_RANKS = (0, 1)
 # Token ids need no tokenizer. An odd count also gets padded under attention TP.
 _PROMPT = list(range(10, 19))
+# Requests must be decoding at the same time. Those that end too soon for that are sent again, longer.
+_JOINT_TOKENS = (8, 64)
 _LISTEN_WAIT_S = 120
+
+_Post = Callable[[int, int, bool], requests.Response]
+"""Sends a request to a DP rank, for a number of tokens, streamed or not."""
+
+
+class _Refused(Exception):
+    """The server does not take the warmup's request, which says nothing of its idle ranks."""
 
 
 def warm_up_idle_ranks(server_args: Any) -> bool:
@@ -38,7 +50,9 @@ def warm_up_idle_ranks(server_args: Any) -> bool:
         return True
     try:
         with _one_worker_at_a_time():
-            _send_lone_requests(server_args)
+            _send_requests(server_args)
+    except _Refused as refusal:
+        logger.warning("sglang-guards: no idle warmup: %s", refusal)
     except requests.RequestException as error:
         logger.error("sglang-guards: initialization failed in the idle warmup: %s", error)
         kill_process_tree(os.getpid())
@@ -46,7 +60,7 @@ def warm_up_idle_ranks(server_args: Any) -> bool:
     return True
 
 
-def _send_lone_requests(server_args: Any) -> None:
+def _send_requests(server_args: Any) -> None:
     url = server_args.url()
     key = get_serving().api_key
     options = {
@@ -62,28 +76,58 @@ def _send_lone_requests(server_args: Any) -> None:
     if timeout <= 0:
         timeout = 1800 if disaggregated else 600
 
-    served_by = set()
-    for rank in _BUSY_RANKS:
+    rooms = itertools.count()
+
+    def post(rank: int, tokens: int, stream: bool = False) -> requests.Response:
         body: dict[str, Any] = {"input_ids": _PROMPT, "routed_dp_rank": rank}
         if generates:
-            body["sampling_params"] = {"temperature": 0, "max_new_tokens": 3, "ignore_eos": True}
+            sampling = {"temperature": 0, "max_new_tokens": tokens, "ignore_eos": True}
+            body |= {"sampling_params": sampling, "stream": stream}
         if disaggregated:
-            body |= {"bootstrap_host": FAKE_BOOTSTRAP_HOST, "bootstrap_room": rank}
+            body |= {"bootstrap_host": FAKE_BOOTSTRAP_HOST, "bootstrap_room": next(rooms)}
         route = "/generate" if generates else "/encode"
-        reply = requests.post(url + route, json=body, timeout=timeout, **options)
+        reply = requests.post(url + route, json=body, timeout=timeout, stream=stream, **options)
         # Some models take no plain prompt, and SGLang keeps a disaggregated server up after a failed warmup.
         if 400 <= reply.status_code < 500 or (disaggregated and not reply.ok):
-            logger.warning("sglang-guards: no idle warmup: HTTP %d: %s", reply.status_code, reply.text[:200])
-            return
+            raise _Refused(f"HTTP {reply.status_code}: {reply.text[:200]}")
         reply.raise_for_status()
-        served_by.add(reply.json().get("meta_info", {}).get("dp_rank"))
+        return reply
 
-    if len(served_by - {None}) > 1:
-        logger.info(
-            "sglang-guards: idle warmup done: all %d DP ranks have idled", get_parallel().attn_dp_size
-        )
-    else:
+    served_by = {post(rank, 3).json().get("meta_info", {}).get("dp_rank") for rank in _BUSY_RANKS}
+    dp_size = get_parallel().attn_dp_size
+    if len(served_by - {None}) < 2:
         logger.warning("sglang-guards: idle warmup could not confirm that its requests ran on two DP ranks")
+        return
+    logger.info("sglang-guards: idle warmup done: all %d DP ranks have idled", dp_size)
+    if dp_size > 2 and generates and get_disagg().disaggregation_mode != "prefill":
+        _pad_idle_ranks(post, dp_size)
+
+
+def _pad_idle_ranks(post: _Post, dp_size: int) -> None:
+    """SGLang pads an idle rank only while at least half of the ranks decode, so they take turns at that."""
+    busy = math.ceil(dp_size / 2)
+    for first_idle in range(0, dp_size, dp_size - busy):
+        ranks = [(first_idle - 1 - offset) % dp_size for offset in range(busy)]
+        if not any(_decode_together(post, ranks, tokens) for tokens in _JOINT_TOKENS):
+            logger.warning("sglang-guards: idle warmup could not confirm a padded idle step")
+            return
+    logger.info("sglang-guards: idle warmup done: all %d DP ranks have idled beside half of them", dp_size)
+
+
+def _decode_together(post: _Post, ranks: list[int], tokens: int) -> bool:
+    """Whether each request still had a step ahead once all had their first token."""
+
+    def arrivals(rank: int) -> list[float]:
+        with post(rank, tokens, True) as reply:
+            lines = reply.iter_lines(chunk_size=None)
+            return [time.monotonic() for line in lines if line.startswith(b"data: {")]
+
+    with ThreadPoolExecutor(len(ranks)) as pool:
+        streams = list(pool.map(arrivals, ranks))
+    if min(map(len, streams)) < 3:
+        return False
+    # A stream's last step may have been under way before the slowest began, so it does not count.
+    return max(times[0] for times in streams) < min(times[-2] for times in streams)
 
 
 def _wait_for_model_info(url: str, options: dict[str, Any]) -> Any:
