@@ -52,8 +52,16 @@ def test_sinkhorn_stock(run):
     assert (fault["kind"], fault["ranks"], fault["patch"]) == ("zero-grid", [1], "mhc-sinkhorn")
 
 
-def test_sinkhorn_patched(run):
+def test_sinkhorn_patched(run, monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_DISABLE", "dsv4-empty-step")  # It would keep the rank from the kernel.
     assert_served(run(f"{ON_GPU} --regress sinkhorn", DP2))
+
+
+def test_the_model_needs_no_guard_in_its_kernels(run, monkeypatch):
+    monkeypatch.setenv("SGLANG_GUARDS_DISABLE", "mhc,runner")
+    outcome = run(f"{ON_GPU} --regress sinkhorn", DP2)
+    assert_served(outcome)
+    assert "zero-grid" not in {warning["kind"] for warning in outcome.report["warnings"]}
 
 
 def test_engram_stock(run):
@@ -84,6 +92,17 @@ def test_the_fault_shows_without_its_patch(run, patch):
 @pytest.mark.parametrize("patch", FAULTS)
 def test_the_patch_mends_it(run, patch):
     assert_served(run(*FAULTS[patch][:2]))
+
+
+def test_a_hybrid_rank_gives_the_same_values_beside_a_prefill(run):
+    options, serve_args = (
+        "--sglang 0.5.20 --on gpu --preset nemotron-3-nano",
+        f"{TRITON} --tp 4 --attn-dp-size 4",
+    )
+    assert run(f"{options} --stock", serve_args).fault["patch"] == "hybrid-decode-padding"
+    outcome = run(options, serve_args)
+    assert_served(outcome)
+    assert "decode-beside-prefill" in outcome.report["ranks"]["0"]["mixed"]
 
 
 def test_flashinfers_mla_stock(run, dense_mla):

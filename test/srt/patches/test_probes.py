@@ -50,6 +50,11 @@ def test_the_plugin_carries_what_status_says(release, run):
     ]
 
 
+def test_all_five_models_skip_an_idle_ranks_pad_rows_without_their_patch(run):
+    (failure,) = run["stock"]["probes"]["moe-padded-idle"].values()
+    assert failure["error"].endswith("skipped by bailing_moe deepseek_v2 llada2 mimo_v2 qwen3_moe")
+
+
 def test_the_simulation_copies_real_lengths_beside_made_up_tokens(run):
     assert run["stock"]["copied inputs"] == [["REAL", [10, 11]], ["MADE_UP", [0, 0]]]
 
@@ -96,6 +101,31 @@ def test_idle_warmup_comes_first_on_every_kind_of_server(run, case, route):
         assert (sent_to, body["routed_dp_rank"], server_was_up) == (route, rank, False)
         assert "text" not in body and len(body["input_ids"]) % 2 == 1
         assert ("bootstrap_room" in body) == case.endswith("server")
+
+
+def streamed(run, case):
+    ready, requests = run["patched"]["warmups"][case]
+    assert ready
+    return [body for _, body, *_ in requests if body.get("stream")]
+
+
+def test_each_of_an_odd_number_of_ranks_idles_while_most_decode(run):
+    ranks = [body["routed_dp_rank"] for body in streamed(run, "DP3")]
+    idle = {rank for turn in zip(ranks[::2], ranks[1::2], strict=True) for rank in {0, 1, 2} - set(turn)}
+    assert idle == {0, 1, 2}
+
+
+def test_ranks_decode_together_only_above_dp2_on_a_server_that_decodes(run):
+    for case in ("no tokenizer", "DP4 prefill server", "DP4 embedding"):
+        assert streamed(run, case) == []
+    rooms = [body["bootstrap_room"] for body in streamed(run, "DP4 decode server")]
+    assert len(set(rooms)) == len(rooms) >= 4
+
+
+def test_a_padded_step_that_cannot_be_confirmed_is_tried_again_and_stops_no_start(run):
+    lengths = [body["sampling_params"]["max_new_tokens"] for body in streamed(run, "DP4 that streams rarely")]
+    assert lengths == [8, 8, 64, 64]
+    assert "could not confirm a padded idle step" in run["log"]
 
 
 def test_no_idle_warmup_without_dp_attention(run):

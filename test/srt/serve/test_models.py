@@ -47,6 +47,11 @@ def test_the_patch_mends_it(check, patch):
     assert ("empty-half" in report["ranks"]["0"]["lone-odd"]) == ("two-batch-overlap" in MENDED[patch])
 
 
+@long
+def test_a_padded_draft_step_whose_top_k_is_not_fused(check):
+    assert check(MENDED["dsa-draft-padding"], SGLANG_DSA_FUSE_TOPK="0").passed
+
+
 FLASHINFER = "-- --attention-backend flashinfer --tp 4 --ep 4 --attn-dp-size 2 --disable-cuda-graph"
 
 
@@ -127,20 +132,32 @@ def test_every_graph_on_request(check, tmp_path):
 
 @long
 def test_a_hybrid_rank_that_decodes_beside_a_prefill(check):
-    outcome = check("--sglang 0.5.20", HYBRID)
+    outcome = check("--sglang 0.5.20 --no-shrink", HYBRID, SGLANG_GUARDS_DISABLE="hybrid-decode-padding")
     fault = outcome.fault
-    assert fault["fixed_in"] == "0.5.21"
+    assert (fault["patch"], fault["fixed_in"]) == ("hybrid-decode-padding", "0.5.21")
     # `mixed` makes sure of such a step, but an earlier scenario may happen on one.
     assert "decode-beside-prefill" in outcome.report["ranks"][str(fault["ranks"][0])][fault["scenario"]]
+    assert "decode-beside-prefill" in check("--sglang 0.5.20", HYBRID).passed["ranks"]["0"]["mixed"]
     assert check("--sglang 0.5.21", HYBRID).passed
 
 
 @long
 def test_a_draft_step_that_only_busy_ranks_run_eagerly(check):
-    fault = check("--sglang 0.5.20 --preset v3.2", DP2, SEEDLESS).fault
-    assert (fault["kind"], fault["fixed_in"]) == ("collective", "0.5.21")
-    assert check("--sglang 0.5.21 --preset v3.2", DP2, SEEDLESS).passed
-    assert check("--sglang 1.0.1 --preset v3.2", DP2, SEEDLESS).passed
+    command = "--no-shrink --preset v3.2", DP2, SEEDLESS
+    fault = check("--sglang 0.5.20", *command, SGLANG_GUARDS_DISABLE="draft-graph-vote").fault
+    assert (fault["kind"], fault["patch"], fault["fixed_in"]) == ("collective", "draft-graph-vote", "0.5.21")
+    # Once the seed is there, the ranks are back in their graphs.
+    assert "idle-in-graph" in check("--sglang 0.5.20", *command).passed["ranks"]["0"]["lone-odd"]
+    assert check("--sglang 0.5.21", *command).passed
+    assert check("--sglang 1.0.1", *command).passed
+
+
+@long
+def test_the_warmup_pads_every_idle_rank_above_dp2(check, tmp_path):
+    layout = "-- --tp 4 --attn-dp-size 4 --disable-cuda-graph"
+    report = check("--sglang 1.0.1 --preset qwen3-30b-a3b --logs", tmp_path, layout).passed
+    assert all({"idle", "padded-idle"} <= set(shapes["warmup"]) for shapes in report["ranks"].values())
+    assert "all 4 DP ranks have idled beside half of them" in (tmp_path / "checked-server.log").read_text()
 
 
 @pytest.mark.parametrize(

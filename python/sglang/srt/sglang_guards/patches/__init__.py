@@ -39,6 +39,9 @@ _FOLDERS = (
     "attention_pad_rows",
     "dsa_draft_lengths",
     "dsa_idle_draft",
+    "dsv4_empty_step",
+    "hybrid_decode_padding",
+    "draft_graph_vote",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(
