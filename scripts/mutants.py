@@ -33,7 +33,7 @@ SETUPS = {
     "v4": "--preset v4-flash -- --tp 2 --attn-dp-size 2",
 }
 # These patches would stand in for a guard that is taken out.
-NO_NETS = "SGLANG_GUARDS_DISABLE=mhc,runner"
+NO_NETS = "SGLANG_GUARDS_DISABLE=mhc,runner,dsv4-empty-step"
 # Of a mutant's outcomes in several setups, the first of these counts.
 OUTCOMES = (
     "caught",

@@ -82,11 +82,22 @@ def assess_texts(read: Callable[[str], str | None], patches: Iterable[Patch]) ->
             if sign and not any(each.target for each in edits) and sign[1] in (read(sign[0]) or ""):
                 lost = f"{patch.edits[0].names[0]} is in none of the files that have held it"
                 edits = [each._replace(state=State.DRIFTED, detail=lost) for each in edits]
+            if patch.fixed_with and _has_fix(read, *patch.fixed_with):
+                elsewhere = f"{patch.fixed_with[1]} has a fix"
+                edits = [each._replace(state=State.FIXED_UPSTREAM, detail=elsewhere) for each in edits]
             assessments.append(Assessment(patch, tuple(_all_or_none(each, edits) for each in edits)))
         return assessments
     finally:
         if collecting:
             gc.enable()
+
+
+def _has_fix(read: Callable[[str], str | None], path: str, name: str, pattern: str) -> bool:
+    try:
+        function = source.find(read(path) or "", name)
+    except SyntaxError:
+        return False
+    return bool(function and search((function.node,), pattern))
 
 
 def _all_or_none(judged: JudgedEdit, edits: Sequence[JudgedEdit]) -> JudgedEdit:

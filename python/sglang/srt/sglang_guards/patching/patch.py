@@ -108,6 +108,8 @@ class Patch(NamedTuple):
     """What the check must have seen to name this patch as the cure."""
     needed_with: tuple[str, str] | None = None
     """For a target that moves between files: a file, and text that shows it must be somewhere."""
+    fixed_with: tuple[str, str, str] | None = None
+    """For a fix that makes all the edits needless: its file, its function, and a pattern that finds it."""
 
     @property
     def folder(self) -> str:
@@ -119,5 +121,6 @@ def files_of(patches: Iterable[Patch]) -> set[str]:
     """All that decide their states."""
     files: set[str] = set()
     for patch in patches:
-        files.update((patch.needed_with or ())[:1], *(edit.files for edit in patch.edits))
+        files.update((patch.needed_with or ())[:1], (patch.fixed_with or ())[:1])
+        files.update(*(edit.files for edit in patch.edits))
     return files

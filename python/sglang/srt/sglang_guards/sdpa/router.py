@@ -81,12 +81,7 @@ def _kernel_for_series(x: Inputs, facts: Hashable) -> Kernel:
 
 def _goes_straight_to_flash(x: Inputs) -> bool:
     """Given a decode step or a small call. The CPU bounds those, so they could not afford a closer look."""
-    if (
-        torch.version.hip
-        or _setting() is CudnnPreference.ONLY
-        or not backends.is_plain(x)
-        or not backends.may_fuse(x)
-    ):
+    if _setting() is CudnnPreference.ONLY or not (backends.is_plain(x) and backends.may_fuse(x)):
         return False
     index = x.query.get_device()
     backends.settle_priority(index)  # Later, it could overwrite an order that the caller has set.

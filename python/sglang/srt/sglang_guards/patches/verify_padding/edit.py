@@ -77,6 +77,11 @@ PATCH = Patch(
             )
         ),
     ),
+    fixed_with=(
+        "srt/model_executor/forward_batch_info.py",
+        "ForwardBatch.prepare_mlp_sync_batch",
+        "_.lcm(get_parallel().attn_tp_size, _.num_tokens_per_req)",
+    ),
     mends=Fault(
         "^AssertionError|^RuntimeError",
         raised_in=(
