@@ -38,8 +38,8 @@ test-branch: $(READY)
 test-gpu:
 	$(PYTHON) -m pytest test/srt/gpu
 
-# The SDPA tests on other torches, each a download of gigabytes: make test-torch TORCH=2.15.0
-TORCH ?= 2.14.1
+# The SDPA tests on other torches, each a download of gigabytes: make test-torch TORCH=2.16.0
+TORCH ?= 2.14.1 2.15.0
 test-torch: $(READY)
 	set -e; for version in $(TORCH); do \
 		folder=$(CURDIR)/build/torch-$$version; \

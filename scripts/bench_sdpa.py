@@ -39,7 +39,7 @@ def timed(calls):
 def run(contender, title, seed, share, warmup, without_cudnn):
     torch.backends.cuda.enable_cudnn_sdp(contender != OFF)
     if contender == PLANS_ONLY:
-        sys.modules["sgl_kernel"] = None
+        sys.modules.update(sgl_fa3=None, sgl_kernel=None)
     if contender in (POLICY, PLANS_ONLY):
         from sglang_guards import sdpa
 

@@ -19,7 +19,7 @@ if SIMULATED := os.getenv("SIMULATED_GPU"):
     importlib.import_module("sglang_guards.sim").install(SIMULATED)
     storage = importlib.import_module("sglang_guards.sim.tensors.storage")
     sys.path.append(str(Path(__file__).with_name("frontend")))
-    sys.modules["sgl_kernel"] = None  # Its simulated kernels work out no values.
+    sys.modules["sgl_kernel"] = sys.modules["sgl_fa3"] = None  # Their simulated kernels work out no values.
 sdpa = importlib.import_module("sglang_guards.sdpa")
 sdpa.install()
 if SIMULATED:

@@ -9,6 +9,8 @@ from sglang_guards import sim
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 GPU = os.environ["SIMULATED_GPU"]
+# A cuDNN with SM 10.7's fault, which that of torch 2.15 no longer has.
+importlib.import_module("sglang_guards.sim.tensors.sdpa").cudnn_version = lambda: 92000
 sim.install(GPU)
 
 

@@ -20,9 +20,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 sim.install(os.environ["SIMULATED_GPU"])
-importlib.import_module(
-    "sgl_kernel.flash_attn"
-)  # With FlashInfer, which must not meet the stand-in frontend.
+# This imports FlashInfer, which must not meet the stand-in frontend.
+importlib.import_module("sgl_kernel.flash_attn")
 sys.path.append(str(Path(__file__).with_name("frontend")))
 sdpa = importlib.import_module("sglang_guards.sdpa")
 sdpa.install()
@@ -278,6 +277,12 @@ def test_sglangs_flash_attention_3_takes_the_call():
         output = sdpa.flash3.prepare(x := small_call())(x)
     assert [launch.name for launch in launches] == ["sgl_kernel.fwd"]
     assert output.stride() == x.query.stride()
+
+
+def test_flash_attention_3_comes_from_its_own_package_where_there_is_one(monkeypatch):
+    for own, expected in ((pytest, pytest), (None, sys.modules["sgl_kernel.flash_attn"])):
+        monkeypatch.setitem(sys.modules, "sgl_fa3", own)
+        assert sdpa.flash3.library.__wrapped__() is expected
 
 
 def test_a_failed_build_is_told_with_its_cause(monkeypatch):

@@ -17,6 +17,8 @@ from torch.nn.attention.bias import causal_upper_left
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 GPU = os.environ["SIMULATED_GPU"]
+# A cuDNN with SM 10.7's fault, which that of torch 2.15 no longer has.
+importlib.import_module("sglang_guards.sim.tensors.sdpa").cudnn_version = lambda: 92000
 sim.install(GPU)
 # The simulated GPU has to be there first, as a real one is.
 sdpa = importlib.import_module("sglang_guards.sdpa")

@@ -15,7 +15,7 @@ from . import fallback, machine, setting
 
 # The router rests on private names and on how torch lays out a result.
 # Add a version once the policy's tests pass with it.
-TESTED_TORCHES = ("2.11", "2.13", "2.14")
+TESTED_TORCHES = ("2.11", "2.13", "2.14", "2.15")
 
 logger = logging.getLogger(__package__)
 

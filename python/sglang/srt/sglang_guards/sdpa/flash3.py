@@ -1,7 +1,8 @@
-"""FlashAttention 3, which comes with SGLang's kernel package and needs no plan."""
+"""FlashAttention 3, which is installed with SGLang and needs no plan."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 from typing import Any
@@ -15,10 +16,11 @@ from .kernels import Inputs, Kernel
 @functools.cache
 def library() -> Any:
     """None if it is not installed, or does not fit this torch."""
-    try:
-        return importlib.import_module("sgl_kernel.flash_attn")
-    except Exception:
-        return None
+    # From 1.0.1, SGLang takes it from a package of its own. A process should not load both copies.
+    for name in ("sgl_fa3", "sgl_kernel.flash_attn"):
+        with contextlib.suppress(Exception):
+            return importlib.import_module(name)
+    return None
 
 
 def serves(x: Inputs) -> bool:

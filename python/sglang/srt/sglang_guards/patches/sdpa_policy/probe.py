@@ -27,7 +27,7 @@ def probe(*targets: str) -> None:
     from sglang.srt.model_loader.loader import get_model_loader
 
     # On a later torch the policy does not choose by itself, but still obeys its setting.
-    chooses = torch.__version__ < "2.15"
+    chooses = torch.__version__ < "2.16"
     with mock.patch.dict(os.environ, {} if chooses else {"SGLANG_GUARDS_SDPA": "no-cudnn"}):
         get_model_loader(LoadConfig(load_format="dummy"))
     query = torch.randn(1, 8, 1, 64, dtype=torch.float16, device="cuda")
