@@ -57,8 +57,8 @@ def run(contender, title, seed, share, warmup, without_cudnn):
             if index < REPEATED_STEPS:
                 again.append(timed(calls)[0])  # Its plans are now there, as if they had been free.
             behind += steps[-1][0] - without_cudnn[index][0]
-            if behind > 3000:
-                break  # It would take minutes to finish.
+            if behind > 3000 and index:
+                break  # It would take minutes to finish. Free plans are judged from the second step on.
     return {"steps": steps, "again": again}
 
 

@@ -215,6 +215,7 @@ def only(monkeypatch, name):
         monkeypatch.setattr(flash3, "library", lambda: None)
     if name in (rivals.FLASH3, rivals.TORCHS_PLAN):
         monkeypatch.setattr(builder, "frontend", lambda: None)
+        monkeypatch.setattr(builder, "get_ready", lambda index: None)  # Later tests would meet its cache.
     monkeypatch.setattr(fastest, "EARNS_OWN_PLAN" if name == rivals.SHARED_PLAN else "EARNS_SHARED_PLAN", 1e9)
 
 
