@@ -78,13 +78,14 @@ def test_a_capture_survives_a_plan_being_built(monkeypatch):
     assert_close(output, reference(*inputs))
 
 
+ADDS_A_BATCH = torch.__version__ >= "2.14"
 CASES = [
     ((2, 8, 301, 64), (2, 8, 301, 64), 64, None, {}, "flash"),
     ((2, 8, 301, 72), (2, 2, 301, 72), 72, None, {"is_causal": True, "scale": 0.2}, "flash"),
     ((3, 32, 1, 128), (3, 8, 777, 128), 128, None, {}, "flash"),
     ((2, 8, 1, 20), (2, 2, 301, 20), 20, None, {}, "flash"),
-    ((8, 301, 64), (8, 301, 64), 64, None, {}, "math"),
-    ((8, 301, 64), (8, 301, 64), 64, lambda: keep(8, 301, 301), {}, "math"),
+    ((8, 301, 64), (8, 301, 64), 64, None, {}, "flash" if ADDS_A_BATCH else "math"),
+    ((8, 301, 64), (8, 301, 64), 64, lambda: keep(8, 301, 301), {}, "efficient" if ADDS_A_BATCH else "math"),
     ((1, 8, 301, 64), (1, 8, 301, 64), 64, lambda: keep(1, 301, 301), {}, "efficient"),
     ((2, 8, 37, 64), (2, 2, 301, 64), 64, None, {"is_causal": True}, "efficient"),
     ((2, 8, 37, 192), (2, 2, 301, 192), 128, None, {}, "efficient"),
@@ -105,6 +106,12 @@ def test_new_shapes_match_fp32_without_cudnn(query, key, value_width, mask, opti
     output, ran = run(attention, *inputs, enable_gqa=True, **options)
     assert_close(output, reference(*inputs, **options), dtype)
     assert ran == backend
+
+
+def test_heads_that_share_their_keys_get_the_last_query_right():
+    cache = rand(1, 1, 301, 64).expand(1, 8, 301, 64)
+    inputs = rand(1, 8, 65, 64), cache, cache, keep(65, 301)
+    assert_close(attention(*inputs)[:, :, -1], reference(*inputs)[:, :, -1])
 
 
 def test_float32_groups_stay_on_the_math_kernel():

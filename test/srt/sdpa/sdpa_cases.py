@@ -292,3 +292,57 @@ def test_a_series_keeps_no_verdict_that_a_length_changes(masked):
 def test_a_series_leaves_the_math_kernel_once_its_calls_are_large():
     chosen = [ran(attention, *image(patches), scale=-1.0) for patches in (64, 1500, 64)]
     assert chosen == ["math", "cudnn", "math"]
+
+
+@pytest.mark.parametrize("place", ["cpu", "cuda"])
+def test_a_masked_call_with_two_axes_is_left_to_torch(place):
+    rows, mask = torch.randn(5, 16).to(place), torch.ones(5, 5, dtype=torch.bool).tril().to(place)
+    assert torch.equal(attention(rows, rows, rows, mask), stock(rows, rows, rows, mask))
+
+
+def test_a_call_with_no_batch_is_kept_off_cudnn_where_torch_adds_one():
+    inputs = [rand(2, 9, 16)] * 3
+    expected = ("flash", "efficient") if torch.__version__ >= "2.14" else ("math", "math")
+    assert (ran(attention, *inputs), ran(attention, *inputs, rand(2, 9, 9))) == expected
+    assert attention(*inputs).shape == (2, 9, 16)
+
+
+@pytest.fixture
+def efficient_calls(monkeypatch):
+    calls, kernel = [], sdpa.private_api.efficient_attention
+
+    def note(*args, **options):
+        calls.append(args)
+        return kernel(*args, **options)
+
+    monkeypatch.setattr(sdpa.private_api, "efficient_attention", note)
+    return calls
+
+
+def test_heads_that_share_their_keys_avoid_the_efficient_kernels_shortcut(efficient_calls):
+    for cache in (rand(1, 1, 72, 16).expand(1, 4, 72, 16), rand(1, 4, 72, 16)):
+        attention(rand(1, 4, 65, 16), cache, cache, rand(65, 72))
+    assert [with_statistics for *_, with_statistics, _, _ in efficient_calls] == [True, False]
+
+
+def test_an_expanded_mask_is_copied_once(efficient_calls):
+    attention(*[rand(2, 4, 9, 16)] * 3, rand(9, 9).expand(2, 4, 9, 9))
+    ((_, _, _, bias, *_),) = efficient_calls
+    assert bias.stride() == (0, 0, 16, 1)
+
+
+def test_a_large_cache_is_not_repeated_for_each_head(efficient_calls, monkeypatch):
+    inputs = rand(2, 6, 5, 16), rand(2, 2, 9, 16), rand(2, 2, 9, 16), rand(2, 6, 5, 9)
+    expected = attention(*inputs, enable_gqa=True)
+    monkeypatch.setattr(kernels, "_MOST_COPIED", 0)
+    output = attention(*inputs, enable_gqa=True)
+    assert [key is inputs[1] for _, key, *_ in efficient_calls] == [False, True, True, True]
+    torch.testing.assert_close(output.cpu(), expected.cpu())
+    assert output.stride() == expected.stride()
+
+
+def test_cudnn_hides_a_key_as_this_torch_does(monkeypatch):
+    monkeypatch.setattr(sdpa.private_api, "cudnn_attention", lambda query, key, value, bias, *_, **__: [bias])
+    inputs = *[rand(1, 1, 2, 16)] * 3, torch.tensor([[True, False]]).cuda(), 0.0, False, None, False
+    hidden = -torch.inf if torch.__version__ >= "2.13" else -65504
+    assert kernels.cudnn(kernels.Inputs(*inputs)).tolist() == [[0, hidden]]

@@ -47,6 +47,11 @@ def is_plain(x: Inputs) -> bool:
     )
 
 
+def lacks_batch(x: Inputs) -> bool:
+    is_dense = all(t.is_cuda and not t.is_nested and t.dim() == 3 for t in x[:3])
+    return is_dense and not torch.version.hip and (x.mask is None or x.mask.dim() <= 3)
+
+
 def picks_cudnn(params: cuda.SDPAParams) -> bool:
     can_use: dict[int, Callable[[cuda.SDPAParams], bool]] = {
         _CUDNN: cuda.can_use_cudnn_attention,

@@ -16,8 +16,9 @@ from .sizes import Shape
 
 ALIGNMENT = 8  # In elements, of where a head or a mask's row starts.
 LARGEST_GRID = 65535  # Flash and the efficient kernel give the batch and the heads an axis of a grid each.
-# What a boolean mask adds for cuDNN, some versions of which turn a row that is all -inf into NaN.
-CUDNN_HIDDEN = torch.finfo(torch.float16).min
+# What torch has a boolean mask add for cuDNN. It decides the result of a query that sees no key.
+CUDNN_HIDDEN = -torch.inf if torch.__version__ >= "2.13" else torch.finfo(torch.float16).min
+_MOST_COPIED = 1 << 25  # Elements of the keys, once they are repeated for each query head.
 _MOST_SCORES = 1 << 25  # The math kernel keeps them all, in FP32.
 
 
@@ -116,10 +117,20 @@ def efficient(x: Inputs) -> Tensor:
         # A group's single queries become the queries of one head, so that the cache is not copied.
         query = query.reshape(batch, kv_heads, -1, width)
         bias = None if bias is None else torch.unflatten(bias.squeeze(2), 1, (kv_heads, -1))
-    elif heads != kv_heads:
-        key, value = (t.repeat_interleave(heads // kv_heads, dim=1) for t in (key, value))
+    elif (group := heads // kv_heads) > 1 and key.numel() * group > _MOST_COPIED:
+        # The cache is too large to copy, so each call takes one head of every group.
+        parts = (
+            x._replace(query=query[:, n::group], mask=None if bias is None else bias[:, n::group])
+            for n in range(group)
+        )
+        return torch.stack([efficient(part) for part in parts], 2).flatten(1, 2)
+    elif group > 1:
+        key, value = (t.repeat_interleave(group, dim=1) for t in (key, value))
+    # Where all heads share their keys, the kernel has a shortcut that can get the last query wrong.
+    # Asking for the statistics turns it off. https://github.com/pytorch/pytorch/issues/191937
+    with_statistics = x.need_grad or key.stride(1) == 0
     output = private_api.efficient_attention(
-        query, key, value, bias, x.need_grad, x.dropout, x.causal, scale=x.scale
+        query, key, value, bias, with_statistics, x.dropout, x.causal, scale=x.scale
     )[0]
     return output.reshape(batch, heads, 1, value_width) if folded else output
 
@@ -172,4 +183,5 @@ def _align_rows(bias: Tensor) -> Tensor:
     if inner == 1 and not any(step % ALIGNMENT for step in (*outer, bias.storage_offset())):
         return bias
     keys = bias.shape[-1]
-    return torch.nn.functional.pad(bias.contiguous(), (0, ALIGNMENT - keys % ALIGNMENT))[..., :keys]
+    unexpanded = bias[tuple(slice(None if step else 1) for step in outer)]
+    return torch.nn.functional.pad(unexpanded.contiguous(), (0, ALIGNMENT - keys % ALIGNMENT))[..., :keys]

@@ -31,6 +31,8 @@ from .private_api import flash_attention, flash_is_enabled, is_outside_sdpa_kern
 
 # https://github.com/pytorch/pytorch/pull/191612
 _MISREADS_FP32_MASKS = torch.__version__ < "2.14.1"
+# https://github.com/pytorch/pytorch/pull/192271
+_ADDS_A_BATCH = torch.__version__ >= "2.14"
 _MOST_REMEMBERED = 256
 
 _setting = functools.cache(setting.preference)
@@ -65,11 +67,22 @@ def attend(
             return as_by_cudnn if backends.picks_cudnn(params) else output
 
     x = Inputs(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+    if kind is None:
+        return (
+            _with_a_batch(x) if _ADDS_A_BATCH and backends.lacks_batch(x) else _kernel_for(x, Mode.UNUSUAL)(x)
+        )
     masked = attn_mask is None or series.of_mask(attn_mask, query, key)
-    if kind is None or masked is None or dropout_p or private_api.is_traced():
+    if masked is None or dropout_p or private_api.is_traced():
         return _kernel_for(x, Mode.UNUSUAL)(x)
     facts = kind, is_short, masked, x[5:], private_api.switches(), setting.deterministic()
     return (_kernels.get(facts) or _kernel_for_series(x, facts))(x)
+
+
+def _with_a_batch(x: Inputs) -> Tensor:
+    """As torch makes such a call, which it may then give to cuDNN."""
+    mask = None if x.mask is None else x.mask[(None,) * (4 - x.mask.dim())]
+    query, key, value = (tensor[None] for tensor in x[:3])
+    return attend(query, key, value, mask, x.dropout, x.causal, scale=x.scale, enable_gqa=x.gqa)[0]
 
 
 def _kernel_for_series(x: Inputs, facts: Hashable) -> Kernel:

@@ -152,6 +152,9 @@ def _composite(on_cpu: Any, choose: Callable[..., int]) -> Callable[..., Any]:
         valid &= all(t.is_cuda and t.dtype == query.dtype and t.dim() > 1 for t in inputs[:3])
         if not valid:  # Torch words the error, or runs the call on the host.
             return on_cpu.call_boxed(torch._C._dispatch_keys(query), *inputs, **options)
+        if torch.__version__ >= "2.14" and query.dim() == key.dim() == value.dim() == 3:
+            mask = None if mask is None else mask[(None,) * (4 - mask.dim())]
+            return attend(query[None], key[None], value[None], mask, dropout, causal, **options)[0]
         if mask is not None and mask.dtype is torch.bool:
             mask = torch.where(mask, query.new_zeros(()), -torch.inf)
         backend = choose(*inputs, **options) if query.numel() else _MATH
