@@ -48,7 +48,8 @@ SETTINGS = (
         "auto",
         "CUDA graphs",
         'When decode attention is kept out of the CUDA graph: "auto" (where its kernel is known to change'
-        ' with length), "long-context" (wherever it might) or "piecewise" (always).',
+        ' with length), "long-context" (wherever it might), "piecewise" (always), or "piecewise-above:N"'
+        ' and "piecewise-below:N" (in steps whose longest request is on that side of N tokens).',
     ),
 )
 _ALIAS_MIXIN = "_DeprecatedEnvFallback"

@@ -8,17 +8,18 @@ from typing import Any
 
 from ..common.messages import warn_once
 from . import setting
-from .policy import SHOWN_TO_SWITCH, Facts, Mode, decide, in_force, obstacle
+from .policy import SHOWN_TO_SWITCH, Facts, Mode, decide, in_force, known_switch, obstacle
 
 _SGLANGS_NAMES = {Mode.FULL: "full", Mode.PIECEWISE: "breakable", Mode.DISABLED: "disabled"}
 _UNSUPPORTED = {
-    "speculative_algorithm": "speculative decoding",
     "dllm_algorithm": "diffusion models",
     "enable_two_batch_overlap": "two-batch overlap",
     "enable_pdmux": "PD multiplexing",
     "enable_torch_compile": "torch.compile",
     "enable_memory_saver": "the memory saver",
+    "enable_hisparse": "HiSparse",
 }
+_SUPPORTED_SPECULATION = ("EAGLE", "EAGLE3", "NEXTN")
 
 
 def resolve(server_args: Any) -> None:
@@ -40,14 +41,21 @@ def backend_for(runner: Any) -> Any:
     facts = _facts(runner.model_runner.server_args)
     if facts is None or (mode := _decide(facts)) is Mode.FULL:
         return None
+    from sglang.srt.model_executor.runner_backend.full_cuda_graph_backend import FullCudaGraphBackend
+
     from .piecewise import PiecewiseBackend
+
+    if runner.model_runner.is_draft_worker:
+        return FullCudaGraphBackend(runner)  # What a draft gets wrong, its target refuses.
 
     def give_up(obstacle: str) -> None:
         runner.can_run_graph = lambda *args, **kwargs: False
         if mode is Mode.PIECEWISE:
             _decide(facts._replace(requested=mode, obstacle=obstacle))
 
-    return PiecewiseBackend(runner, give_up, obstacle(facts))
+    chosen = setting.read()
+    switch = known_switch(facts, chosen)
+    return PiecewiseBackend(runner, give_up, obstacle(facts, chosen), switch.full_lengths if switch else None)
 
 
 def _decide(facts: Facts) -> Mode:
@@ -76,14 +84,13 @@ def _facts(server_args: Any) -> Facts | None:
         return None
     if requested is Mode.DISABLED or (requested is Mode.FULL and not in_force(setting.read(), versions)):
         return None
-    from sglang.srt.configs.hybrid_arch import mambaish_config
-
     model = model_config_of(server_args)
     backend = attention_backends_of(args)[1] or ""
     if backend in ("dsa", "nsa") and getattr(args, "dsa_decode_backend", None):
         backend += f"/{args.dsa_decode_backend}"
     obstacles = [words for option, words in _UNSUPPORTED.items() if getattr(args, option, None)]
-    obstacles += ["models with recurrent layers"] * bool(mambaish_config(model))
+    if args.speculative_algorithm and args.speculative_algorithm.upper() not in _SUPPORTED_SPECULATION:
+        obstacles.append(f"speculative decoding with {args.speculative_algorithm}")
     # The arguments as they were given, since a model's defaults lock the mode too.
     given = server_args.cuda_graph_config
     in_json = isinstance(given, dict) and "backend" in given.get("decode", ())

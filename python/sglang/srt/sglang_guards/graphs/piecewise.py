@@ -1,41 +1,63 @@
-"""A decode graph that leaves attention out. Each replay runs attention as an eager step would.
+"""A graph backend that leaves attention out of the decode graph, in every step or in those that need it.
 
-It is SGLang's full-graph backend with a breakable capture. SGLang's own breakable backend would not do: it
-cannot return logits, and it sends models down their prefill paths.
+It extends SGLang's full-graph backend. SGLang's own breakable backend would not do: it cannot return logits,
+and it sends models down their prefill paths.
 """
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import torch
 from sglang.srt.layers.attention.base_attn_backend import SharedReadEnds
 from sglang.srt.model_executor.runner_backend.full_cuda_graph_backend import FullCudaGraphBackend
-from sglang.srt.model_executor.runner_backend_utils.breakable_cuda_graph import (
-    BreakableCUDAGraph,
-    BreakableCUDAGraphCapture,
-    eager_on_graph,
-)
 from sglang.srt.model_executor.runner_utils.pool import graph_pool_capture_scope
 
-from .rehearsal import Rehearsal, replaced
+from . import shared_metadata
+from .calls import attention_in
+from .flashinfer_decode import FlashInferDecode
+from .own_metadata import OwnMetadataGraph
+from .rehearsal import Rehearsal
+from .segments import Segments
+from .step_choice import fits_full_graph
+
+
+class _InPieces(NamedTuple):
+    """The key of a shape's piecewise graph. Its full graph, if it has one, is under the shape's own key."""
+
+    shape_key: Any
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None: ...
 
 
 class PiecewiseBackend(FullCudaGraphBackend):  # type: ignore[misc]
-    def __init__(self, runner: Any, give_up: Callable[[str], None], obstacle: str | None) -> None:
-        """If there is an obstacle, or one turns up, nothing is captured and `give_up` is told of it."""
+    def __init__(
+        self, runner: Any, give_up: Callable[[str], None], obstacle: str | None, full_lengths: range | None
+    ) -> None:
+        """If there is an obstacle, or one turns up, nothing is captured and `give_up` is told of it.
+
+        A step whose longest request has one of the `full_lengths` replays a full graph.
+        """
         super().__init__(runner)
-        self._runner, self._give_up = runner, give_up
+        self._runner, self._give_up, self._full_lengths = runner, give_up, full_lengths
+        self._attention = attention = attention_in(runner.attn_backend, runner.capture_forward_mode)
+        self._shares_metadata = type(attention).__name__ in shared_metadata.BACKENDS
+        if self._shares_metadata:
+            obstacle = obstacle or shared_metadata.obstacle(attention)
+        self._flashinfer = FlashInferDecode.of(attention, runner.capture_forward_mode)
         self.rehearsal = Rehearsal(obstacle)
-        self._batch: Any = None  # The real one, during a replay.
-        self._rows = 0
-        # Eager attention may read the scheduler's buffers until the step ends.
-        runner._resolve_shared_read_ends = lambda *args: SharedReadEnds.UNKNOWN
+        self.steps = {"full": 0, "piecewise": 0}
+        # Of the step under way. A verify step is loaded before that is decided, and then suits both kinds.
+        self._in_pieces = full_lengths is None
+        runner._metadata_glue = None  # It would capture the preparation of one kind for both.
+        for name, wrapper in (
+            ("execute", self._execute),
+            ("load_batch", self._load_batch),
+            ("_resolve_shared_read_ends", self._shared_read_ends),
+        ):
+            setattr(runner, name, functools.partial(wrapper, getattr(runner, name)))
 
     def capture_one(
         self,
@@ -44,69 +66,73 @@ class PiecewiseBackend(FullCudaGraphBackend):  # type: ignore[misc]
         capture_inputs: Any = None,
         post_warmup_hook: Callable[[], None] | None = None,
     ) -> None:
-        attention, rehearsal = self._runner.attn_backend, self.rehearsal
+        runner, rehearsal, start_afresh = self._runner, self.rehearsal, post_warmup_hook or _nothing
+        rows = shape_key.size * runner.captured_req_width
         # Whatever compiles or allocates on first use must have done so before the capture.
         for _ in range(0 if rehearsal.obstacle else 2):
             self._device_module.synchronize()
             self._tp_group.barrier()
-            rehearsal.run(attention, forward_fn, shape_key.size)
-            (post_warmup_hook or _nothing)()
+            rehearsal.run(self._attention, forward_fn, rows, self._shares_metadata)
+            start_afresh()
         if rehearsal.obstacle:
             self._give_up(rehearsal.obstacle)
             return
-        outputs, attend = iter(rehearsal.outputs), eager_on_graph(True)(self._attend)
+        self._device_module.synchronize()
+        segments = Segments(self._pool, self._capture_stream)
+        graph = (
+            shared_metadata.SharedMetadataGraph(self._attention, rehearsal, segments)
+            if self._shares_metadata
+            else OwnMetadataGraph(self._attention, rehearsal, segments, self._flashinfer)
+        )
+        with graph_pool_capture_scope():
+            output = graph.capture(forward_fn, may_be_padded=shape_key.size > 1 or runner.require_mlp_sync)
+        self._graphs[_InPieces(shape_key)], self._outputs[_InPieces(shape_key)] = graph, output
+        if self._full_lengths is not None:
+            start_afresh()
+            super().capture_one(shape_key, forward_fn, capture_inputs, post_warmup_hook)
 
-        def leave_out(
-            q: Any, k: Any, v: Any, layer: Any, forward_batch: Any, *args: Any, **kwargs: Any
-        ) -> Any:
-            shape, dtype = next(outputs)
-            output = q.new_empty(shape, dtype=dtype)
-            attend(output, q, k, v, layer, *args, **kwargs)
-            return output
-
-        graph = BreakableCUDAGraph()
-        with (
-            replaced(attention, forward=leave_out, init_forward_metadata_in_graph=_nothing),
-            graph_pool_capture_scope(),
-            BreakableCUDAGraphCapture(cuda_graph=graph, pool=self._pool, stream=self._capture_stream),
-        ):
-            self._outputs[shape_key] = forward_fn()
-        self._graphs[shape_key] = graph
-
-    def _attend(self, output: Any, q: Any, k: Any, v: Any, layer: Any, *args: Any, **kwargs: Any) -> None:
-        if self._batch is None:  # Some releases call a break as they capture it.
-            return
-        rows = self._rows
-        if rows < output.shape[0]:
-            # What the pool last held there could be NaN, which the experts' router would choke on.
-            output[rows:].zero_()
-            if not rows:
-                return
-            output, q, k, v = (None if each is None else each[:rows] for each in (output, q, k, v))
-            kwargs = {
-                name: value[:rows] if torch.is_tensor(value) and name not in self.rehearsal.whole else value
-                for name, value in kwargs.items()
-            }
-        result = self._runner.attn_backend.forward(q, k, v, layer, self._batch, *args, **kwargs)
-        output.copy_(result if result.shape == output.shape else result.view(output.shape))
-
-    @contextlib.contextmanager
-    def replay_session(self) -> Iterator[None]:
-        # The runner would prepare the metadata of a full graph, which nothing here reads.
-        with replaced(self._runner.attn_backend, init_forward_metadata_out_graph=_nothing):
-            yield
+    def can_run(self, forward_batch: Any, shape_key: Any) -> bool:
+        return _InPieces(shape_key) in self._graphs
 
     def replay(self, shape_key: Any, static_forward_batch: Any, **kwargs: Any) -> Any:
-        attention, batch = self._runner.attn_backend, static_forward_batch
-        self._batch, self._rows = batch, 0 if batch.forward_mode.is_idle() else batch.batch_size
-        try:
-            if self._rows:
-                with replaced(attention, init_forward_metadata_out_graph=None):
-                    attention.init_forward_metadata(batch)
+        batch = static_forward_batch
+        self.steps["piecewise" if self._in_pieces else "full"] += 1
+        if not self._in_pieces:
             return super().replay(shape_key, batch, **kwargs)
+        key = _InPieces(shape_key)
+        graph = self._graphs[key]
+        graph.load(batch, 0 if batch.forward_mode.is_idle() else self._runner.raw_num_token)
+        try:
+            return super().replay(key, batch, **kwargs)
         finally:
-            self._batch = None
+            graph.unload()
 
-    def cleanup(self) -> None:
-        self._graphs.clear()  # A breakable graph has no `reset`.
-        super().cleanup()
+    def _execute(self, execute: Callable[..., Any], forward_batch: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._full_lengths is None:
+            return execute(forward_batch, *args, **kwargs)
+        self._in_pieces = not fits_full_graph(forward_batch, self._full_lengths, self._runner, self._tp_group)
+        try:
+            return execute(forward_batch, *args, **kwargs)
+        finally:
+            self._in_pieces = False
+
+    def _load_batch(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if self._shares_metadata or not self._in_pieces:
+            return load(*args, **kwargs)
+        # Attention is planned once, as for an eager step. Recurrent layers still get a graph's metadata.
+        self._attention.init_forward_metadata_out_graph = _nothing
+        try:
+            return load(*args, **kwargs)
+        finally:
+            del self._attention.init_forward_metadata_out_graph
+
+    def _shared_read_ends(self, resolve: Callable[..., Any], *args: Any) -> Any:
+        """From when on the scheduler may overwrite its buffers for the next step."""
+        in_full_graph = resolve(*args)
+        if self._shares_metadata or not self._in_pieces:
+            return in_full_graph
+        # The first segment, which marks that moment, comes after the plan.
+        reads_only_its_plan = self._flashinfer and not self.rehearsal.attention_writes_cache
+        if reads_only_its_plan and in_full_graph is SharedReadEnds.IN_REPLAY:
+            return in_full_graph
+        return SharedReadEnds.UNKNOWN

@@ -2,43 +2,52 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 
+from . import cache_writes
+from .calls import Call, intercepted
 
-@contextlib.contextmanager
-def replaced(instance: Any, **methods: Any) -> Iterator[None]:
-    """Gives one object other methods for a while. None stands for its class's own."""
-    own = vars(instance)
-    before = {name: own.pop(name) for name in methods if name in own}
-    own.update({name: method for name, method in methods.items() if method})
-    try:
-        yield
-    finally:
-        for name in methods:
-            own.pop(name, None)
-        own.update(before)
+
+class Layout(NamedTuple):
+    shape: torch.Size
+    strides: tuple[int, ...]
+    dtype: torch.dtype
+
+
+class Seen(NamedTuple):
+    """One call of attention."""
+
+    outputs: list[Layout]
+    is_tuple: bool
+    cache_write: cache_writes.Write | None
 
 
 class Rehearsal:
     def __init__(self, obstacle: str | None) -> None:
         self.obstacle = obstacle
-        self.outputs: list[tuple[torch.Size, torch.dtype]] = []  # Of each attention call of the last run.
-        self.whole: set[str] = set()  # The tensor arguments that do not have a row for each request.
+        self.calls: list[Seen] = []  # Of the last run.
+        self.whole: set[str] = set()  # The tensor arguments that do not have a row for each token.
+        self.attention_writes_cache = False  # In some call, the graph cannot do that for it.
         self._in_attention = False
 
-    def run(self, attention: Any, step: Callable[[], Any], rows: int) -> None:
-        self.outputs = []
+    def run(self, attention: Any, step: Callable[[], Any], rows: int, shares_metadata: bool) -> None:
+        """With `shares_metadata`, the model may read the metadata, and attention is given all the rows."""
+        self.calls = []
         kind: Any = type(attention)
-        forward = self._as_attention(attention.forward)
-        prepare = self._as_attention(attention.init_forward_metadata_in_graph)
+        stream, prepare = torch.cuda.current_stream(), attention.init_forward_metadata_in_graph
 
-        def attend(*args: Any, **kwargs: Any) -> Any:
-            output = forward(*args, **kwargs)
-            self._note_call(args, kwargs, output, rows)
+        def attend(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if self._in_attention:
+                return method(*args, **kwargs)
+            call = Call.of(method, args, kwargs)
+            with cache_writes.watched(attention, call) as writes:
+                output = self._as_attention(method, *args, **kwargs)
+            if torch.cuda.current_stream() != stream:
+                self.obstacle = "attention on a side stream"
+            self._note(call, output, writes[0] if len(writes) == 1 else None, rows, shares_metadata)
             return output
 
         def look_up(instance: Any, name: str) -> Any:
@@ -49,31 +58,34 @@ class Rehearsal:
                 self.obstacle = f"a model that reads the attention backend's {name} itself"
             return value
 
-        with replaced(attention, forward=attend, init_forward_metadata_in_graph=prepare):
-            attention.__class__ = type(kind.__name__, (kind,), {"__getattribute__": look_up})
-            try:
-                step()
-            finally:
-                attention.__class__ = kind
+        watching = {
+            "__getattribute__": look_up,
+            "init_forward_metadata_in_graph": lambda _, *args: self._as_attention(prepare, *args),
+        }
+        with intercepted(attention, attend, **{} if shares_metadata else watching):
+            step()
 
-    def _as_attention(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        def call(*args: Any, **kwargs: Any) -> Any:
-            self._in_attention = True
-            try:
-                return method(*args, **kwargs)
-            finally:
-                self._in_attention = False
+    def _as_attention(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._in_attention = True
+        try:
+            return method(*args, **kwargs)
+        finally:
+            self._in_attention = False
 
-        return call
-
-    def _note_call(self, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any, rows: int) -> None:
+    def _note(
+        self, call: Call, output: Any, write: cache_writes.Write | None, rows: int, shares_metadata: bool
+    ) -> None:
         def has_rows(value: Any) -> bool:
             return type(value) is torch.Tensor and value.shape[:1] == (rows,)
 
-        if len(args) < 5 or not (has_rows(args[0]) and has_rows(output)):
-            self.obstacle = "attention that does not take and return one row for each request"
+        is_tuple = shares_metadata and type(output) is tuple
+        outputs = output if is_tuple else (output,)
+        if not all(map(has_rows, (call.q, *outputs))):
+            self.obstacle = "attention that does not take and return one row for each token"
             return
-        self.outputs.append((output.shape, output.dtype))
+        layouts = [Layout(each.shape, each.stride(), each.dtype) for each in outputs]
+        self.calls.append(Seen(layouts, is_tuple, write))
+        self.attention_writes_cache |= write is None and call.options.get("save_kv_cache", True)
         self.whole.update(
-            name for name, value in kwargs.items() if torch.is_tensor(value) and not has_rows(value)
+            name for name, value in call.options.items() if torch.is_tensor(value) and not has_rows(value)
         )

@@ -25,8 +25,12 @@ def install(module: Any) -> None:
     module.Scheduler.get_internal_state = with_patches
 
 
-def _decode_graph(scheduler: Any) -> dict[str, str]:
+def _decode_graph(scheduler: Any) -> dict[str, Any]:
     """What became of piecewise decode, which SGLang's settings do not tell. Its code may be a branch's."""
-    path = ("tp_worker", "model_runner", "decode_cuda_graph_runner", "backend", "rehearsal")
-    rehearsal = functools.reduce(lambda holder, name: getattr(holder, name, None), path, scheduler)
-    return {} if rehearsal is None else {"decode_graph": "disabled" if rehearsal.obstacle else "piecewise"}
+    path = ("tp_worker", "model_runner", "decode_cuda_graph_runner", "backend")
+    backend = functools.reduce(lambda holder, name: getattr(holder, name, None), path, scheduler)
+    if not hasattr(backend, "rehearsal"):
+        return {}
+    if backend.rehearsal.obstacle:
+        return {"decode_graph": "disabled"}
+    return {"decode_graph": "piecewise", "decode_graph_steps": dict(getattr(backend, "steps", {}))}

@@ -39,9 +39,11 @@ class Stream:
     def priority_range() -> tuple[int, int]:
         return 0, -3
 
-    def wait_stream(self, stream: "Stream") -> None: ...
+    def wait_stream(self, stream: "Stream") -> None:
+        self.wait_event(stream.record_event())
 
-    def wait_event(self, event: Event) -> None: ...
+    def wait_event(self, event: Event) -> None:
+        event.wait(self)
 
     def synchronize(self) -> None: ...
 
@@ -49,7 +51,9 @@ class Stream:
         return True
 
     def record_event(self, event: Event | None = None) -> Event:
-        return event or Event()
+        event = event or Event()
+        event.record(self)
+        return event
 
     def __enter__(self) -> "Stream":
         _active.stack.append(self)
