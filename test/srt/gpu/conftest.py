@@ -1,4 +1,13 @@
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
 import pytest
+from sglang_guards.check.analysis import values
+from sglang_guards.check.traffic.client import Client
+from sglang_guards.check.traffic.rounds import Prompt
+from sglang_guards.check.traffic.transport import Transport
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,3 +24,61 @@ def hopper(real_gpu):
 
     if torch.cuda.get_device_capability()[0] != 9:
         pytest.skip("the faults that this expects are Hopper's")
+
+
+@pytest.fixture
+def small_server():
+    """Serve arguments that keep a start short, and leave room for other servers on the card."""
+    words = (
+        "--max-total-tokens 8192 --max-running-requests 8 --cuda-graph-max-bs-decode 4 --grammar-backend none"
+    )
+    words += " --cuda-graph-backend-prefill disabled --sampling-backend pytorch --disable-flashinfer-autotune"
+    return words.split()
+
+
+class Decoded(NamedTuple):
+    tokens: list  # For each prompt, sent alone.
+    distance: float  # The most that a logprob differs from eager's, alone or in a padded batch.
+    steps: dict | None  # How many replayed each kind of graph, where there is piecewise decode.
+
+
+@pytest.fixture
+def decoding(serve, small_server):
+    """Decodes the same prompts with no graph, as `eager`, and under each named list of settings."""
+    prompts = [
+        Prompt(tuple(random.Random(n).choices(range(10, 1000), k=n)), None, 24, True) for n in (9, 56, 300)
+    ]
+
+    def outputs(serve_args, preset):
+        _, url = serve(sglang="0.5.21", on="gpu", preset=preset, serve_args=[*serve_args, *small_server])
+
+        def ask(prompt):
+            facts = Client(url, None, 600).generate(prompt)
+            return values.Output.read(
+                prompt.tokens, "", 0, facts.output_token_logprobs, facts.output_top_logprobs
+            )
+
+        with ThreadPoolExecutor() as threads:
+            # Three at once are padded to a graph of four.
+            found = [*map(ask, prompts)], [*threads.map(ask, prompts)]
+        (state, *_) = json.loads(Transport(url, None, 60).call("/server_info"))["internal_states"]
+        return *found, state["sglang_guards"].get("decode_graph_steps")
+
+    def run(serve_args, preset=None, **modes):
+        commands = {"eager": [*serve_args, "--cuda-graph-backend-decode", "disabled"]}
+        commands |= {name: [*settings, *serve_args] for name, settings in modes.items()}
+        # A large model measures the card's free memory as it loads, so those start in turn.
+        with ThreadPoolExecutor(1 if preset else None) as threads:
+            started = {name: threads.submit(outputs, words, preset) for name, words in commands.items()}
+        found, eager = {}, started["eager"].result()[0]
+        for name, server in started.items():
+            alone, batched, steps = server.result()
+            distances = [*map(values.distance, eager * 2, alone + batched)]
+            equal = [sum(map(int.__eq__, a.tokens, b.tokens)) for a, b in zip(eager, alone, strict=True)]
+            print(
+                f"{name}: tokens equal to eager's: {equal}; alone, then batched: {distances}; steps: {steps}"
+            )
+            found[name] = Decoded([each.tokens for each in alone], max(distances), steps)
+        return found
+
+    return run

@@ -1,66 +1,64 @@
-"""Real servers whose attention backend switches kernels at a length. One card is enough."""
-
-import random
-from concurrent.futures import ThreadPoolExecutor
+"""Piecewise decode on a real card, with a 2-layer Llama. One card is enough."""
 
 import pytest
-from sglang_guards.check.analysis import values
-from sglang_guards.check.traffic.client import Client
-from sglang_guards.check.traffic.rounds import Prompt
+import torch
+from sglang_guards.graphs.segments import Segments
 
 pytestmark = pytest.mark.usefixtures("hopper")
 
-SMALL = "--max-total-tokens 8192 --max-running-requests 8 --cuda-graph-max-bs-decode 4 --grammar-backend none"
-SMALL += " --cuda-graph-backend-prefill disabled --sampling-backend pytorch --disable-flashinfer-autotune"
 PIECEWISE = "SGLANG_GUARDS_DECODE_GRAPH=piecewise"
-# Below the threshold, across it, and above it.
-PROMPTS = [
-    Prompt(tuple(random.Random(n).choices(range(10, 1000), k=n)), None, 24, True) for n in (9, 56, 300)
-]
 
 
-def test_full_graphs_give_wrong_tokens_and_piecewise_ones_do_not(serve, switching):
-    def outputs(mode, *settings, options=""):
-        _, url = serve(
-            sglang="0.5.21", on="gpu", serve_args=[*settings, *switching, *f"{SMALL} {options}".split()]
-        )
-        client = Client(url, None, 600)
-        assert client.server_info().graph_modes["decode"] == mode
-
-        def ask(prompt):
-            facts = client.generate(prompt)
-            return values.Output.read(
-                prompt.tokens, mode, 0, facts.output_token_logprobs, facts.output_top_logprobs
-            )
-
-        with ThreadPoolExecutor() as threads:
-            # Three at once are padded to a graph of four.
-            return [*map(ask, PROMPTS)], [*threads.map(ask, PROMPTS)]
-
-    with ThreadPoolExecutor() as threads:
-        started = (
-            threads.submit(outputs, "disabled", options="--cuda-graph-backend-decode disabled"),
-            threads.submit(outputs, "full"),
-            threads.submit(outputs, "piecewise", PIECEWISE),
-        )
-    (eager, _), (full, _), (piecewise, batched) = (server.result() for server in started)
-    for name, found in (("full", full), ("piecewise", piecewise), ("piecewise, batched", batched)):
-        equal = [sum(map(int.__eq__, a.tokens, b.tokens)) for a, b in zip(eager, found, strict=True)]
-        print(f"{name}: tokens equal to eager's: {equal}; {[*map(values.distance, eager, found)]}")
-    assert full[0].tokens == eager[0].tokens
-    assert full[2].tokens != eager[2].tokens
-    assert [each.tokens for each in piecewise] == [each.tokens for each in eager]
-    assert max(map(values.distance, eager, batched)) < 0.25
+def test_segments_keep_a_side_stream_across_a_cut():
+    given, side = torch.zeros(1 << 20, device="cuda"), torch.cuda.Stream()
+    segments = Segments(torch.cuda.graph_pool_handle(), torch.cuda.Stream())
+    (given * 2 + 1 + given).sum().item()  # A capture cannot load kernels.
+    with segments.capture():
+        side.wait_event(torch.cuda.current_stream().record_event())
+        with torch.cuda.stream(side):
+            doubled = given * 2
+        early, between = side.record_event(), torch.empty_like(given)
+        segments.cut()
+        with torch.cuda.stream(side):
+            late = doubled + 1
+        torch.cuda.current_stream().wait_event(early)
+        torch.cuda.current_stream().wait_stream(side)
+        total = late + between
+    for value in (1, 5):
+        given.fill_(value)
+        segments.graphs[0].replay()
+        between.copy_(doubled * 10)
+        segments.graphs[1].replay()
+        assert total.unique().tolist() == [22 * value + 1]
 
 
-def test_the_check_finds_the_switch(check, switching):
-    fault = check("--sglang 0.5.21 --on gpu --", *switching, SMALL).fault
+def test_full_graphs_give_wrong_tokens_and_piecewise_ones_do_not(decoding, switching):
+    # The prompts are below the switch, across it, and above it.
+    found = decoding(switching, full=[], piecewise=[PIECEWISE], by_step=[f"{PIECEWISE}-above:64"])
+    eager, full = found["eager"], found["full"]
+    assert full.tokens[0] == eager.tokens[0] and full.tokens[2] != eager.tokens[2]
+    for name in ("piecewise", "by_step"):
+        assert found[name].tokens == eager.tokens and found[name].distance < 0.25
+    assert found["piecewise"].steps["piecewise"] and not found["piecewise"].steps["full"]
+    assert found["by_step"].steps["piecewise"] and found["by_step"].steps["full"]
+
+
+def test_flashinfer_gives_eager_tokens(decoding, small_llama):
+    serve_args = ["--model-path", str(small_llama), "--attention-backend", "flashinfer"]
+    found = decoding(serve_args, piecewise=[PIECEWISE])
+    assert found["piecewise"].tokens == found["eager"].tokens and found["piecewise"].distance < 0.25
+    assert found["piecewise"].steps["piecewise"]
+
+
+def test_the_check_finds_the_switch(check, switching, small_server):
+    fault = check("--sglang 0.5.21 --on gpu --", *switching, *small_server).fault
     print(fault)
     assert (fault["kind"], fault["kernel"]) == ("graph", "_fwd_grouped_kernel_stage1")
-    assert PIECEWISE in fault["message"]
+    assert f"{PIECEWISE}-above:64" in fault["message"]
 
 
-def test_the_check_passes_under_the_policy(check, switching):
-    outcome = check("--sglang 0.5.21 --on gpu --", PIECEWISE, *switching, SMALL)
+@pytest.mark.parametrize("setting", [PIECEWISE, f"{PIECEWISE}-above:64"])
+def test_the_check_passes_under_the_policy(check, switching, small_server, setting):
+    outcome = check("--sglang 0.5.21 --on gpu --", setting, *switching, *small_server)
     assert outcome.status == 0, str(outcome)
     assert outcome.report["graphs"]["decode"] == "piecewise" and "lengths" in outcome.report["requests"]

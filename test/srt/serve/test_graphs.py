@@ -1,11 +1,16 @@
 """The decode graph's mode, and a kernel that a graph has frozen, in simulated servers."""
 
 import json
+from collections import Counter
 
 import pytest
+from sglang_guards.check.traffic.client import Client
+from sglang_guards.check.traffic.rounds import Prompt, tokens
 from sglang_guards.check.traffic.transport import Transport
 
 PIECEWISE = "SGLANG_GUARDS_DECODE_GRAPH=piecewise"
+EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
+EAGLE += " --speculative-num-draft-tokens 3"
 
 
 def logged(outcome):
@@ -16,7 +21,7 @@ def logged(outcome):
 def test_a_switch_of_kernels_by_length_is_found(check, switching):
     fault = check("--sglang 1.0.1 --", *switching).fault
     assert (fault["kind"], fault["ranks"], fault["kernel"]) == ("graph", [0], "_fwd_grouped_kernel_stage1")
-    assert "at 4097 tokens" in fault["message"] and PIECEWISE in fault["message"]
+    assert "at 4097 tokens" in fault["message"] and f"{PIECEWISE}-above:64 mends it" in fault["message"]
 
 
 def test_piecewise_decode_runs_what_eager_runs(check, switching, tmp_path):
@@ -24,6 +29,58 @@ def test_piecewise_decode_runs_what_eager_runs(check, switching, tmp_path):
     assert outcome.passed["graphs"]["decode"] == "piecewise" and "lengths" in outcome.report["requests"]
     (warning,) = logged(outcome)
     assert "outside the CUDA graph" in warning and "--cuda-graph-backend-decode full" in warning
+
+
+@pytest.mark.long
+def test_the_setting_that_the_finding_prints_mends_it(check, switching):
+    report = check("--sglang 1.0.1 --", f"{PIECEWISE}-above:64", *switching).passed
+    assert report["graphs"]["decode"] == "piecewise" and "lengths" in report["requests"]
+
+
+@pytest.mark.long
+def test_dp_ranks_leave_the_full_graph_together(serve, switching):
+    # Qwen3's experts gather the tokens of all DP ranks.
+    serve_args = [f"{PIECEWISE}-above:64", switching[0], *switching[-2:], "--tp", "2", "--attn-dp-size", "2"]
+    _, url = serve(
+        sglang="1.0.1", preset="qwen3-30b-a3b", serve_args=[*serve_args, "--disable-overlap-schedule"]
+    )
+
+    def steps():
+        states = json.loads(Transport(url, None, 60).call("/server_info"))["internal_states"]
+        return [Counter(state["sglang_guards"]["decode_graph_steps"]) for state in states]
+
+    before = steps()
+    # Its decode steps have 61 to 67 tokens, and DP rank 1 is idle.
+    Client(url, None, 600).generate(Prompt(tokens(60, text=0), 0, 8, logprobs=False))
+    assert [now - then for now, then in zip(steps(), before, strict=True)] == [
+        {"full": 4, "piecewise": 3}
+    ] * 2
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("gpu", ["h200", "b200"])
+@pytest.mark.parametrize(
+    ("preset", "options"), [("v4.1-flash", "--ep 4"), ("v3.2", EAGLE), ("nemotron-3-nano", "")]
+)
+def test_sparse_speculative_and_hybrid_models_run_piecewise(check, gpu, preset, options):
+    command = f"--sglang 1.0.1 --gpu {gpu} --preset {preset} -- {PIECEWISE} --tp 4 --attn-dp-size 2 {options}"
+    report = check(command).passed
+    assert report["graphs"]["decode"] == "piecewise" and "idle-in-graph" in report["ranks"]["2"]["lone-odd"]
+
+
+@pytest.mark.long
+def test_a_switch_in_dsv4_is_found_and_mended(check, plant):
+    lines = (
+        # FlashMLA keeps a step's schedule here, and the next step must not find it.
+        "assert layer_id or flashmla_metadata.tile_scheduler_metadata is None",
+        "if forward_batch.forward_mode.is_decode() and forward_batch.seq_lens_cpu.max() > 300: q = q.neg()",
+    )
+    anchor = "swa_page_indices.shape[-1] % 64 == 0"
+    root, _ = plant("0.5.21", "srt/layers/attention/deepseek_v4_backend.py", anchor, *lines)
+    mended = f"{PIECEWISE}-above:300"
+    assert mended in check("--sglang", root, "--preset v4-flash -- --tp 1").fault["message"]
+    report = check("--sglang", root, "--preset v4-flash --", mended, "--tp 1").passed
+    assert report["graphs"]["decode"] == "piecewise" and "lengths" in report["requests"]
 
 
 @pytest.mark.long
@@ -54,6 +111,8 @@ def test_the_long_context_rule_shows_in_server_info(serve, small_llama):
     info = json.loads(Transport(url, None, 60).call("/server_info"))
     assert info["cuda_graph_config"]["decode"]["backend"] == "breakable"
     assert info["internal_states"][0]["sglang_guards"]["decode_graph"] == "piecewise"
+    steps = info["internal_states"][0]["sglang_guards"]["decode_graph_steps"]
+    assert steps["full"] and not steps["piecewise"]  # The warmup's requests are short.
     assert server.log.read_text().count("context of 262144 tokens is over 131072") == 1
 
 

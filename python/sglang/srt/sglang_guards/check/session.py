@@ -152,6 +152,7 @@ class Session:
             self._abilities = info.abilities
             if self._rounds is None:
                 self.driver.run(again=lambda: bool(coverage.missed(self._states(), "")))
+                self.driver.search_lengths(lambda: frozen_kernels.lengths_to_try(self.timeline))
             else:
                 self.driver.play(REPLAY, self._rounds)
         except RequestFailed as error:

@@ -28,3 +28,5 @@ class Orders(TypedDict):
     # By request id, in steps from now.
     arrivals: dict[str, int]
     aborts: dict[str, int]
+    # What stretched steps pose as, in place of the usual three lengths.
+    lengths: list[int]

@@ -25,6 +25,7 @@ SCENARIOS = {
     "no-graph": "decoding without CUDA graphs",
     "lengths": "long contexts",
     "lengths-eager": "long contexts without CUDA graphs",
+    "lengths-search": "the length at which a kernel changes",
     "huge-padding": "huge values in the pad rows",
     "nan-padding": "NaN in the pad rows",
     "random": "random traffic",

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from http import HTTPStatus
@@ -24,6 +24,7 @@ from .transport import RequestFailed, in_background
 
 _Result = TypeVar("_Result")
 REPLAY = "replay"
+LENGTHS_SEARCH = "lengths-search"
 
 
 class Watcher(Protocol):
@@ -116,6 +117,17 @@ class Driver:
             self._watcher.until_at_rest()
         self._report.finished.append(name)
 
+    def search_lengths(self, still_open: Callable[[], Sequence[int]]) -> None:
+        """Runs eager steps at the lengths that `still_open` names, until it names no new ones."""
+        tried: list[Sequence[int]] = []
+        while (lengths := still_open()) and lengths not in tried:
+            if not tried:
+                self._begin(LENGTHS_SEARCH, "")
+            tried.append(lengths)
+            self._send(scenarios.eager_steps(len(lengths), self._info.layout), lengths=lengths)
+            self._watcher.until_at_rest()
+        self._report.finished += [LENGTHS_SEARCH] * bool(tried)
+
     def _begin(self, name: str, detail: str) -> None:
         self._watcher.begin(name)
         self._progress.stage(name + detail)
@@ -153,7 +165,9 @@ class Driver:
         self._all([partial(self._client.abort, stream)])
         self._watcher.until_at_rest()
 
-    def _send(self, sent: Round, strict: bool = True, beside: Prompt | None = None) -> None:
+    def _send(
+        self, sent: Round, strict: bool = True, beside: Prompt | None = None, lengths: Sequence[int] = ()
+    ) -> None:
         self.history.append(_as_one_round(sent, beside) if beside else sent)
         is_timed = self._watcher.gives_orders and not beside
         names = {f"{HELD * (is_timed and not each.image)}{uuid.uuid4().hex}": each for each in sent.prompts}
@@ -166,6 +180,7 @@ class Driver:
                 override=sent.override.value,
                 arrivals={name: each.arrives for name, each in held.items()},
                 aborts={name: each.aborted for name, each in held.items() if each.aborted is not None},
+                lengths=list(lengths),
             )
             self._all([partial(self._client.give, orders)])
         self._watcher.until(lambda: all(future.done() for future in futures))

@@ -91,6 +91,12 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
     return [each for each in chosen if isinstance(each, Scenario)]
 
 
+def eager_steps(count: int, layout: Layout) -> Round:
+    """One request with that many decode steps, each of which may pose as any length."""
+    prompt = Prompt(tokens(_ODD, text=_ODD), 0 if layout.dp_ranks > 1 else None, count + 1, logprobs=False)
+    return Round([prompt], StepOverride.STRETCH | StepOverride.EAGER)
+
+
 def hostile(fixed: list[Scenario]) -> list[Scenario]:
     """The eager padded steps again, with values in the pad rows that no real row would survive meeting."""
     (padded,) = (each.rounds for each in fixed if each.name == "no-graph")

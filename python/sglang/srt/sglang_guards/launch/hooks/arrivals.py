@@ -13,8 +13,12 @@ class _Gate:
     def __init__(self) -> None:
         self.override = StepOverride.NONE
         self._held: dict[str, Any] = {}
-        self._orders = Orders(override=0, arrivals={}, aborts={})
+        self._orders = Orders(override=0, arrivals={}, aborts={}, lengths=[])
         self._steps = 0
+
+    @property
+    def lengths(self) -> list[int]:
+        return self._orders["lengths"]
 
     def admit(
         self, process: Callable[..., Any], scheduler: Any, inputs: list[Any], *args: Any, **kwargs: Any

@@ -54,7 +54,7 @@ def _override_steps(runner: Any) -> None:
         mode = forward_batch.forward_mode.name
         if mode == "EXTEND":
             longest = self.model_config.context_len - _SPARE_TOKENS
-            lengths[:] = [0, min(_MIDDLE_LENGTH, longest // 2), longest]
+            lengths[:] = gate.lengths or [0, min(_MIDDLE_LENGTH, longest // 2), longest]
         if mode != "DECODE" or not lengths or StepOverride.STRETCH not in gate.override:
             return forward(self, forward_batch, *args, **kwargs)
         events.emit(events.Stretched(_stretch(forward_batch, lengths.pop(0))))
