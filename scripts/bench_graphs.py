@@ -1,11 +1,13 @@
-"""Times decode on a real GPU with full graphs, piecewise graphs and none. The weights are random.
+"""Times decode steps on a real GPU with full graphs, piecewise graphs and none. The weights are random.
 
-The three engines are up at once and take turns, so they need about 70 GiB together.
+An engine for each mode is up at once, and they take turns. With Llama each needs about 21 GiB.
 """
 
 import argparse
 import contextlib
+import importlib
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -15,104 +17,202 @@ import time
 from pathlib import Path
 
 # This also keeps the engine's processes, which import this file, on loopback.
-from bench_sdpa_sglang import LLAMA_8B
+from bench_sdpa_torch_native import LLAMA_8B
+from sglang_guards.common.imports import after_import
 
-MODES = {"full": "full", "piecewise": "breakable", "no graph": "disabled"}
+# By mode: SGLang's name for it, or else the setting that leads to it.
+MODES = {
+    "full": ("full", "auto"),
+    "piecewise": ("breakable", "auto"),
+    "captured-side": (None, "piecewise-above:1000000"),
+    "no-graph": ("disabled", "auto"),
+    "earlier": ("breakable", "auto"),
+}
 BATCHES = (1, 32)
-FEW, MANY = 8, 108
-ANSWER = "tokens/s:"
+STEPS, SETTLING = 48, 8
+LEAST_ROUNDS, STUDENTS_T = 6, 2.57  # For 95% with six rounds, and on the safe side with more.
+ANSWER, EARLIER = "answer:", "BENCH_GRAPHS_EARLIER"
+# In a scheduler, for each decode step: its batch size, when it began, and the host's time in the graph.
+steps = []
 
 
-def work(folder, mode, backend, longest):
-    """Answers each line, a batch size and a context length, with its throughput."""
+def watch_scheduler(module):
+    run_batch, get_state = module.Scheduler.run_batch, module.Scheduler.get_internal_state
+
+    def run_and_note(scheduler, batch, *args, **kwargs):
+        steps.append([len(batch.reqs) * batch.forward_mode.is_decode(), time.perf_counter(), 0.0])
+        return run_batch(scheduler, batch, *args, **kwargs)
+
+    def hand_over(*args, **kwargs):
+        reply = get_state(*args, **kwargs)
+        reply.internal_state["steps"], steps[:] = steps[:], []
+        return reply
+
+    module.Scheduler.run_batch, module.Scheduler.get_internal_state = run_and_note, hand_over
+
+
+def watch_graphs(module):
+    replay = module.FullCudaGraphBackend.replay
+
+    def timed(*args, **kwargs):
+        started = time.perf_counter()
+        output = replay(*args, **kwargs)
+        if steps:
+            steps[-1][2] = time.perf_counter() - started
+        return output
+
+    module.FullCudaGraphBackend.replay = timed
+
+
+def load_earlier_package(folder):
+    """SGLang then finds that one as its plugin. This file keeps what it has imported."""
+    for name in [name for name in sys.modules if name.partition(".")[0] == "sglang_guards"]:
+        del sys.modules[name]
+    sys.path.insert(0, folder)
+    importlib.import_module("sglang_guards")
+    sys.path.remove(folder)
+
+
+if __name__ == "__mp_main__":
+    after_import("sglang.srt.managers.scheduler", watch_scheduler)
+    after_import("sglang.srt.model_executor.runner_backend.full_cuda_graph_backend", watch_graphs)
+    if "v4" in sys.argv or "--model=v4" in sys.argv:
+        from sglang_guards.launch.hooks import random_weights
+
+        random_weights.install()  # SGLang's dummy weights leave V4's table of experts unset.
+if EARLIER in os.environ:
+    load_earlier_package(os.environ[EARLIER])
+
+
+def model_config(options):
+    from sglang_guards.launch.model.presets import PRESETS
+
+    config = LLAMA_8B if options.model == "llama" else PRESETS["v4-flash"] | {"n_routed_experts": 8}
+    return config | {"num_hidden_layers": options.layers or config["num_hidden_layers"]}
+
+
+def work(folder, mode, options):
+    """Answers each line, a batch size and a context length, with a step's seconds and the host's share."""
     import sglang
 
+    own = {"attention_backend": options.attention_backend}
+    if options.model == "v4":
+        own = {"moe_runner_backend": "triton", "swa_full_tokens_ratio": 1.0}
     engine = sglang.Engine(
         model_path=folder,
         load_format="dummy",
         skip_tokenizer_init=True,
-        attention_backend=backend,
         sampling_backend="pytorch",
         grammar_backend="none",
-        cuda_graph_backend_decode=MODES[mode],
+        cuda_graph_backend_decode=MODES[mode][0],
         cuda_graph_backend_prefill="disabled",
         cuda_graph_bs_decode=list(BATCHES),
-        max_total_tokens=max(BATCHES) * (longest + 2 * MANY),
+        max_total_tokens=max(BATCHES) * (max(options.contexts) + (768 if options.model == "v4" else 128)),
         max_running_requests=max(BATCHES),
         mem_fraction_static=0.98,
         disable_flashinfer_autotune=True,
+        **own,
     )
 
-    def seconds(batch, context, tokens):
+    def decode(batch, context, tokens):
         prompts = [list(range(10 + row, 10 + row + context)) for row in range(batch)]
         sampling = {"max_new_tokens": tokens, "temperature": 0, "ignore_eos": True}
-        start = time.perf_counter()
         engine.generate(input_ids=prompts, sampling_params=sampling)
-        return time.perf_counter() - start
+        return engine.get_server_info()["internal_states"][0]
 
     try:
-        resolved = engine.get_server_info()["internal_states"][0]["sglang_guards"].get("decode_graph")
-        assert resolved == ("piecewise" if mode == "piecewise" else None), resolved
-        for batch in BATCHES:
-            seconds(batch, longest, FEW)  # Compiles, and puts the prompts in the prefix cache.
-        print(ANSWER, 0, flush=True)
+        for batch in BATCHES:  # This compiles, and puts the prompts in the prefix cache.
+            guards = decode(batch, max(options.contexts), SETTLING)["sglang_guards"]
+        assert guards.get("decode_graph") == (None if mode in ("full", "no-graph") else "piecewise"), guards
+        assert mode != "captured-side" or not guards["decode_graph_steps"]["piecewise"], guards
+        print(ANSWER, "[]", flush=True)
         for batch, context in (map(int, line.split()) for line in sys.stdin):
-            # The difference leaves out all but the decode steps.
-            decoding = seconds(batch, context, MANY) - seconds(batch, context, FEW)
-            print(ANSWER, batch * (MANY - FEW) / decoding, flush=True)
+            found = decode(batch, context, STEPS + SETTLING)["steps"]
+            # The scheduler runs at most a step ahead of the GPU, so over many steps it keeps the GPU's pace.
+            _, began, host = zip(*[step for step in found if step[0] == batch][SETTLING:], strict=True)
+            seconds = (began[-1] - began[0]) / (len(began) - 1)
+            print(ANSWER, json.dumps([seconds, statistics.median(host)]), flush=True)
     finally:
         engine.shutdown()
+
+
+def start(mode, folder, options):
+    env = os.environ | {"SGLANG_HOST_IP": "127.0.0.1", "SGLANG_GUARDS_DECODE_GRAPH": MODES[mode][1]}
+    if options.model == "v4":  # FlashInfer's FP4 experts take far too long to compile.
+        env |= {"SGLANG_DSV4_FP4_EXPERTS": "0", "SGLANG_JIT_DEEPGEMM_PRECOMPILE": "0"}
+    if mode == "earlier":
+        env[EARLIER] = str(options.earlier.resolve() / "python/sglang/srt")
+    command = [sys.executable, *sys.argv, "--worker", folder, mode]
+    return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 def answer(worker):
     for line in worker.stdout:
         if line.startswith(ANSWER):
-            return float(line.removeprefix(ANSWER))
+            return json.loads(line.removeprefix(ANSWER))
     sys.exit("an engine has died")
+
+
+def speed_against_first(rounds, mode):
+    """The geometric mean over the rounds, and the half-width of its 95% interval as a share of it."""
+    logs = [math.log(next(iter(each.values()))[0] / each[mode][0]) for each in rounds]
+    return math.exp(statistics.mean(logs)), math.expm1(STUDENTS_T * statistics.stdev(logs) / len(logs) ** 0.5)
+
+
+def take_turns(workers, batch, context, options):
+    rounds, deadline = [], time.monotonic() + options.seconds
+    while len(rounds) < LEAST_ROUNDS or (
+        time.monotonic() < deadline
+        and max(speed_against_first(rounds, mode)[1] for mode in workers) > options.within / 100
+    ):
+        rounds.append({})
+        for mode, worker in workers.items():
+            print(batch, context, file=worker.stdin, flush=True)
+            rounds[-1][mode] = answer(worker)
+    return rounds
+
+
+def report(rounds, batch, context, layers):
+    print(f"\n{batch} x {context}, {len(rounds)} rounds")
+    print(f"mode           tokens/s  of {next(iter(rounds[0]))} (95% interval)  host us a layer")
+    for mode in rounds[0]:
+        seconds, host = map(statistics.median, zip(*(each[mode] for each in rounds), strict=True))
+        share, width = speed_against_first(rounds, mode)
+        interval = f"{share:.3f} ({share / (1 + width):.3f} to {share * (1 + width):.3f})"
+        in_graph = f"{host / layers * 1e6:15.1f}" if host else ""
+        print(f"{mode:14}{batch / seconds:9.0f}  {interval:24}{in_graph}", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--attention-backend", default="flashinfer")
-    parser.add_argument("--contexts", type=int, nargs="+", default=[1024], help="4096 needs 105 GiB")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--worker", nargs=2, help=argparse.SUPPRESS)
+    add = parser.add_argument
+    add("--model", choices=("llama", "v4"), default="llama", help="Llama-8B, or V4-Flash with 8 experts")
+    add("--layers", type=int, help="fewer than the model has")
+    add("--attention-backend", default="flashinfer", help="for Llama; V4 runs on dsv4")
+    add("--modes", nargs="+", choices=[*MODES][:-1], default=["full", "piecewise", "no-graph"])
+    add("--earlier", type=Path, help="a checkout of another commit, whose piecewise decode is a further mode")
+    add("--contexts", type=int, nargs="+", default=[1024], help="4096 needs 35 GiB an engine")
+    add("--within", type=float, default=2, help="go on until each 95%% interval is within this percentage")
+    add("--seconds", type=float, default=120, help="or until one batch and context has taken this long")
+    add("--worker", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.worker:
-        return work(*options.worker, options.attention_backend, max(options.contexts))
+        return work(*options.worker, options)
     import torch
 
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs an NVIDIA GPU")
+    config = model_config(options)
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
-        Path(folder, "config.json").write_text(json.dumps(LLAMA_8B))
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        env = os.environ | {"SGLANG_HOST_IP": "127.0.0.1"}
-        workers = {
-            mode: stack.enter_context(
-                subprocess.Popen([sys.executable, *sys.argv, "--worker", folder, mode], env=env, **pipes)
-            )
-            for mode in MODES
-        }
+        Path(folder, "config.json").write_text(json.dumps(config))
+        modes = options.modes + ["earlier"] * bool(options.earlier)
+        workers = {mode: stack.enter_context(start(mode, folder, options)) for mode in modes}
         for worker in workers.values():
             answer(worker)
-        print(
-            f"{torch.cuda.get_device_name()}, {options.attention_backend}; median tokens/s (lowest, highest)"
-        )
+        backend = options.attention_backend if options.model == "llama" else "dsv4"
+        print(f"{torch.cuda.get_device_name()}, {options.model}, {backend}")
         for batch, context in [(1, options.contexts[0]), *((32, context) for context in options.contexts)]:
-            rates = {mode: [] for mode in MODES}
-            for _ in range(options.rounds):
-                for mode, worker in workers.items():
-                    print(batch, context, file=worker.stdin, flush=True)
-                    rates[mode].append(answer(worker))
-            for mode, found in rates.items():
-                median = statistics.median(found)
-                share = median / statistics.median(rates["full"])
-                spread = f"({min(found):.0f}, {max(found):.0f})"
-                print(
-                    f"{batch:2} x {context:5} {mode:10}{median:7.0f} {spread:14}{share:.2f} of full",
-                    flush=True,
-                )
+            report(take_turns(workers, batch, context, options), batch, context, config["num_hidden_layers"])
 
 
 if __name__ == "__main__":
