@@ -47,6 +47,7 @@ STATES = {
     "dsv4-empty-step": (N, A, A, A, A),
     "hybrid-decode-padding": (A, F, F, F, F),
     "draft-graph-vote": (A, F, F, F, F),
+    "dsa-fa3-padding": (A, A, A, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

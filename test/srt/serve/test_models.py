@@ -23,6 +23,7 @@ MENDED = {
     "moe-fine-blocks": "--sglang 1.0.1 --preset qwen3-30b-a3b -- --tp 4",
     "verify-padding": f"--sglang 1.0.1 --preset v4-flash {PADDED} {EAGLE}",
     "dsa-draft-padding": f"--sglang 1.0.1 --gpu b200 --preset v3.2 {PADDED} {EAGLE}",
+    "dsa-fa3-padding": f"--sglang 1.0.1 --preset v3.2 {PADDED} {EAGLE}",
     "dsa-draft-lengths": f"--sglang 0.5.21 --preset v3.2 {EAGER} {EAGLE}",
     "dsa-idle-draft": f"--sglang 0.5.20 --preset v3.2 {EAGER} {EAGLE}",
     "logits-copy-bounds": f"--sglang 1.0.1 --preset v3.2 {DP2} {EAGLE}",

@@ -42,6 +42,7 @@ _FOLDERS = (
     "dsv4_empty_step",
     "hybrid_decode_padding",
     "draft_graph_vote",
+    "dsa_fa3_padding",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(
