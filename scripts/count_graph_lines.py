@@ -27,27 +27,32 @@ def load():
 
 
 def intercept(module):
-    replay = module.FullCudaGraphBackend.replay
+    replay, seen = module.FullCudaGraphBackend.replay, Counter()
 
     def replay_and_count(backend, key, batch, **kwargs):
         from sglang_guards.trace import kernels
 
-        if not hasattr(backend, "rehearsal") or not batch.batch_size or kernels.is_listing():
+        if type(backend).__name__ != "PiecewiseBackend" or not batch.batch_size:
+            return replay(backend, key, batch, **kwargs)
+        seen[key, batch.batch_size] += 1
+        if kernels.is_listing():
             return replay(backend, key, batch, **kwargs)
         output, counts = counting(lambda: replay(backend, key, batch, **kwargs))
-        is_padded = backend._runner.bs > batch.batch_size
+        kind = "padded" if backend._runner.bs > batch.batch_size else "not padded"
+        kind += ", first of its size" * (seen[key, batch.batch_size] == 1)
         with Path(os.environ[RESULTS]).open("a") as results:
-            print(json.dumps(["padded" if is_padded else "not padded", counts]), file=results)
+            print(json.dumps([kind, counts]), file=results)
         return output
 
     module.FullCudaGraphBackend.replay = replay_and_count
 
 
 def counting(function):
-    from sglang_guards.trace import events, kernels
+    from sglang_guards.trace import events, kernels, launches
     from torch.utils._python_dispatch import TorchDispatchMode
 
     counts, in_segment = Counter(), []
+    launches.only_empty_ones = False
 
     def on_line(frame, event, arg):
         counts["lines"] += event == "line"
@@ -109,13 +114,13 @@ def main():
         steps = defaultdict(list)
         for kind, counts in map(json.loads, results.read_text().splitlines()):
             steps[kind].append(counts)
-    print("\nMedians for each attention call\nstep         lines   calls  launches")
+    print(f"\nMedians for each attention call\n{'step':30}   lines   calls  launches")
     for kind, found in sorted(steps.items()):
         medians = (
             statistics.median(each[name] / (each["segments"] - 1) for each in found)
             for name in ("lines", "calls", "launches")
         )
-        print("{:10}{:8.1f}{:8.1f}{:10.1f}".format(kind, *medians))
+        print("{:30}{:8.1f}{:8.1f}{:10.1f}".format(kind, *medians))
     return done.returncode or not steps
 
 

@@ -84,6 +84,27 @@ def test_a_switch_in_dsv4_is_found_and_mended(check, plant):
 
 
 @pytest.mark.long
+def test_a_switch_in_flashinfers_backend_is_mended(check, plant, small_llama):
+    # A later layer must not repeat the first one's launch on the query that it had before the switch.
+    lines = (
+        "assert layer.layer_id or vars(self).pop('switched', 2) == 2, 'a layer missed the switch'",
+        "if forward_batch.seq_lens_cpu.max() > 64: q, self.switched = q.neg(), layer.layer_id + 1",
+    )
+    anchor = "o = decode_wrapper.forward("
+    root, _ = plant("1.0.1", "srt/layers/attention/flashinfer_backend.py", anchor, *lines)
+    command = [PIECEWISE, "--attention-backend flashinfer --model-path", small_llama]
+    report = check("--sglang", root, "--", *command).passed
+    assert report["graphs"]["decode"] == "piecewise" and "lengths" in report["requests"]
+
+
+@pytest.mark.long
+def test_a_verify_step_is_planned_as_an_eager_one(check, dense_mla):
+    command = [PIECEWISE, "--tp 2 --attn-dp-size 2", EAGLE, "--model-path", dense_mla]
+    report = check("--sglang 1.0.1 --", *command).passed
+    assert report["graphs"]["decode"] == "piecewise" and "idle-in-graph" in report["ranks"]["1"]["lone-odd"]
+
+
+@pytest.mark.long
 def test_piecewise_decode_with_idle_ranks(check, release):
     command = "--preset qwen3-30b-a3b -- --tp 2 --attn-dp-size 2 --cuda-graph-backend-decode breakable"
     report = check("--sglang", release.version, command).passed

@@ -1,4 +1,4 @@
-"""Two savings on FlashInfer: a plan that does not wait for the GPU, and no copy of attention's output."""
+"""Savings on FlashInfer: a plan that does not wait for the GPU, no copy of the output, and less Python."""
 
 from __future__ import annotations
 
@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+
+from .calls import Call
+from .repeated_kernel import Layer, RepeatedKernel
 
 
 class FlashInferDecode:
@@ -47,6 +50,15 @@ class FlashInferDecode:
             return attend(forward_batch=forward_batch)
 
         return attend_in_place
+
+    def repeated(self, calls: list[Call], layers: list[Layer]) -> RepeatedKernel | None:
+        """None where a call does more than run the kernel: it may write the cache, or scale the output."""
+        does_more = any(
+            call.options.get("save_kv_cache", True) or call.layer.v_scale_float is not None for call in calls
+        )
+        if does_more or len(self._wrappers) > 1 or len(layers) < 2:
+            return None
+        return RepeatedKernel(self._wrappers[0], layers)
 
     def redirected(self) -> contextlib.AbstractContextManager[None]:
         return self._wrappers_with("run", self._runs)

@@ -12,7 +12,10 @@ import torch
 from .calls import Call, intercepted, unowned
 from .flashinfer_decode import FlashInferDecode
 from .rehearsal import Rehearsal, Seen
+from .repeated_kernel import Layer, RepeatedKernel
 from .segments import Segments
+
+_ROW_COUNTS_KEPT = 8  # SGLang's usual graphs are up to that many requests apart.
 
 
 class OwnMetadataGraph:
@@ -23,9 +26,7 @@ class OwnMetadataGraph:
         self.segments = segments
         self._calls: list[tuple[Call, Any]] = []  # Each with its output.
         self._batch: Any = None
-        self._rows = 0
-        # For that many rows: each segment's replay, the call after it, its output, and the output's address.
-        self._prepared: list[tuple[Callable[[], None], Callable[..., Any], Any, int]] = []
+        self._prepared = functools.lru_cache(_ROW_COUNTS_KEPT)(self._prepare)
 
     def capture(self, step: Callable[[], Any], may_be_padded: bool) -> Any:
         rehearsed = iter(self._rehearsal.calls)
@@ -54,28 +55,25 @@ class OwnMetadataGraph:
         self._batch = batch if rows else None
         if not rows:
             return
-        if rows != self._rows:
-            self._rows, self._prepared = rows, self._prepare(rows)
+        self._layers, self._repeated = self._prepared(rows)
         if self._flashinfer:
             self._flashinfer.plan(batch)
         else:
             self._attention.init_forward_metadata(batch)
 
-    def _prepare(self, rows: int) -> list[Any]:
+    def _prepare(self, rows: int) -> tuple[list[Layer], RepeatedKernel | None]:
         def real_rows(value: Any) -> Any:
             return value[:rows] if torch.is_tensor(value) else value
 
-        prepared = []
+        layers, without_rows = [], frozenset(self._rehearsal.whole)
         for graph, (whole, padded_output) in zip(self.segments.graphs, self._calls, strict=False):
-            call, output = (
-                whole.with_tensors(real_rows, frozenset(self._rehearsal.whole)),
-                padded_output[:rows],
-            )
+            call, output = whole.with_tensors(real_rows, without_rows), padded_output[:rows]
             attend: Any = functools.partial(call.method, call.q, call.k, call.v, call.layer, **call.options)
             if self._flashinfer:
                 attend = self._flashinfer.writing_to(output, attend, call.layer)
-            prepared.append((graph.replay, attend, output, output.data_ptr()))
-        return prepared
+            layers.append(Layer(graph.replay, attend, output, output.data_ptr()))
+        calls = [call for call, _ in self._calls]
+        return layers, self._flashinfer.repeated(calls, layers) if self._flashinfer else None
 
     def replay(self) -> None:
         batch = self._batch
@@ -84,11 +82,11 @@ class OwnMetadataGraph:
                 graph.replay()
             return
         with self._flashinfer.redirected() if self._flashinfer else contextlib.nullcontext():
-            for replay, attend, output, address in self._prepared:
-                replay()
-                result = attend(forward_batch=batch)
-                if result.data_ptr() != address:
-                    output.copy_(result if result.shape == output.shape else result.reshape(output.shape))
+            if self._repeated:
+                self._repeated.run(batch)
+            else:
+                for layer in self._layers:
+                    layer.run(batch)
         self.segments.graphs[-1].replay()
 
     def unload(self) -> None:

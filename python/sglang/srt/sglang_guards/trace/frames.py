@@ -77,8 +77,11 @@ def _model_frames() -> Iterator[FrameType]:
 def _is_model_code(filename: str, function: str) -> bool:
     """Not keyed on the code object, which Python hashes afresh each time, constants and all."""
     path = in_sglang(filename) or ""
-    # A breakable graph's replay runs parts of the model with none of its frames on the stack.
-    return function == "_call_impl" or path.startswith("srt/models/") or "/breakable_cuda_graph/" in path
+    # A graph in segments runs parts of the model between them, with none of the model's frames on the stack.
+    is_replay = "/breakable_cuda_graph/" in path or (
+        path.endswith("/full_cuda_graph_backend.py") and function == "replay"
+    )
+    return function == "_call_impl" or path.startswith("srt/models/") or is_replay
 
 
 def in_model() -> bool:
