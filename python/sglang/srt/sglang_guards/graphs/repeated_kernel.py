@@ -92,12 +92,14 @@ class RepeatedKernel:
         others = [each.args for each in launches if each and each.kernel == first.kernel]
         if len(others) < len(launches) or any(len(args) != count for args in others):
             return
-        self._known = first
         self._positions = positions = [
             position
             for position, value in enumerate(first.args)
             if not all(args[position] is value or _is_same_number(args[position], value) for args in others)
         ]
+        # Without the rest, which would keep this step's page table alive.
+        own = (value if position in positions else None for position, value in enumerate(first.args))
+        self._known = _Launch(first.kernel, tuple(own))
         self._in_order = operator.itemgetter(
             *(count + positions.index(each) if each in positions else each for each in range(count))
         )
