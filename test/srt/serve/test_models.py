@@ -84,6 +84,12 @@ def test_a_hybrid_model_verifies_on_its_idle_ranks(check, tmp_path):
     assert all("idle-as-verify" in shapes["no-graph"] for shapes in report["ranks"].values())
 
 
+@long
+@pytest.mark.parametrize("version", ["0.5.21", "1.0.1"])
+def test_v4_captures_its_draft_models_graphs(check, version):
+    assert check(f"--sglang {version} --preset v4-flash", DP2, EAGLE).passed
+
+
 @pytest.fixture
 def qwen3_next(tmp_path):
     # The rest are SGLang's defaults for this model.

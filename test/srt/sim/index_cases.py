@@ -128,6 +128,13 @@ def test_a_negative_length_names_the_kernels_that_made_and_read_it():
         kernel_calls.opaque("top_k", {"seq_lens": lengths})
 
 
+def test_only_flashmlas_older_sparse_decode_takes_a_negative_length():
+    for library in ("sgl_kernel", "flash_mla_legacy"):
+        kernel_calls.opaque(f"{library}.sparse_decode_fwd", {"topk_lengths": numbers(-1)})
+    with pytest.raises(gaps.OutOfRange, match="negative length -1"):
+        kernel_calls.opaque("flash_mla.sparse_decode_fwd", {"topk_lengths": numbers(-1)})
+
+
 def test_a_slot_outside_the_cache():
     given = {"cache": blank(64, 512, dtype=torch.bfloat16), "keys": blank(2, 512, dtype=torch.bfloat16)}
     kernel_calls.opaque("store", given | {"loc": numbers(-1, 63)})

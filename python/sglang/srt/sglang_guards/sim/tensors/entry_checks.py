@@ -21,7 +21,10 @@ _LENGTHS = re.compile(r"(^|_)(seq|kv|context|cache_seq|cu_seq)_?lens?(_|$)|(^|_)
 _CACHE_SLOTS = re.compile(r"(^|_)locs?(_ptr)?$")
 _STATE_SLOTS = re.compile(r"(cache|state|state_batch)_indices(_ptr)?$")
 _OUTPUT = re.compile(r"(^|_)(dst|out|output)\d*$|^(dst|output)_")
-_NOT_A_SLOT = re.compile("start_loc")
+# A verify step's intermediate states go to scratch rows, of which pad rows have their own.
+_NOT_A_SLOT = re.compile("start_loc|intermediate_")
+# FlashMLA's older sparse decode reads a negative length as none, and SGLang's graphs leave it some.
+_TAKES_NEGATIVE_LENGTHS = re.compile(r"(sgl_kernel|_legacy)\.sparse_decode_fwd$")
 _MOST_ENTRIES = 1 << 16
 _CALLERS_ASKED = 3
 
@@ -43,7 +46,8 @@ def check(kernel: str, given: Any, inputs: list[torch.Tensor], tensors: list[tor
         if tensor.dtype in (torch.int32, torch.int64) and (capturing or holds_known_integers(tensor)):
             for name in _names(tensor, given):
                 if _LENGTHS.search(name):
-                    _now_and_at_replay(_check_lengths, kernel, name, tensor)
+                    if not _TAKES_NEGATIVE_LENGTHS.search(kernel):
+                        _now_and_at_replay(_check_lengths, kernel, name, tensor)
                     break
                 if tensor.dim() == 1 and _is_slots(name):
                     _check_slots(kernel, name, tensor, tensors)
