@@ -27,6 +27,7 @@ router, kernels = sdpa.router, sdpa.kernels
 
 CUDNN, FLASH = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION
 EFFICIENT, MATH = SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH
+ADDS_A_BATCH = torch.__version__ >= "2.14"
 on_hopper = pytest.mark.skipif(GPU != "h100", reason="needs a working cuDNN")
 on_sm107 = pytest.mark.skipif(GPU != "sm107", reason="needs a broken cuDNN")
 
@@ -179,8 +180,8 @@ def keep(*shape):
     [
         ((2, 4, 5, 16), (2, 4, 5, 16), 16, None, {"is_causal": True, "scale": 0.5}, "flash"),
         ((2, 4, 1, 12), (2, 2, 5, 12), 12, None, {}, "flash"),
-        ((4, 5, 16), (4, 5, 16), 16, None, {}, "math"),
-        ((4, 5, 16), (4, 5, 16), 16, lambda: keep(4, 5, 5), {}, "math"),
+        ((4, 5, 16), (4, 5, 16), 16, None, {}, "flash" if ADDS_A_BATCH else "math"),
+        ((4, 5, 16), (4, 5, 16), 16, lambda: keep(4, 5, 5), {}, "efficient" if ADDS_A_BATCH else "math"),
         ((2, 4, 3, 16), (2, 2, 5, 16), 16, None, {"is_causal": True}, "efficient"),
         ((2, 4, 1, 16), (2, 2, 5, 16), 16, None, {"is_causal": True}, "efficient"),
         ((2, 4, 3, 16), (2, 2, 5, 16), 8, None, {}, "efficient"),
@@ -298,13 +299,6 @@ def test_a_series_leaves_the_math_kernel_once_its_calls_are_large():
 def test_a_masked_call_with_two_axes_is_left_to_torch(place):
     rows, mask = torch.randn(5, 16).to(place), torch.ones(5, 5, dtype=torch.bool).tril().to(place)
     assert torch.equal(attention(rows, rows, rows, mask), stock(rows, rows, rows, mask))
-
-
-def test_a_call_with_no_batch_is_kept_off_cudnn_where_torch_adds_one():
-    inputs = [rand(2, 9, 16)] * 3
-    expected = ("flash", "efficient") if torch.__version__ >= "2.14" else ("math", "math")
-    assert (ran(attention, *inputs), ran(attention, *inputs, rand(2, 9, 9))) == expected
-    assert attention(*inputs).shape == (2, 9, 16)
 
 
 @pytest.fixture
