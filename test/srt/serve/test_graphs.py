@@ -141,5 +141,9 @@ def test_the_long_context_rule_shows_in_server_info(serve, small_llama):
 def test_no_release_switches_trtllm_kernels_by_length(check, release, small_llama):
     command = ["--gpu b200 -- --attention-backend trtllm_mha --model-path", small_llama]
     report = check("--sglang", release.version, *command).passed
-    assert (report["graphs"]["decode"], report["warnings"]) == ("full", [])
+    # The one warning is that a single rank never idles.
+    assert (report["graphs"]["decode"], [each["kind"] for each in report["warnings"]]) == (
+        "full",
+        ["coverage"],
+    )
     assert "lengths-eager" in report["requests"]
