@@ -58,5 +58,5 @@ PATCH = Patch(
             _forward_fa3,
         ),
     ),
-    mends=Fault("page_table must have", raised_in=((_FILE, "_forward_fa3"),)),
+    mends=Fault("page_table must have"),
 )

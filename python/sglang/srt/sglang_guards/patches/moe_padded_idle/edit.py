@@ -30,10 +30,11 @@ PATCH = Patch(
     ),
     needed_with=("srt/models/qwen3_moe.py", "def op_gate"),
     mends=Fault(
-        "^AssertionError|^RuntimeError",
-        raised_in=tuple(
-            ("srt/batch_overlap/two_batch_overlap.py", name)
-            for name in ("_handle_key", "_model_forward_tbo_merge_key")
+        "^AssertionError|^RuntimeError|has 0 routes",
+        raised_in=(
+            ("srt/layers/moe/token_dispatcher/deepep.py", "_dispatch_core"),
+            ("srt/batch_overlap/two_batch_overlap.py", "_handle_key"),
+            ("srt/batch_overlap/two_batch_overlap.py", "_model_forward_tbo_merge_key"),
         ),
         steps=("padded-idle",),
     ),
