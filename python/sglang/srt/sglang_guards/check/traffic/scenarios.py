@@ -60,9 +60,12 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
     # Above DP2, a lone request leaves its peers with no rows, and only half of the ranks at work pad them.
     idling = [*half_idle, in_turn[0]] if layout.attention_dp > 2 else in_turn
     # Busy ranks are padded too, up to a busier peer. Its 16 tokens fit the small prefill graph.
-    uneven = [prompt(_EVEN - _ODD, 0, _OVERLAPPING), *(prompt(_ODD, turn, _OVERLAPPING) for turn in turns)]
-    # A prefill on one rank while the others decode.
-    late = replace(prompt(_EVEN, 1, 1), arrives=2)
+    one_each = [prompt(_ODD, turn, _OVERLAPPING) for turn in turns]
+    # The late one prefills while the others decode.
+    uneven = [[prompt(_EVEN - _ODD, 0, _OVERLAPPING), *one_each, replace(prompt(_EVEN, 1, 1), arrives=2)]]
+    if layout.nodes > 1:
+        # Node 0 may see no DP rank but the first, so that one must also have a busier peer.
+        uneven.insert(0, [prompt(_EVEN - _ODD, 1, _OVERLAPPING), *one_each])
     # The shortest prompt, and one short of what attention TP pads to.
     edges = [[prompt(length, turn, 1)] for turn, length in enumerate((1, _EVEN - 1))]
     endless = replace(prompt(_EVEN, 0, min(_ENDLESS, server.room)), logprobs=False)
@@ -77,14 +80,14 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
         scenario("lone-odd", [[prompt(_ODD, turn)] for turn in odd]),
         scenario("lone-even", [[prompt(_EVEN, turn)] for turn in even]),
         layout.attention_dp > 2 and scenario("half-idle", half_idle),
-        scenario("uneven", [[*uneven, late]]),
+        scenario("uneven", uneven),
         scenario("edges", edges),
         server.prefills and replace(scored, optional=True),
         replace(scenario("mixed", [[prompt(_ODD, 1)]]), meanwhile=endless),
         server.chunk and scenario("chunked", [[prompt(server.chunk + _ODD, 0, 1)]]),
         server.takes_images and scenario("image", [[replace(prompt(0, 1), image=True)]]),
         scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
-        scenario("no-graph", [*idling, [*uneven, late]], StepOverride.EAGER),
+        scenario("no-graph", [*idling, *uneven], StepOverride.EAGER),
         scenario("lengths", stretched, StepOverride.STRETCH),
         scenario("lengths-eager", stretched, StepOverride.STRETCH | StepOverride.EAGER),
     ]
