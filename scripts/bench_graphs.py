@@ -16,9 +16,12 @@ import tempfile
 import time
 from pathlib import Path
 
-# This also keeps the engine's processes, which import this file, on loopback.
-from bench_sdpa_torch_native import LLAMA_8B
+from bench_models import LLAMA_8B
 from sglang_guards.common.imports import after_import
+from sglang_guards.launch.hooks import loopback
+
+# Here, so that the engine's processes, which import this file, get it too.
+loopback.install()
 
 # By mode: SGLang's name for it, or else the setting that leads to it.
 MODES = {

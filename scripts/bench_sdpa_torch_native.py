@@ -10,24 +10,12 @@ import time
 from pathlib import Path
 
 import torch
+from bench_models import LLAMA_8B
 from sglang_guards import plugin
 from sglang_guards.launch.hooks import loopback
 
 # Here, so that the scheduler process, which imports this file, gets it too.
 loopback.install()
-
-LLAMA_8B = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "torch_dtype": "bfloat16",
-    "vocab_size": 128256,
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_hidden_layers": 32,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "max_position_embeddings": 8192,
-}
 
 
 def torch_native(folder):

@@ -68,9 +68,9 @@ def attend(
 
     x = Inputs(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     if kind is None:
-        return (
-            _with_a_batch(x) if _ADDS_A_BATCH and backends.lacks_batch(x) else _kernel_for(x, Mode.UNUSUAL)(x)
-        )
+        if _ADDS_A_BATCH and backends.lacks_batch(x):
+            return _with_a_batch(x)
+        return _kernel_for(x, Mode.UNUSUAL)(x)
     masked = attn_mask is None or series.of_mask(attn_mask, query, key)
     if masked is None or dropout_p or private_api.is_traced():
         return _kernel_for(x, Mode.UNUSUAL)(x)

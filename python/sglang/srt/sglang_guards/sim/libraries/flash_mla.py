@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..tensors import storage
+from ..tensors import entry_checks, storage
 from . import boundary
 from .records import Kernel, record, require, require_rows
 
@@ -47,6 +47,10 @@ def _decode(q: Any, tiles: Any, splits: Any) -> tuple[Any, ...]:
     require(len(splits) == batch + 1, f"num_splits was planned for {len(splits) - 1} rows, not {batch}")
     output = storage.made_up(q, batch, queries, heads, _LATENT, dtype=torch.bfloat16)
     return output, storage.made_up(q, batch, heads, queries, dtype=torch.float32), tiles, splits
+
+
+# The older builds read a negative length as zero, and SGLang's graphs leave them some.
+entry_checks.TAKE_NEGATIVE_LENGTHS += ["sgl_kernel.sparse_decode_fwd", "_legacy.sparse_decode_fwd"]
 
 
 @record("*.sparse_decode_fwd", "sparse_decode.h")

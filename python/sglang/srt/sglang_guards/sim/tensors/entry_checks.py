@@ -23,10 +23,10 @@ _STATE_SLOTS = re.compile(r"(cache|state|state_batch)_indices(_ptr)?$")
 _OUTPUT = re.compile(r"(^|_)(dst|out|output)\d*$|^(dst|output)_")
 # A verify step's intermediate states go to scratch rows, of which pad rows have their own.
 _NOT_A_SLOT = re.compile("start_loc|intermediate_")
-# FlashMLA's older sparse decode reads a negative length as none, and SGLang's graphs leave it some.
-_TAKES_NEGATIVE_LENGTHS = re.compile(r"(sgl_kernel|_legacy)\.sparse_decode_fwd$")
 _MOST_ENTRIES = 1 << 16
 _CALLERS_ASKED = 3
+# Ends of the names of kernels that read a negative length as zero. Each library's records add their own.
+TAKE_NEGATIVE_LENGTHS: list[str] = []
 
 
 def holds_known_integers(tensor: torch.Tensor) -> bool:
@@ -46,7 +46,7 @@ def check(kernel: str, given: Any, inputs: list[torch.Tensor], tensors: list[tor
         if tensor.dtype in (torch.int32, torch.int64) and (capturing or holds_known_integers(tensor)):
             for name in _names(tensor, given):
                 if _LENGTHS.search(name):
-                    if not _TAKES_NEGATIVE_LENGTHS.search(kernel):
+                    if not kernel.endswith(tuple(TAKE_NEGATIVE_LENGTHS)):
                         _now_and_at_replay(_check_lengths, kernel, name, tensor)
                     break
                 if tensor.dim() == 1 and _is_slots(name):
