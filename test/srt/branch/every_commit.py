@@ -38,7 +38,8 @@ def test_so_it_does_alone_on_the_newest_release(checkout_of, branch, tmp_path):
 def test_without_a_gpu_the_tests_skip(release, checkout_of, branch):
     checkout = checkout_of(release.version)
     branch(checkout.path, "--name", "guards")
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    # The libraries that a release pins may lack the pytest plugins that the installed ones announce.
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-c", WITHOUT_GPU, release.root, *checkout.extract_tests("guards", "main")]
     done = subprocess.run(command, cwd=checkout.path.parent, env=env, capture_output=True, text=True)
     assert done.returncode == 0 and re.search(r"\n\d+ skipped", done.stdout), done.stdout + done.stderr
