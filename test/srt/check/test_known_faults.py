@@ -17,6 +17,8 @@ LOW_RATIO = [
     (BACKEND, "forward_low_ratio_sources"),
 ]
 SIZE = "RuntimeError: allocated size does not match required size"
+FLASHINFER_DECODE = [("srt/layers/attention/flashinfer_backend.py", "forward_decode")]
+DOUBLED = "ValueError: q implies q_len_per_req=2 but plan() used 1; re-plan with the matching q_len_per_req."
 
 
 @pytest.mark.parametrize(
@@ -27,6 +29,7 @@ SIZE = "RuntimeError: allocated size does not match required size"
         ("0.5.21", [(MHC, "hc_combine"), (V4, "forward")], "RuntimeError", "empty-half", "mhc-combine"),
         ("0.5.21", ENGRAM, "AssertionError", "padded-idle", "dsv4-engram-idle"),
         ("0.5.21", LOW_RATIO, SIZE, "padded-busy", "dsv4-low-ratio-padding"),
+        ("1.0.1", FLASHINFER_DECODE, DOUBLED, "padded-busy", "flashinfer-padding"),
         # The release has its own fix, or no patches at all.
         ("0.5.21", SINKHORN, "RuntimeError", "idle", None),
         ("1.0.1", ENGRAM, "AssertionError", "padded-idle", None),

@@ -49,4 +49,6 @@ EXTEND_START = before("logits_soft_cap = _")
 END = before("return o.view(...)")
 
 
-ROWS_REFUSED = r"q\.shape\[0\]|qo_indptr|batch size|does not match|planned query shape"
+ROWS_REFUSED = (
+    r"q\.shape\[0\]|qo_indptr|batch size|does not match|planned query shape|q implies q_len_per_req"
+)
