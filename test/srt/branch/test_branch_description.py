@@ -169,6 +169,16 @@ def test_a_finding_that_names_no_patch_counts_if_that_patch_alone_removes_it(
     assert ("the server stays up, but the check warns: AssertionError" in text) == is_shown
 
 
+@pytest.mark.parametrize(("other", "is_shown"), [("", True), (" --ep 2", False)])
+def test_a_server_is_known_by_its_command_though_one_died_before_it_told_its_layout(
+    describe, report, other, is_shown
+):
+    command = "check -- sglang serve --tp 4 --attn-dp-size 2 --moe-a2a-backend deepep"
+    before = report(patches=[], warnings=[FAULT], command=command)
+    after = report("after.json", patches=[ENGRAM], command=command + other, layout="TP4/EP4/DP2")
+    assert ("Without this change" in describe(before, after)[1]) == is_shown
+
+
 def test_an_error_that_only_the_simulation_raises_is_marked(describe, report):
     fault = dataclasses.replace(FAULT, patch=ENGRAM, message="OutOfRange: the kernel reads element 9")
     assert "That error is the simulation's" in describe(report(patches=[], faults=[fault]))[1]

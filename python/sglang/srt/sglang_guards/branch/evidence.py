@@ -102,10 +102,12 @@ class Run(msgspec.Struct):
         return re.sub(rf"\b{settings.DISABLE}=('[^']*'|\S*) ", "", serve) or None
 
     def has_server_of(self, other: "Run") -> bool:
-        """An earlier release's report has no command to compare."""
-        mine, theirs = ((run.on, run.gpu, run.model, run.layout) for run in (self, other))
-        compared = self.command and other.command
-        return mine == theirs and not (compared and self.serve_command != other.serve_command)
+        if (self.on, self.gpu, self.model) != (other.on, other.gpu, other.model):
+            return False
+        if self.command and other.command and (self.serve_command or other.serve_command):
+            # Their layouts may differ: only a server that came up has told the EP size that SGLang chose.
+            return self.serve_command == other.serve_command
+        return self.layout == other.layout  # An earlier release's report has no command.
 
 
 def showing_the_lack_of(patch: str, runs: Sequence[Run]) -> Iterator[tuple[Run, Finding]]:
