@@ -49,6 +49,22 @@ def test_the_patch_mends_it(check, patch):
 
 
 @long
+@pytest.mark.parametrize(
+    ("preset", "patches", "kind"),
+    [
+        ("qwen3-30b-a3b", "attention-pad-rows", "unwritten-rows"),
+        ("v4.1-flash", "mhc-combine,dsv4-empty-step", "zero-grid"),
+    ],
+)
+def test_a_warning_goes_away_with_its_patches(check, preset, patches, kind):
+    def kinds(**settings):
+        report = check(f"--sglang 1.0.1 --preset {preset}", EAGER, **settings).passed
+        return {each["kind"] for each in report["warnings"]}
+
+    assert kind in kinds(SGLANG_GUARDS_DISABLE=patches) - kinds()
+
+
+@long
 def test_a_padded_draft_step_whose_top_k_is_not_fused(check):
     assert check(MENDED["dsa-draft-padding"], SGLANG_DSA_FUSE_TOPK="0").passed
 
@@ -98,6 +114,13 @@ def qwen3_next(tmp_path):
     config |= {"full_attention_interval": 4, "num_nextn_predict_layers": 1}
     (model := tmp_path / "qwen3-next.json").write_text(json.dumps(config))
     return model
+
+
+@long
+def test_flashinfer_refuses_a_padded_draft_step(check, qwen3_next):
+    command = "--sglang 1.0.1", FLASHINFER, EAGLE, "--disable-radix-cache --model-path", qwen3_next
+    assert check(*command, SGLANG_GUARDS_DISABLE="flashinfer-padding").fault["patch"] == "flashinfer-padding"
+    assert check(*command).passed
 
 
 @long
