@@ -1,14 +1,12 @@
 """DeepSeek-V3.2's sparse attention on FlashAttention 3, which is Hopper's default."""
 
-# The edits assign the target's variables.
+# The edit assigns the target's variables.
 # ruff: noqa: F841
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...patching.patch import Edit, Fault, Patch, after, before
-
-if TYPE_CHECKING:
-    import torch
+from ..shared.padding_edits import pad_output
 
 
 def leave_out_pad_rows(
@@ -20,11 +18,6 @@ def leave_out_pad_rows(
         pad_rows = q_nope.shape[0] - planned
         q_rope, q_nope = q_rope[:planned], q_nope[:planned]
         page_table = page_table[:planned]
-
-
-def add_pad_rows(o: Any, pad_rows: int) -> None:
-    if pad_rows > 0:
-        o = torch.cat([o, o.new_zeros((pad_rows, *o.shape[1:]))])
 
 
 PATCH = Patch(
@@ -43,7 +36,7 @@ PATCH = Patch(
         )
         for code, place in (
             (leave_out_pad_rows, before("o = flash_attn_with_kvcache(...)")),
-            (add_pad_rows, after("o = flash_attn_with_kvcache(...)")),
+            (pad_output, after("o = flash_attn_with_kvcache(...)")),
         )
     ),
     mends=Fault("page_table must have"),

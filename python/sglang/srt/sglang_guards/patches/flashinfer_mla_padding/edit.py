@@ -5,14 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Fault, Patch, after, before
-from ..shared.flashinfer_edits import (
-    END,
-    EXTEND_START,
-    ROWS_REFUSED,
-    cut_extend_query,
-    method_edits,
-    pad_output,
-)
+from ..shared.flashinfer_edits import END, EXTEND_START, ROWS_REFUSED, cut_extend_query, method_edits
+from ..shared.padding_edits import pad_output
 
 if TYPE_CHECKING:
     import torch

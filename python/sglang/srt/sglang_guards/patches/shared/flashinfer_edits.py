@@ -32,11 +32,6 @@ def cut_extend_query(q: torch.Tensor, forward_batch: Any) -> None:
         q = q[:-pad_rows]
 
 
-def pad_output(o: torch.Tensor, pad_rows: int) -> None:
-    if pad_rows:
-        o = torch.nn.functional.pad(o, (0, 0, 0, 0, 0, pad_rows))
-
-
 def method_edits(
     path: str, name: str, params: str, *changes: tuple[Callable[..., None], Place]
 ) -> list[Edit]:
