@@ -21,7 +21,10 @@ from pathlib import Path
 from unittest import mock
 
 RESULTS = "BENCH_STEP_RESULTS"
+# Each step is timed until it has this many pairs, or has taken this long.
 PAIRS = int(os.environ.get("BENCH_STEP_PAIRS", 300))
+SECONDS = float(os.environ.get("BENCH_STEP_SECONDS", 300))
+SETTLING = 10
 # By the DP ranks' token counts: the step, and the rank that has it.
 STEPS = {(1, 0): ("busy decode", 0), (9, 0): ("zero-token", 1)}
 
@@ -120,13 +123,17 @@ def time_step(runner, batch):
     with alone():
         run()
         edits = switches(runner)
-        for side in [side for _ in range(PAIRS + 10) for side in random.sample(list(times), 2)]:
-            switch(side)
-            times[side].append(run())
+        deadline = time.monotonic() + SECONDS
+        for pair in range(SETTLING + PAIRS):
+            for side in random.sample(list(times), 2):
+                switch(side)
+                times[side].append(run())
+            if pair > SETTLING and time.monotonic() > deadline:
+                break
         for side in times:  # This leaves the patches on.
             switch(side)
             lines[side] = count_lines(run)
-    return {"times": {side: values[10:] for side, values in times.items()}, "lines": lines}
+    return {"times": {side: values[SETTLING:] for side, values in times.items()}, "lines": lines}
 
 
 def count_lines(function):
@@ -163,16 +170,15 @@ def main():
             stdout=subprocess.DEVNULL,
         )
         results = {path.stem: json.loads(path.read_text()) for path in sorted(Path(folder).glob("*.json"))}
-    print(f"\nMedians of {PAIRS} pairs\nstep         stock ms  patched ms  change (95% interval)    lines")
+    print("\nstep         pairs  stock ms  patched ms  median change (95% interval)  lines")
     for step, result in results.items():
         times, lines = result["times"], result["lines"]
         ratios = [100 * (b / a - 1) for a, b in zip(times["stock"], times["patched"], strict=True)]
         medians = sorted(statistics.median(random.choices(ratios, k=len(ratios))) for _ in range(1000))
         stock, patched = map(statistics.median, times.values())
         change = f"{statistics.median(ratios):+.2f}% ({medians[25]:+.2f} to {medians[975]:+.2f})"
-        print(
-            f"{step:11}  {stock:8.3f}  {patched:10.3f}  {change:23}  {lines['stock']} -> {lines['patched']}"
-        )
+        counted = f"{lines['stock']} -> {lines['patched']}"
+        print(f"{step:11}  {len(ratios):5}  {stock:8.3f}  {patched:10.3f}  {change:28}  {counted}")
     return len(results) != len(STEPS)
 
 

@@ -75,22 +75,29 @@ def check(tmp_path):
 
 
 @pytest.fixture
-def serve(tmp_path_factory):
-    """Starts a server that, unlike the check's own, dies when a rank does. Returns it and its URL."""
-    with contextlib.ExitStack() as servers:
+def serving(tmp_path_factory):
+    """Runs a server that, unlike the check's own, dies when a rank does. Gives it and its URL."""
 
-        def start(**options):
-            folder = tmp_path_factory.mktemp("serve")
-            made = planner.make(Options(**options), folder)
-            made.environment |= dataclasses.replace(made.setup, hold_failed_ranks=False).to_environment()
-            server = servers.enter_context(Server(made, folder / "server.log"))
+    @contextlib.contextmanager
+    def run(**options):
+        folder = tmp_path_factory.mktemp("serve")
+        made = planner.make(Options(**options), folder)
+        made.environment |= dataclasses.replace(made.setup, hold_failed_ranks=False).to_environment()
+        with Server(made, folder / "server.log") as server:
             deadline = time.monotonic() + 1800
             while not Client(made.url, None, 5).is_ready():
                 assert server.exit_status() is None and time.monotonic() < deadline, server.log.read_text()
                 time.sleep(0.5)
-            return server, made.url
+            yield server, made.url
 
-        yield start
+    return run
+
+
+@pytest.fixture
+def serve(serving):
+    """Starts such a server for the rest of the test."""
+    with contextlib.ExitStack() as servers:
+        yield lambda **options: servers.enter_context(serving(**options))
 
 
 def link_or_copy(source, target):

@@ -36,6 +36,38 @@ def small_server():
     return words.split()
 
 
+class Answers(NamedTuple):
+    alone: list  # An output for each prompt.
+    batched: list
+    guards: dict  # What /server_info says of the plugin.
+
+
+@pytest.fixture
+def answering(serving, small_server):
+    """Starts a server, gives it the same three prompts as any other, and stops it."""
+    prompts = [
+        Prompt(tuple(random.Random(n).choices(range(10, 1000), k=n)), None, 24, True) for n in (9, 56, 300)
+    ]
+
+    def run(serve_args, sglang="0.5.21", in_a_batch=True, **options):
+        def ask(prompt):
+            facts = Client(url, None, 600).generate(prompt)
+            return values.Output.read(
+                prompt.tokens, "", 0, facts.output_token_logprobs, facts.output_top_logprobs
+            )
+
+        with (
+            serving(sglang=sglang, on="gpu", serve_args=[*serve_args, *small_server], **options) as (_, url),
+            ThreadPoolExecutor() as threads,
+        ):
+            # Three at once are padded to a graph of four.
+            alone, batched = [*map(ask, prompts)], [*threads.map(ask, prompts if in_a_batch else [])]
+            (state, *_) = json.loads(Transport(url, None, 60).call("/server_info"))["internal_states"]
+        return Answers(alone, batched, state.get("sglang_guards", {}))
+
+    return run
+
+
 class Decoded(NamedTuple):
     tokens: list  # For each prompt, sent alone.
     distance: float  # The most that a logprob differs from eager's, alone or in a padded batch.
@@ -43,36 +75,21 @@ class Decoded(NamedTuple):
 
 
 @pytest.fixture
-def decoding(serve, small_server):
+def decoding(answering):
     """Decodes the same prompts with no graph, as `eager`, and under each named list of settings."""
-    prompts = [
-        Prompt(tuple(random.Random(n).choices(range(10, 1000), k=n)), None, 24, True) for n in (9, 56, 300)
-    ]
-
-    def outputs(serve_args, preset):
-        _, url = serve(sglang="0.5.21", on="gpu", preset=preset, serve_args=[*serve_args, *small_server])
-
-        def ask(prompt):
-            facts = Client(url, None, 600).generate(prompt)
-            return values.Output.read(
-                prompt.tokens, "", 0, facts.output_token_logprobs, facts.output_top_logprobs
-            )
-
-        with ThreadPoolExecutor() as threads:
-            # Three at once are padded to a graph of four.
-            found = [*map(ask, prompts)], [*threads.map(ask, prompts)]
-        (state, *_) = json.loads(Transport(url, None, 60).call("/server_info"))["internal_states"]
-        return *found, state["sglang_guards"].get("decode_graph_steps")
 
     def run(serve_args, preset=None, **modes):
         commands = {"eager": [*serve_args, "--cuda-graph-backend-decode", "disabled"]}
         commands |= {name: [*settings, *serve_args] for name, settings in modes.items()}
-        # A large model measures the card's free memory as it loads, so those start in turn.
+        # Large models take turns, so that the later ones find their kernels compiled.
         with ThreadPoolExecutor(1 if preset else None) as threads:
-            started = {name: threads.submit(outputs, words, preset) for name, words in commands.items()}
-        found, eager = {}, started["eager"].result()[0]
+            started = {
+                name: threads.submit(answering, words, preset=preset) for name, words in commands.items()
+            }
+        found, eager = {}, started["eager"].result().alone
         for name, server in started.items():
-            alone, batched, steps = server.result()
+            alone, batched, guards = server.result()
+            steps = guards.get("decode_graph_steps")
             distances = [*map(values.distance, eager * 2, alone + batched)]
             equal = [sum(map(int.__eq__, a.tokens, b.tokens)) for a, b in zip(eager, alone, strict=True)]
             print(

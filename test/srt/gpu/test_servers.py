@@ -35,6 +35,12 @@ FAULTS = {
         [0, 1],
     ),
 }
+# By patch: the release and the layout. A stock server has several of these faults, so each is seen alone.
+DSA_FAULTS = {
+    "dsa-idle-draft": ("0.5.20", "--tp 2 --ep 2 --attn-dp-size 2"),
+    "dsa-draft-lengths": ("0.5.21", "--tp 2 --ep 2 --attn-dp-size 2"),
+    "dsa-fa3-padding": ("0.5.21", "--tp 4 --ep 4 --attn-dp-size 2"),
+}
 
 
 @pytest.fixture
@@ -92,6 +98,17 @@ def test_the_fault_shows_without_its_patch(run, patch):
 @pytest.mark.parametrize("patch", FAULTS)
 def test_the_patch_mends_it(run, patch):
     assert_served(run(*FAULTS[patch][:2]))
+
+
+@pytest.mark.parametrize("patch", DSA_FAULTS)
+def test_a_dsa_draft_fails_without_its_patch_and_is_served_with_it(run, patch):
+    release, layout = DSA_FAULTS[patch]
+    options = f"--sglang {release} --on gpu --preset v3.2"
+    serve_args = f"{layout} {EAGLE} --moe-runner-backend triton --sampling-backend pytorch"
+    fault = run(options, f"SGLANG_GUARDS_DISABLE={patch}", serve_args).fault
+    print(fault["ranks"], fault["where"], fault["message"])
+    assert fault["patch"] == patch
+    assert_served(run(options, serve_args))
 
 
 def test_a_hybrid_rank_gives_the_same_values_beside_a_prefill(run):
