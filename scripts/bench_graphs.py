@@ -32,8 +32,7 @@ MODES = {
     "earlier": ("breakable", "auto"),
 }
 BATCHES = (1, 32)
-STEPS, SETTLING = 48, 8
-LEAST_ROUNDS, STUDENTS_T = 6, 2.57  # For 95% with six rounds, and on the safe side with more.
+LEAST_ROUNDS = 6
 ANSWER, EARLIER = "answer:", "BENCH_GRAPHS_EARLIER"
 # In a scheduler, for each decode step: its batch size, when it began, and the host's time in the graph.
 steps = []
@@ -98,6 +97,8 @@ def work(folder, mode, options):
     """Answers each line, a batch size and a context length, with a step's seconds and the host's share."""
     import sglang
 
+    # A turn of as many steps with no graph would take most of the run's time.
+    settling, timed = (3, 10) if mode == "no-graph" else (8, 48)
     own = {"attention_backend": options.attention_backend}
     if options.model == "v4":
         own = {"moe_runner_backend": "triton", "swa_full_tokens_ratio": 1.0}
@@ -114,6 +115,7 @@ def work(folder, mode, options):
         max_running_requests=max(BATCHES),
         mem_fraction_static=0.98,
         disable_flashinfer_autotune=True,
+        sleep_on_idle=True,  # An engine that polls would slow the one whose turn it is.
         **own,
     )
 
@@ -125,14 +127,14 @@ def work(folder, mode, options):
 
     try:
         for batch in BATCHES:  # This compiles, and puts the prompts in the prefix cache.
-            guards = decode(batch, max(options.contexts), SETTLING)["sglang_guards"]
+            guards = decode(batch, max(options.contexts), settling)["sglang_guards"]
         assert guards.get("decode_graph") == (None if mode in ("full", "no-graph") else "piecewise"), guards
         assert mode != "captured-side" or not guards["decode_graph_steps"]["piecewise"], guards
         print(ANSWER, "[]", flush=True)
         for batch, context in (map(int, line.split()) for line in sys.stdin):
-            found = decode(batch, context, STEPS + SETTLING)["steps"]
+            found = decode(batch, context, settling + timed)["steps"]
             # The scheduler runs at most a step ahead of the GPU, so over many steps it keeps the GPU's pace.
-            _, began, host = zip(*[step for step in found if step[0] == batch][SETTLING:], strict=True)
+            _, began, host = zip(*[step for step in found if step[0] == batch][settling:], strict=True)
             seconds = (began[-1] - began[0]) / (len(began) - 1)
             print(ANSWER, json.dumps([seconds, statistics.median(host)]), flush=True)
     finally:
@@ -159,7 +161,8 @@ def answer(worker):
 def speed_against_first(rounds, mode):
     """The geometric mean over the rounds, and the half-width of its 95% interval as a share of it."""
     logs = [math.log(next(iter(each.values()))[0] / each[mode][0]) for each in rounds]
-    return math.exp(statistics.mean(logs)), math.expm1(STUDENTS_T * statistics.stdev(logs) / len(logs) ** 0.5)
+    students_t = 1.96 + 3.06 / (len(logs) - 1)  # From six rounds on, at most 2% above the true value.
+    return math.exp(statistics.mean(logs)), math.expm1(students_t * statistics.stdev(logs) / len(logs) ** 0.5)
 
 
 def take_turns(workers, batch, context, options):

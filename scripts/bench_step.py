@@ -40,7 +40,6 @@ def intercept(module):
 
     def prepare_and_time(runner, batch):
         import torch
-        from sglang.srt.distributed.parallel_state import get_world_group
 
         prepare(runner, batch)
         counts = tuple(batch.original_global_num_tokens_cpu or ())
@@ -48,10 +47,11 @@ def intercept(module):
         # Not in warmup, whose first steps set things up together with the peer.
         if seen.count((9, 0)) > 1 and (step := STEPS.pop(counts, None)):
             torch.cuda.synchronize()
+            result = Path(os.environ[RESULTS], f"{step[0]}.json")
             if torch.distributed.get_rank() == step[1]:
-                times = time_step(runner.eager_runner, batch)
-                Path(os.environ[RESULTS], f"{step[0]}.json").write_text(json.dumps(times))
-            torch.distributed.barrier(get_world_group().cpu_group)
+                result.write_text(json.dumps(time_step(runner.eager_runner, batch)))
+            while not result.exists():  # The check would take so long a barrier for a hang.
+                time.sleep(0.1)
 
     module.ModelRunner._prepare_eager_forward_batch = prepare_and_time
 
@@ -164,10 +164,11 @@ def main():
         (metadata / "entry_points.txt").write_text("[sglang.srt.plugins]\nbench_step = bench_step:load\n")
         path = os.pathsep.join([folder, str(Path(__file__).parent), *filter(None, [os.getenv("PYTHONPATH")])])
         environment = os.environ | {RESULTS: folder, "PYTHONPATH": path, "CUDA_LAUNCH_BLOCKING": "0"}
-        subprocess.run(
+        check = subprocess.run(
             [sys.executable, "-m", "sglang_guards", "check", "--on=gpu", *sys.argv[1:]],
             env=environment,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            text=True,
         )
         results = {path.stem: json.loads(path.read_text()) for path in sorted(Path(folder).glob("*.json"))}
     print("\nstep         pairs  stock ms  patched ms  median change (95% interval)  lines")
@@ -179,8 +180,9 @@ def main():
         change = f"{statistics.median(ratios):+.2f}% ({medians[25]:+.2f} to {medians[975]:+.2f})"
         counted = f"{lines['stock']} -> {lines['patched']}"
         print(f"{step:11}  {len(ratios):5}  {stock:8.3f}  {patched:10.3f}  {change:28}  {counted}")
-    return len(results) != len(STEPS)
+    if len(results) != len(STEPS):
+        sys.exit(f"\nThe check ended before every step was timed:\n{check.stdout}")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
