@@ -19,6 +19,14 @@ LOW_RATIO = [
 SIZE = "RuntimeError: allocated size does not match required size"
 FLASHINFER_DECODE = [("srt/layers/attention/flashinfer_backend.py", "forward_decode")]
 DOUBLED = "ValueError: q implies q_len_per_req=2 but plan() used 1; re-plan with the matching q_len_per_req."
+FA3 = [
+    ("kernels/ops/attention/flash_attention_v3.py", "_call_fa3_kernel"),
+    ("srt/layers/attention/dsa_backend.py", "_forward_fa3"),
+]
+INDEXER = [("srt/layers/attention/dsa/dsa_indexer.py", "_chunked_fp8_paged_mqa_logits")]
+DEEP_GEMM = (
+    "InternalError: Assertion error (/deepgemm/csrc/apis/attention.hpp:363): _batch_size == batch_size"
+)
 
 
 @pytest.mark.parametrize(
@@ -30,6 +38,16 @@ DOUBLED = "ValueError: q implies q_len_per_req=2 but plan() used 1; re-plan with
         ("0.5.21", ENGRAM, "AssertionError", "padded-idle", "dsv4-engram-idle"),
         ("0.5.21", LOW_RATIO, SIZE, "padded-busy", "dsv4-low-ratio-padding"),
         ("1.0.1", FLASHINFER_DECODE, DOUBLED, "padded-busy", "flashinfer-padding"),
+        # In the words of the real libraries, which are not the simulation's.
+        (
+            "0.5.21",
+            FA3,
+            "RuntimeError: batch_size must be equal to batch_size_k",
+            "decode",
+            "dsa-fa3-padding",
+        ),
+        ("0.5.21", INDEXER, DEEP_GEMM, "draft-extend-v2", "dsa-draft-lengths"),
+        ("0.5.20", INDEXER, DEEP_GEMM, "padded-idle", "dsa-idle-draft"),
         # The release has its own fix, or no patches at all.
         ("0.5.21", SINKHORN, "RuntimeError", "idle", None),
         ("1.0.1", ENGRAM, "AssertionError", "padded-idle", None),

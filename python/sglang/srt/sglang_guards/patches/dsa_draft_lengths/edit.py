@@ -28,7 +28,7 @@ PATCH = Patch(
         ),
     ),
     mends=Fault(
-        "context_lens",
+        "context_lens|_batch_size == batch_size",
         raised_in=(("srt/layers/attention/dsa/dsa_indexer.py", "_chunked_fp8_paged_mqa_logits"),),
         steps=("draft-extend-v2",),
     ),

@@ -39,5 +39,5 @@ PATCH = Patch(
             (pad_output, after("o = flash_attn_with_kvcache(...)")),
         )
     ),
-    mends=Fault("page_table must have"),
+    mends=Fault("page_table must have|batch_size must be equal to batch_size_k"),
 )

@@ -30,7 +30,7 @@ PATCH = Patch(
         ),
     ),
     mends=Fault(
-        "context_lens|forward_metadata|paged_mqa_schedule_metadata",
+        "context_lens|_batch_size == batch_size|forward_metadata|paged_mqa_schedule_metadata",
         raised_in=(
             (_FILE, "_chunked_fp8_paged_mqa_logits"),
             ("srt/layers/attention/dsa_backend.py", "get_indexer_metadata"),
