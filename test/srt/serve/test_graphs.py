@@ -27,6 +27,7 @@ def test_a_switch_of_kernels_by_length_is_found(check, switching):
 def test_piecewise_decode_runs_what_eager_runs(check, switching, tmp_path):
     outcome = check("--sglang 0.5.20 --logs", tmp_path, "--", PIECEWISE, *switching)
     assert outcome.passed["graphs"]["decode"] == "piecewise" and "lengths" in outcome.report["requests"]
+    assert "graph" not in {warning["kind"] for warning in outcome.report["warnings"]}
     (warning,) = logged(outcome)
     assert "outside the CUDA graph" in warning and "--cuda-graph-backend-decode full" in warning
 

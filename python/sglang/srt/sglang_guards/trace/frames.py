@@ -101,6 +101,18 @@ def where(outside: str | tuple[str, ...] = ()) -> str:
     return f"{in_sglang(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
 
 
+def in_outside_backend() -> str | None:
+    """The current line of an attention backend that a plugin brings, unless SGLang has been called since."""
+    base = getattr(sys.modules.get("sglang.srt.layers.attention.base_attn_backend"), "AttentionBackend", ())
+    for frame, line in traceback.walk_stack(sys._getframe()):
+        code = frame.f_code
+        if (path := in_sglang(code.co_filename)) and not _is_plumbing(path):
+            break
+        if code.co_varnames[:1] == ("self",) and isinstance(frame.f_locals.get("self"), base):
+            return f"{Path(code.co_filename).name}:{line}"
+    return None
+
+
 def definition(function: Any) -> str:
     code = inspect.unwrap(function).__code__
     return f"{in_sglang(code.co_filename)}:{code.co_firstlineno}"
