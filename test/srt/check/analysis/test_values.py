@@ -61,13 +61,20 @@ def test_agreement_is_no_pass_if_every_prompt_gives_the_same():
 
 @pytest.mark.parametrize(
     ("noise", "given", "tolerance", "faults"),
-    [(0.25, None, 1.0, 0), (0.0625, None, 0.25, 1), (0, None, 0.125, 1), (0.25, 0.4, 0.4, 1)],
+    [(0.25, None, 1.0, 0), (0.0625, None, 0.25, 1), (0, None, 0.15, 1), (0.25, 0.4, 0.4, 1)],
 )
 def test_the_tolerance_follows_the_servers_own_noise(noise, given, tolerance, faults):
     quiet = [replace(output(1, 0, {5: logprob}), scenario="noise") for logprob in (-1.0, -1.0 - noise)]
     outputs = [*quiet, output(2, 0, {9: -1.0}), output(1, 1, {5: -1.5})]
     judgement = values.judge(outputs, Layout(tp=2, attention_dp=2), given, "noise")
     assert (judgement.noise, judgement.tolerance, len(judgement.faults)) == (noise, tolerance, faults)
+
+
+def test_one_rounding_step_is_no_fault_where_no_noise_was_seen():
+    quiet = [replace(output(1, 0, {5: -1.0}), scenario="noise")] * 2
+    outputs = [*quiet, output(2, 0, {9: -1.0}), output(1, 1, {5: -1.1256})]
+    judgement = values.judge(outputs, Layout(tp=2, attention_dp=2), None, "noise")
+    assert (judgement.noise, judgement.faults) == (0, [])
 
 
 def test_a_rank_that_differs_is_not_taken_for_noise():

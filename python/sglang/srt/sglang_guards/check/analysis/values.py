@@ -11,8 +11,9 @@ from ..report.record import Finding
 CANDIDATES = 10
 # The largest of a few differences underrates the largest of many.
 _MARGIN = 4
-# In nats. A BF16 logit of 16 moves by this much at a time, however quiet the batches were.
-_LEAST_TOLERANCE = 0.125
+# In nats. A BF16 logit of 16 moves by 0.125 at a time, however quiet the batches were. Its logprob can move
+# a little further, as the other logits move too.
+_LEAST_TOLERANCE = 0.15
 # The log-probability, the token, and the token's text if that was asked for.
 Logprob = tuple[float | None, int, str | None]
 
