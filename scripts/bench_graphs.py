@@ -27,7 +27,7 @@ loopback.install()
 MODES = {
     "full": ("full", "auto"),
     "piecewise": ("breakable", "auto"),
-    "captured-side": (None, "piecewise-above:1000000"),
+    "captured-side": (None, "piecewise-above:{switch}"),
     "no-graph": ("disabled", "auto"),
     "earlier": ("breakable", "auto"),
 }
@@ -123,13 +123,15 @@ def work(folder, mode, options):
         prompts = [list(range(10 + row, 10 + row + context)) for row in range(batch)]
         sampling = {"max_new_tokens": tokens, "temperature": 0, "ignore_eos": True}
         engine.generate(input_ids=prompts, sampling_params=sampling)
-        return engine.get_server_info()["internal_states"][0]
+        state = engine.get_server_info()["internal_states"][0]
+        if mode == "captured-side" and state["sglang_guards"]["decode_graph_steps"]["piecewise"]:
+            sys.exit(f"{context} tokens and {tokens} more do not stay on the captured side of --switch")
+        return state
 
     try:
         for batch in BATCHES:  # This compiles, and puts the prompts in the prefix cache.
             guards = decode(batch, max(options.contexts), settling)["sglang_guards"]
         assert guards.get("decode_graph") == (None if mode in ("full", "no-graph") else "piecewise"), guards
-        assert mode != "captured-side" or not guards["decode_graph_steps"]["piecewise"], guards
         print(ANSWER, "[]", flush=True)
         for batch, context in (map(int, line.split()) for line in sys.stdin):
             found = decode(batch, context, settling + timed)["steps"]
@@ -142,7 +144,8 @@ def work(folder, mode, options):
 
 
 def start(mode, folder, options):
-    env = os.environ | {"SGLANG_HOST_IP": "127.0.0.1", "SGLANG_GUARDS_DECODE_GRAPH": MODES[mode][1]}
+    setting = MODES[mode][1].format(switch=options.switch)
+    env = os.environ | {"SGLANG_HOST_IP": "127.0.0.1", "SGLANG_GUARDS_DECODE_GRAPH": setting}
     if options.model == "v4":  # FlashInfer's FP4 experts take far too long to compile.
         env |= {"SGLANG_DSV4_FP4_EXPERTS": "0", "SGLANG_JIT_DEEPGEMM_PRECOMPILE": "0"}
     if mode == "earlier":
@@ -196,6 +199,7 @@ def main():
     add("--layers", type=int, help="fewer than the model has")
     add("--attention-backend", default="flashinfer", help="for Llama; V4 runs on dsv4")
     add("--modes", nargs="+", choices=[*MODES][:-1], default=["full", "piecewise", "no-graph"])
+    add("--switch", type=int, default=1000000, help="the length above which captured-side would go piecewise")
     add("--earlier", type=Path, help="a checkout of another commit, whose piecewise decode is a further mode")
     add("--contexts", type=int, nargs="+", default=[1024], help="4096 needs 35 GiB an engine")
     add("--within", type=float, default=2, help="go on until each 95%% interval is within this percentage")
