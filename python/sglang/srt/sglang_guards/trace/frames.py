@@ -35,15 +35,27 @@ def _relative(filename: str, package: str) -> str | None:
     return filename[len(package) + 1 :] if inside else None
 
 
-def calling_frame(outside: str | tuple[str, ...] = (), start: FrameType | None = None) -> FrameType | None:
-    """The innermost SGLang frame that is not just passing a call on."""
+def calling_frame(
+    outside: str | tuple[str, ...] = (), start: FrameType | None = None, any_backend: bool = False
+) -> FrameType | None:
+    """The innermost SGLang frame that is not just passing a call on.
+
+    With `any_backend`, an attention backend that a plugin brings counts as SGLang.
+    """
     frame: FrameType | None = start or sys._getframe(1)
     while frame:
         path = in_sglang(frame.f_code.co_filename)
         if path and not _is_plumbing(path) and not path.startswith(outside):
             break
+        if any_backend and _is_backend_method(frame):
+            break
         frame = frame.f_back
     return frame
+
+
+def _is_backend_method(frame: FrameType) -> bool:
+    base = getattr(sys.modules.get("sglang.srt.layers.attention.base_attn_backend"), "AttentionBackend", ())
+    return frame.f_code.co_varnames[:1] == ("self",) and isinstance(frame.f_locals.get("self"), base)
 
 
 @functools.cache
@@ -95,22 +107,12 @@ def passes_through(folder: str) -> bool:
     return any(path and path.startswith(folder) for path in paths)
 
 
-def where(outside: str | tuple[str, ...] = ()) -> str:
+def where(outside: str | tuple[str, ...] = (), any_backend: bool = False) -> str:
     """SGLang's current line, leaving out one folder."""
-    frame = calling_frame(outside)
-    return f"{in_sglang(frame.f_code.co_filename)}:{frame.f_lineno}" if frame else ""
-
-
-def in_outside_backend() -> str | None:
-    """The current line of an attention backend that a plugin brings, unless SGLang has been called since."""
-    base = getattr(sys.modules.get("sglang.srt.layers.attention.base_attn_backend"), "AttentionBackend", ())
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        code = frame.f_code
-        if (path := in_sglang(code.co_filename)) and not _is_plumbing(path):
-            break
-        if code.co_varnames[:1] == ("self",) and isinstance(frame.f_locals.get("self"), base):
-            return f"{Path(code.co_filename).name}:{line}"
-    return None
+    if not (frame := calling_frame(outside, any_backend=any_backend)):
+        return ""
+    filename = frame.f_code.co_filename
+    return f"{in_sglang(filename) or Path(filename).name}:{frame.f_lineno}"
 
 
 def definition(function: Any) -> str:

@@ -42,8 +42,8 @@ class _Operators(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if args and _computes(operator, args[0]):
-            # SGLang's line would not do there: piecewise decode calls a backend from another one.
-            _report(operator.name(), frames.in_outside_backend() or frames.where())
+            # The line that calls a plugin's backend would not do, as piecewise decode has another.
+            _report(operator.name(), frames.where(any_backend=True))
         return operator(*args, **kwargs or {})
 
 
