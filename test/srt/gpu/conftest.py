@@ -8,6 +8,7 @@ from sglang_guards.check.analysis import values
 from sglang_guards.check.traffic.client import Client
 from sglang_guards.check.traffic.rounds import Prompt
 from sglang_guards.check.traffic.transport import Transport
+from sglang_guards.launch.server import fitting
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -75,7 +76,21 @@ class Decoded(NamedTuple):
 
 
 @pytest.fixture
-def decoding(answering):
+def graphs_on_a_shared_card(monkeypatch):
+    """The check runs ranks that share a card eagerly. NCCL can be captured there too, so this lets it be."""
+    fit = fitting.to_shared_cards
+
+    def keep_graphs(args, *rest):
+        chosen = {flag: args.options[flag] for flag in args.matching("cuda-graph")}
+        fit(args, *rest)
+        del args.options["--cuda-graph-backend-decode"]
+        args.options |= chosen
+
+    monkeypatch.setattr(fitting, "to_shared_cards", keep_graphs)
+
+
+@pytest.fixture
+def decoding(answering, graphs_on_a_shared_card):
     """Decodes the same prompts with no graph, as `eager`, and under each named list of settings."""
 
     def run(serve_args, preset=None, **modes):

@@ -1,4 +1,4 @@
-"""Piecewise decode on a real card, with a 2-layer Llama. One card is enough."""
+"""Piecewise decode on a real card, mostly with a 2-layer Llama. One card is enough."""
 
 import pytest
 import torch
@@ -43,6 +43,15 @@ def test_full_graphs_give_wrong_tokens_and_piecewise_ones_do_not(decoding, switc
     assert found["by_step"].steps["piecewise"] and found["by_step"].steps["full"]
 
 
+def test_dp_ranks_cross_the_switch_together(decoding, switching):
+    # Qwen3's experts gather the tokens of all DP ranks, so both kinds of graph hold collectives.
+    options = "--tp 2 --attn-dp-size 2 --moe-runner-backend triton --fp8-gemm-backend triton"
+    serve_args = [switching[0], *switching[-2:], *options.split()]
+    found = decoding(serve_args, "qwen3-30b-a3b", by_step=[f"{PIECEWISE}-above:64"])
+    assert found["by_step"].tokens == found["eager"].tokens and found["by_step"].distance < 0.25
+    assert found["by_step"].steps["piecewise"] and found["by_step"].steps["full"]
+
+
 def test_flashinfer_gives_eager_tokens(decoding, small_llama):
     serve_args = ["--model-path", str(small_llama), "--attention-backend", "flashinfer"]
     found = decoding(serve_args, piecewise=[PIECEWISE])
@@ -62,3 +71,4 @@ def test_the_check_passes_under_the_policy(check, switching, small_server, setti
     outcome = check("--sglang 0.5.21 --on gpu --", setting, *switching, *small_server)
     assert outcome.status == 0, str(outcome)
     assert outcome.report["graphs"]["decode"] == "piecewise" and "lengths" in outcome.report["requests"]
+    assert "graph" not in {warning["kind"] for warning in outcome.report["warnings"]}

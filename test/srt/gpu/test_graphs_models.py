@@ -1,7 +1,6 @@
 """Piecewise decode against eager steps, on cut-down sparse, hybrid and speculative models."""
 
 import pytest
-import torch
 
 pytestmark = pytest.mark.usefixtures("hopper")
 
@@ -18,11 +17,9 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("layout", ["--tp 1", "--tp 4 --ep 4 --attn-dp-size 2"])
+@pytest.mark.parametrize("layout", ["--tp 1", "--tp 4 --ep 4 --attn-dp-size 2"], ids=["tp1", "tp4-dp2"])
 @pytest.mark.parametrize("model", MODELS)
 def test_piecewise_is_as_near_to_eager_as_full_graphs_are(decoding, model, layout):
-    if torch.cuda.device_count() < int(layout.split()[1]):
-        pytest.skip("ranks that share a card run no graphs")
     preset, options = MODELS[model]
     serve_args = f"{options} {layout} --moe-runner-backend triton --mem-fraction-static 0.95".split()
     found = decoding(serve_args, preset, full=[], piecewise=["SGLANG_GUARDS_DECODE_GRAPH=piecewise"])

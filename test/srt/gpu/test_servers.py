@@ -127,8 +127,9 @@ def test_flashinfers_mla_stock(run, dense_mla):
     assert (fault["patch"], fault["ranks"]) == ("flashinfer-mla-padding", [0, 1])
 
 
-def test_flashinfers_mla_patched(run, dense_mla):
-    assert_served(run(ON_GPU, FLASHINFER, "--model-path", dense_mla))
+@pytest.mark.parametrize("speculation", ["", EAGLE], ids=["plain", "eagle"])
+def test_flashinfers_mla_patched(run, dense_mla, speculation):
+    assert_served(run(ON_GPU, FLASHINFER, speculation, "--model-path", dense_mla))
 
 
 def test_leaking_pad_rows_change_the_values(run, plant):
