@@ -159,9 +159,15 @@ def dense_mla(tmp_path):
 
 
 @pytest.fixture
-def switching(small_llama):
+def switching_backend():
     """Serve arguments for an attention backend that changes its kernel at 64 tokens."""
     path = os.pathsep.join(
         filter(None, [str(Path(__file__).with_name("switching")), os.getenv("PYTHONPATH")])
     )
-    return [f"PYTHONPATH={path}", "--model-path", str(small_llama), "--attention-backend", "switching"]
+    return [f"PYTHONPATH={path}", "--attention-backend", "switching"]
+
+
+@pytest.fixture
+def switching(switching_backend, small_llama):
+    """Serve arguments for the small Llama on that backend."""
+    return [*switching_backend, "--model-path", str(small_llama)]

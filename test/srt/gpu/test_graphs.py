@@ -43,10 +43,10 @@ def test_full_graphs_give_wrong_tokens_and_piecewise_ones_do_not(decoding, switc
     assert found["by_step"].steps["piecewise"] and found["by_step"].steps["full"]
 
 
-def test_dp_ranks_cross_the_switch_together(decoding, switching):
+def test_dp_ranks_cross_the_switch_together(decoding, switching_backend):
     # Qwen3's experts gather the tokens of all DP ranks, so both kinds of graph hold collectives.
     options = "--tp 2 --attn-dp-size 2 --moe-runner-backend triton --fp8-gemm-backend triton"
-    serve_args = [switching[0], *switching[-2:], *options.split()]
+    serve_args = [*switching_backend, *options.split()]
     found = decoding(serve_args, "qwen3-30b-a3b", by_step=[f"{PIECEWISE}-above:64"])
     assert found["by_step"].tokens == found["eager"].tokens and found["by_step"].distance < 0.25
     assert found["by_step"].steps["piecewise"] and found["by_step"].steps["full"]

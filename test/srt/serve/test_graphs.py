@@ -39,9 +39,9 @@ def test_the_setting_that_the_finding_prints_mends_it(check, switching):
 
 
 @pytest.mark.long
-def test_dp_ranks_leave_the_full_graph_together(serve, switching):
+def test_dp_ranks_leave_the_full_graph_together(serve, switching_backend):
     # Qwen3's experts gather the tokens of all DP ranks.
-    serve_args = [f"{PIECEWISE}-above:64", switching[0], *switching[-2:], "--tp", "2", "--attn-dp-size", "2"]
+    serve_args = [f"{PIECEWISE}-above:64", *switching_backend, "--tp", "2", "--attn-dp-size", "2"]
     _, url = serve(
         sglang="1.0.1", preset="qwen3-30b-a3b", serve_args=[*serve_args, "--disable-overlap-schedule"]
     )
