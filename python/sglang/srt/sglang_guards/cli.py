@@ -143,9 +143,6 @@ def _parser() -> argparse.ArgumentParser:
         action="store_true",
         help="do not start a second server to find the fewest requests that fail",
     )
-    # These were short for --report and --node before the two options above began alike.
-    check.add_argument("--rep", dest="report", type=Path, help=argparse.SUPPRESS)
-    check.add_argument("--n", "--no", dest="node", type=int, help=argparse.SUPPRESS)
     check.add_argument("--stock", action="store_true", help="leave the patches out")
     check.add_argument("--regress", metavar="sinkhorn", help="take upstream's own early-out out, in memory")
     check.add_argument("--report", type=Path, metavar="FILE", help="write the report as JSON")

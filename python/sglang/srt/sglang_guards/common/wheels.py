@@ -38,9 +38,9 @@ def downloaded(requirement: str, folder: Path) -> Iterator[Path]:
         yield next(Path(scratch).glob("*.whl"))
 
 
-def missing_file(folder: Path, needs_record: bool = True) -> str | None:
+def missing_file(folder: Path) -> str | None:
     """One that the wheel unpacked there has lost, as to a cleaner of old files or a copy cut short."""
-    for name in ("METADATA", "RECORD") if needs_record else ("METADATA",):
+    for name in ("METADATA", "RECORD"):
         if not any(folder.glob(f"*.dist-info/{name}")):
             return name
     lines = (

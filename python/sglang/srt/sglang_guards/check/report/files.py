@@ -17,7 +17,7 @@ from ...launch.server import pasted
 
 LOG_FILES = ("checked-server.log", "trace.tar.gz", "ran-config.json")
 # Each option, after the shortest form in which argparse takes it.
-_OPTIONS = {"--rep": "--report", "--j": "--junit", "--m": "--markdown", "--l": "--logs"}
+_OPTIONS = {"--repo": "--report", "--j": "--junit", "--m": "--markdown", "--l": "--logs"}
 _START_OF_A_RESULT = re.compile(rb'\{[^{}]*"verdict":|<testsuites?\b|## (PASS|FAULT|UNKNOWN) on |\Z')
 
 

@@ -67,7 +67,9 @@ def kernel_libraries(pinned: dict[str, str]) -> list[Library]:
         try:
             found.append(Library(name, version, _python_of(name, version)))
         except wheels.NotFetched as error:
-            missing = [f"{name}=={pin}" for name, pin in wanted.items() if not _is_whole(_folder(name, pin))]
+            missing = [
+                f"{name}=={pin}" for name, pin in wanted.items() if wheels.missing_file(_folder(name, pin))
+            ]
             raise _cannot_fetch(missing, error) from error
     return found
 
@@ -96,11 +98,6 @@ def _folder(name: str, version: str) -> Path:
     return releases.cache_dir() / "libraries" / f"{name}-{version}"
 
 
-def _is_whole(folder: Path) -> bool:
-    # Our earlier releases kept no list of a kernel library's files.
-    return not wheels.missing_file(folder, needs_record=False)
-
-
 def _installed(name: str, versions: SpecifierSet) -> importlib.metadata.Distribution | None:
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         found = importlib.metadata.distribution(name)
@@ -115,7 +112,7 @@ def _downloaded(requirement: str, folder: Path) -> contextlib.AbstractContextMan
 
 def _python_of(name: str, version: str) -> Path:
     folder = _folder(name, version)
-    if _is_whole(folder):
+    if not wheels.missing_file(folder):
         return folder
     if folder.is_symlink():  # To an older version, whose files must not be mixed with this one's.
         folder.unlink()
