@@ -137,17 +137,17 @@ def report(work, results):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("whisper", type=Path, help="a folder with its config.json and model.safetensors")
+    parser.add_argument(
+        "whisper", type=Path, nargs="?", help="a folder with config.json and model.safetensors"
+    )
     parser.add_argument("--seed", type=int, default=0, help="draws the sizes")
     parser.add_argument("--share", type=float, default=1.0, help="of each model's steps")
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs an NVIDIA GPU")
     os.environ |= {"SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    spawn, cells = (
-        multiprocessing.get_context("spawn"),
-        [(work, name) for work in WORK for name in CONTENDERS],
-    )
+    spawn, works = multiprocessing.get_context("spawn"), [*WORK] if options.whisper else [tower]
+    cells = [(work, name) for work in works for name in CONTENDERS]
     # They load side by side, and are then timed one after another.
     with spawn.Manager() as shared, ProcessPoolExecutor(len(cells), spawn) as processes:
         order = shared.Barrier(len(cells)), shared.Lock()
@@ -156,7 +156,7 @@ def main():
     if failures:
         raise min(failures, key=lambda error: isinstance(error, BrokenBarrierError))
     print(torch.cuda.get_device_name())
-    for work in WORK:
+    for work in works:
         report(work, {name: results[work, name].result() for name in CONTENDERS})
 
 

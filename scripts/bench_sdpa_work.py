@@ -59,7 +59,7 @@ def mixed(chance, index):
     return layers(*image(1, patches(chance)))
 
 
-# With the number of steps. Each of the first six takes about eight seconds on a Hopper GPU with cuDNN off.
+# With the number of steps. Most kinds take about eight seconds on a Hopper GPU with cuDNN off.
 WORK = {
     "audio": (audio, 700),
     "views": (partial(views, 64), 1100),
@@ -73,4 +73,4 @@ WORK = {
     "60-mixed": (mixed, 60),
     "2000-mixed": (mixed, 2000),
 }
-FIRST_SIX = list(WORK)[:6]
+MASKED = {"block-mask"}

@@ -1,12 +1,14 @@
 """Run by test_sdpa.py in a process of its own, since the policy cannot be uninstalled."""
 
-import time
+import json
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 import torch
 from sglang_guards import sdpa
-from sglang_guards.sdpa import fastest, flash3, kernels, ranking, rivals, router
-from sglang_guards.sdpa.plans import builder
+from sglang_guards.sdpa import flash3, kernels, router
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attention
 
@@ -56,26 +58,13 @@ def run(function, *args, **kwargs):
         output = function(*args, **kwargs)
     names = {event.name for event in profile.function_events}
     ran = [b for b in ("cudnn", "flash", "efficient") if f"aten::_scaled_dot_product_{b}_attention" in names]
-    return output, "+".join(ran) or (
-        "math" if "aten::_scaled_dot_product_attention_math" in names else "rival"
-    )
+    others = {"aten::_scaled_dot_product_attention_math": "math"}
+    ran += [others.get(name, "flash3") for name in names if name in others or name.endswith("::fwd")]
+    return output, "+".join(ran)
 
 
 def stock(query, key, value, mask=None, gqa=False):
     return kernels.torchs_choice(kernels.Inputs(query, key, value, mask, 0.0, False, None, gqa))
-
-
-def test_a_capture_survives_a_plan_being_built(monkeypatch):
-    """It comes first, so that cuDNN also starts during the capture."""
-    only(monkeypatch, rivals.SHARED_PLAN)
-    inputs, graph = image(8000), torch.cuda.CUDAGraph()
-    while not (begun := rivals.card(0).sorts[rivals.SHARED_PLAN]):
-        attention(*inputs)
-    with torch.cuda.graph(graph):
-        output = attention(*inputs)
-        assert next(iter(begun.values()))._building.result()
-    graph.replay()
-    assert_close(output, reference(*inputs))
 
 
 ADDS_A_BATCH = torch.__version__ >= "2.14"
@@ -212,97 +201,89 @@ def test_torch_compile(function, dynamic, backend):
     assert ran == backend
 
 
-def only(monkeypatch, name):
-    """Leaves the stand-in one rival, which wins whatever its time."""
-    needs = {rivals.FLASH3: flash3.library, rivals.TORCHS_PLAN: lambda: True}.get(name, builder.frontend)
-    if needs() is None:
-        pytest.skip("it is not installed")
-    monkeypatch.setattr(ranking, "HEAD_START", 100)
-    if name != rivals.FLASH3:
+@pytest.fixture(params=["flash3", "cudnn"])
+def faster(request, monkeypatch):
+    """The kernel that a large shape ends up on."""
+    if request.param == "cudnn":
         monkeypatch.setattr(flash3, "library", lambda: None)
-    if name in (rivals.FLASH3, rivals.TORCHS_PLAN):
-        monkeypatch.setattr(builder, "frontend", lambda: None)
-        monkeypatch.setattr(builder, "get_ready", lambda index: None)  # Later tests would meet its cache.
-    monkeypatch.setattr(fastest, "EARNS_OWN_PLAN" if name == rivals.SHARED_PLAN else "EARNS_SHARED_PLAN", 1e9)
+    elif flash3.library() is None:
+        pytest.skip("FlashAttention 3 is not installed")
+    return request.param
 
 
-def until_it_wins(caplog, name, *inputs, **options):
-    deadline = time.monotonic() + 60
-    with caplog.at_level("INFO"):
-        while f"runs on {name}" not in caplog.text:
-            assert time.monotonic() < deadline and "does without" not in caplog.text, caplog.text
-            for _ in range(32):
-                attention(*inputs, **options)
-            torch.cuda.synchronize()
-
-
-RIVALS = [rivals.FLASH3, rivals.SHARED_PLAN, rivals.OWN_PLAN, rivals.TORCHS_PLAN]
-
-
-@pytest.mark.parametrize("name", RIVALS)
-def test_a_rival_takes_over_on_any_stream_and_never_waits(monkeypatch, caplog, name):
-    only(monkeypatch, name)
-    inputs = image(4099, heads=4)
-    until_it_wins(caplog, name, *inputs, enable_gqa=True)
-    output, ran = run(attention, *inputs, enable_gqa=True)
-    assert_close(output, reference(*inputs))
-    assert ran == ("cudnn" if name == rivals.TORCHS_PLAN else "rival")
-    other = image(4500, heads=4)
+def test_a_faster_kernel_takes_over_on_any_stream_and_never_waits(faster):
+    inputs = image(6001, heads=4)
+    for _ in range(1000):
+        attention(*inputs, enable_gqa=True)
+    assert run(attention, *inputs, enable_gqa=True)[1] == faster
     torch.cuda.synchronize()
     with torch.cuda.stream(stream := torch.cuda.Stream()):
         # Taking new memory can make CUDA wait, whatever the kernel.
         torch.empty(1 << 28, device="cuda"), torch.empty(1, device="cuda")
         torch.cuda._sleep(2 * 10**9)
         inputs[0].normal_()
-        for _ in range(40):
-            output, _ = attention(*inputs, enable_gqa=True), attention(*other, enable_gqa=True)
+        output = attention(*inputs, enable_gqa=True)
         assert not stream.query()
         assert_close(output, reference(*inputs))
 
 
-@pytest.mark.parametrize("name", RIVALS)
-def test_graph_capture_takes_the_winner_unless_it_is_shared(monkeypatch, caplog, name):
-    only(monkeypatch, name)
-    inputs, graph = image(3001), torch.cuda.CUDAGraph()
-    until_it_wins(caplog, name, *inputs)
-
-    def capture():
-        with torch.cuda.graph(graph):
-            return attention(*inputs)
-
-    output, ran = run(capture)
-    for _ in range(2):
-        inputs[0].normal_()
-        graph.replay()
-        assert_close(output, reference(*inputs))
-    assert ran == {rivals.SHARED_PLAN: "flash", rivals.TORCHS_PLAN: "cudnn"}.get(name, "rival")
+@pytest.mark.parametrize("calls_before", [1, 1000])
+def test_a_graph_gives_the_bits_of_the_call_before_its_capture(faster, calls_before):
+    inputs, graph = image(6001), torch.cuda.CUDAGraph()
+    for _ in range(calls_before):
+        eager = attention(*inputs)
+    with torch.cuda.graph(graph):
+        for _ in range(1000):
+            output = attention(*inputs)
+    graph.replay()
+    assert torch.equal(output, eager) and torch.equal(attention(*inputs), eager)
 
 
-def amid_nan(batch, tokens, heads, width, head_major):
-    """NaN on either side shows any read beyond the tensor."""
-    whole = torch.full((batch * tokens + 600, heads, 3 * width), torch.nan, device="cuda", dtype=BF16)
-    if head_major:
-        return whole[300:-300].view(3, batch, heads, tokens, width)[2].normal_()
-    return whole[300:-300, :, :width].normal_().unflatten(0, (batch, tokens)).transpose(1, 2)
+def test_two_processes_agree_on_every_bit(faster):
+    """They share the card, and the second is held up, changes threads and captures a graph."""
+    command = [sys.executable, Path(__file__).with_name("sdpa_rank.py"), faster]
+    ranks = [subprocess.Popen([*command, str(rank)], stdout=subprocess.PIPE) for rank in (0, 1)]
+    first, second = (json.loads(rank.communicate()[0]) for rank in ranks)
+    assert len(first["images"]) == 400
+    assert first["images"] == second["images"]
+    assert {"flash", "efficient", "cuDNN"} <= set(first["kernels"])
+    assert (flash3.NAME in first["kernels"]) == (faster == "flash3")
 
 
-@pytest.mark.parametrize("head_major", [False, True])
-@pytest.mark.parametrize("width", [64, 72, 128])
-@pytest.mark.parametrize("variant", ["plain", "causal", "masked", "padded"])
-def test_one_shared_plan_serves_other_lengths_and_batches(monkeypatch, caplog, head_major, width, variant):
-    def call(batch, tokens):
-        masks = {"masked": (tokens, tokens), "padded": (batch, 1, 1, tokens)}
-        tensors = [amid_nan(batch, tokens, heads, width, head_major) for heads in (8, 2, 2)]
-        return *tensors, keep(*masks[variant]) if variant in masks else None
+@pytest.fixture(params=["SGLang's", "torch's"])
+def deterministic(request, monkeypatch):
+    if request.param == "SGLang's":
+        monkeypatch.setenv("SGLANG_ENABLE_DETERMINISTIC_INFERENCE", "1")
+    torch.use_deterministic_algorithms(request.param == "torch's", warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
 
-    only(monkeypatch, rivals.SHARED_PLAN)
-    options = {"is_causal": variant == "causal", "enable_gqa": True}
-    until_it_wins(caplog, rivals.SHARED_PLAN, *call(2, 3333), **options)
-    for inputs in (call(2, 4096), call(2, 2049), call(2 if variant == "padded" else 1, 3999)):
-        for _ in range(40):
-            output = attention(*inputs, **options)
-            torch.cuda.synchronize()
-        assert_close(output, reference(*inputs, **options))
-        assert output.stride()[1:] == stock(*inputs, gqa=True).stride()[1:]
-    assert run(attention, *call(2, 3334), **options)[1] == "rival"
-    assert len(rivals.card(0).sorts[rivals.SHARED_PLAN]) == 1
+
+@pytest.mark.filterwarnings("ignore:.*deterministic")
+@pytest.mark.parametrize("setting", ["auto", "no-cudnn"])
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "queries", "keys", "width"),
+    [
+        (16, 16, 577, 577, 64),
+        (8, 8, 1500, 1500, 64),
+        (16, 16, 729, 729, 72),
+        (12, 12, 197, 197, 64),
+        (16, 16, 4099, 4099, 64),
+        (32, 8, 300, 5000, 128),
+        (32, 8, 1, 5000, 128),
+    ],
+)
+def test_a_sample_has_the_same_bits_alone_and_in_a_batch(
+    deterministic, monkeypatch, setting, masked, heads, kv_heads, queries, keys, width
+):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA", setting)
+    sizes = (queries, heads), (keys, kv_heads), (keys, kv_heads)
+    batch = [rand(8, *size, width).transpose(1, 2) for size in sizes]
+    batch += [rand(8, 1, queries, keys)] if masked else []
+    together = attention(*batch, enable_gqa=True)
+    for index in (0, 5):
+        alone = attention(*(tensor[index : index + 1] for tensor in batch), enable_gqa=True)
+        assert torch.equal(alone[0], together[index])
+    if setting == "auto" and queries > 1:
+        assert torch.equal(together, stock(*batch, gqa=True))

@@ -7,8 +7,6 @@ import contextlib
 import importlib
 import os
 import random
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -18,15 +16,10 @@ from torch.nn.functional import scaled_dot_product_attention as attention
 if SIMULATED := os.getenv("SIMULATED_GPU"):
     importlib.import_module("sglang_guards.sim").install(SIMULATED)
     storage = importlib.import_module("sglang_guards.sim.tensors.storage")
-    sys.path.append(str(Path(__file__).with_name("frontend")))
-    sys.modules["sgl_kernel"] = sys.modules["sgl_fa3"] = None  # Their simulated kernels work out no values.
 sdpa = importlib.import_module("sglang_guards.sdpa")
 sdpa.install()
-if SIMULATED:
-    sdpa.plans.builder._start_cudnn = lambda index: sdpa.plans.builder.frontend().create_handle()
 
 BACKENDS = SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION
-RIVALS = "for_any_length", "for_this_shape", "flash3"
 LENGTHS = (1, 1, 2, 7, 8, 33) + ((64,) if SIMULATED else (129, 301, 1030))
 
 
@@ -154,62 +147,61 @@ def assert_as_in_torch(attention, call):
         assert (errors(ours, expected) <= 2 * worst).all(), (errors(ours, expected), worst)
 
 
-def prepared(rival, x):
-    """None if the policy would never offer it this call."""
-    kernel, params = sdpa.router._kernel_for(x, sdpa.choice.Mode.UNUSUAL), x.params()
-    if x.query.dim() != 4 or not x.query.numel() or not sdpa.backends.picks_cudnn(params):
-        return None
-    if rival == "flash3":
-        is_offered = sdpa.backends.stand_in(x, params) is sdpa.kernels.flash and sdpa.flash3.serves(x)
-        return sdpa.flash3.prepare(x) if is_offered else None
-    plans = sdpa.plans
-    if kernel is sdpa.kernels.math or not (fit := getattr(plans.layout, rival)(x)):
-        return None
-    return plans.plan.PlannedCall(plans.plan.Plan(plans.builder.start(fit.spec, 0).result(), 0), fit, x)
-
-
-@pytest.mark.skipif(SIMULATED == "sm107", reason="needs a working cuDNN")
-@pytest.mark.parametrize("seed", range(40 if SIMULATED else 80))
-@pytest.mark.parametrize("rival", RIVALS)
-def test_a_rival_ends_a_call_as_torch_does(rival, seed):
-    """These calls are too small ever to earn a rival, so each is given to it."""
-    if (sdpa.flash3.library() if rival == "flash3" else sdpa.plans.builder.frontend()) is None:
-        pytest.skip("it is not installed")
-    # No call may recur in another test: torch crashes on a second try at a plan that did not build.
-    first = 10**6 * (1 + RIVALS.index(rival)) + 1000 * seed
-    for attempt in range(first, first + 1000):
-        tensors, mask, options = any_call(attempt)
-        tensors = [t.detach() for t in tensors]
+def first_call_that(suits, seed):
+    """No call may recur in another test: torch crashes on a second try at a plan that did not build."""
+    sdpa.backends.settle_priority(0)
+    for attempt in range(1000 * seed, 1000 * seed + 1000):
+        tensors, mask, options = call = any_call(attempt)
         x = sdpa.kernels.Inputs(*tensors, mask, 0.0, *options.values())
-        if kernel := prepared(rival, x):
-            break
+        is_torchs = sdpa.backends.is_plain(x) and x.query.numel() and sdpa.backends.picks_cudnn(x.params())
+        if is_torchs and suits(x, stand_in := sdpa.backends.stand_in(x, x.params())):
+            return call, x, stand_in
+    raise AssertionError("no random call suits")
+
+
+@pytest.mark.skipif(bool(SIMULATED), reason="its simulated kernel works out no values")
+@pytest.mark.parametrize("seed", range(1000, 1150))
+def test_flash3_ends_a_call_as_torch_does(seed):
+    """These calls are too small to get it from the rules."""
+    if sdpa.flash3.library() is None:
+        pytest.skip("it is not installed")
+
+    def suits(x, stand_in):
+        return stand_in is sdpa.kernels.flash and sdpa.flash3.serves(x) and not x.need_grad
+
+    call, x, _ = first_call_that(suits, seed)
     with memory_of_nan():
-        assert_as_in_torch(lambda *_, **__: kernel(x), (tensors, mask, options))
+        assert_as_in_torch(lambda *_, **__: sdpa.flash3.attend(x), call)
+
+
+@pytest.mark.parametrize("seed", range(2000, 2040 if SIMULATED else 2200))
+def test_a_call_in_pieces_ends_as_in_torch(monkeypatch, seed):
+    def is_cut(x, stand_in):
+        """Into a few pieces, whatever its size."""
+        if stand_in is sdpa.kernels.flash:
+            return False
+        whole = sdpa.pieces._extra_bytes(stand_in, x, sdpa.pieces._whole(x))
+        monkeypatch.setattr(sdpa.pieces, "SPARE_BYTES", whole // (2 + seed % 11))
+        return sdpa.pieces.cut(stand_in, x).piece is not None
+
+    call, x, stand_in = first_call_that(is_cut, seed)
+    with memory_of_nan():
+        assert_as_in_torch(
+            lambda *_, **__: sdpa.pieces.run(stand_in, x, sdpa.pieces.cut(stand_in, x).piece), call
+        )
 
 
 @contextlib.contextmanager
 def memory_of_nan():
-    """What a kernel leaves unwritten, or reads beside its mask, then shows in the result."""
-    empty = {name: getattr(torch.Tensor, name) for name in ("new_empty", "new_empty_strided")}
+    """What a kernel leaves unwritten then shows in the result."""
 
-    def spoilt(name, *args, **kwargs):
-        tensor = empty[name](*args, **kwargs)
-        return tensor.fill_(torch.nan) if tensor.is_floating_point() and not SIMULATED else tensor
+    def spoilt(make):
+        return lambda *args, **kwargs: make(*args, **kwargs).fill_(torch.nan)
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in empty:
-            patch.setattr(
-                torch.Tensor, name, lambda *args, name=name, **kwargs: spoilt(name, *args, **kwargs)
-            )
+        patch.setattr(torch.Tensor, "new_empty", spoilt(torch.Tensor.new_empty))
+        patch.setattr(torch, "empty_like", spoilt(torch.empty_like))
         yield
-
-
-def test_a_large_masked_call_on_the_math_kernel_is_made_in_parts(monkeypatch):
-    tensors = [torch.randn(2, heads, 33, 16).half().cuda() for heads in (4, 2, 2)]
-    x = sdpa.kernels.Inputs(*tensors, torch.randn(2, 1, 1, 33).cuda(), 0.0, True, None, True)
-    whole = sdpa.kernels.math(x)
-    monkeypatch.setattr(sdpa.kernels, "_MOST_SCORES", 2 * 4 * 5 * 33)
-    torch.testing.assert_close(sdpa.kernels.math(x).cpu(), whole.cpu())
 
 
 @pytest.mark.parametrize("shape", [(65536, 1, 1, 8), (1, 65536, 1, 8), (65536, 1, 2, 8)])
@@ -219,7 +211,6 @@ def test_a_grid_too_large_for_flash_goes_elsewhere(shape, masked):
     mask = torch.ones(shape[2], 4, dtype=torch.bool).cuda() if masked else None
     x = sdpa.kernels.Inputs(query, cache, cache, mask, 0.0, False, None, False)
     assert sdpa.backends.stand_in(x, x.params()) is sdpa.kernels.math
-    assert not sdpa.router._goes_straight_to_flash(x)
 
 
 @pytest.mark.parametrize("queries", [1, 8])
@@ -227,5 +218,5 @@ def test_a_grid_too_large_for_flash_goes_elsewhere(shape, masked):
 def test_heads_that_are_not_aligned_get_no_fused_kernel_from_the_policy(queries, cut):
     query, cache = (torch.randn(1, 2, length, 19).half().cuda()[..., cut] for length in (queries, 8))
     x = sdpa.kernels.Inputs(query, cache, cache, None, 0.0, False, None, False)
-    assert sdpa.series.of(*x[:3]) == (None, False)
+    assert sdpa.series.of(*x[:3]) is None
     assert sdpa.backends.stand_in(x, x.params()) is sdpa.kernels.math

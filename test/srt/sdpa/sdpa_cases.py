@@ -254,8 +254,7 @@ def test_a_decision_is_logged_once(caplog):
         for patches in (4096, 4096, 4100):
             attention(*image(patches))
     (record,) = caplog.records
-    assert "flash" in record.message
-    assert ("cannot build" if GPU == "sm107" else "timed faster") in record.message
+    assert ("flash: SM 10.7" if GPU == "sm107" else "FlashAttention 3: the call is large") in record.message
     assert record.levelname == ("WARNING" if GPU == "sm107" else "INFO")
 
 
@@ -287,6 +286,13 @@ def test_a_series_keeps_no_verdict_that_a_length_changes(masked):
         assert ran(attention, *inputs, **options) == ("efficient" if masked else backend)
     with pytest.raises(RuntimeError):
         attention(*inputs, rand(16, 7))
+
+
+@pytest.mark.parametrize("value", ["0", "1"])
+def test_the_setting_for_shared_plans_stops_nothing(monkeypatch, value):
+    monkeypatch.setenv("SGLANG_GUARDS_SDPA_SHARE_PLANS", value)
+    sdpa.install()
+    assert ran(attention, *image(64)) == "flash"
 
 
 @on_hopper
@@ -325,14 +331,28 @@ def test_an_expanded_mask_is_copied_once(efficient_calls):
     assert bias.stride() == (0, 0, 16, 1)
 
 
-def test_a_large_cache_is_not_repeated_for_each_head(efficient_calls, monkeypatch):
-    inputs = rand(2, 6, 5, 16), rand(2, 2, 9, 16), rand(2, 2, 9, 16), rand(2, 6, 5, 9)
-    expected = attention(*inputs, enable_gqa=True)
-    monkeypatch.setattr(kernels, "_MOST_COPIED", 0)
-    output = attention(*inputs, enable_gqa=True)
-    assert [key is inputs[1] for _, key, *_ in efficient_calls] == [False, True, True, True]
-    torch.testing.assert_close(output.cpu(), expected.cpu())
-    assert output.stride() == expected.stride()
+def test_a_large_cache_is_not_repeated_for_each_head(efficient_calls):
+    query, cache = image(8)[0], image(30_000)[0][:, :4]
+    attention(query, cache, cache, rand(8, 30_000), enable_gqa=True)
+    assert [key.data_ptr() for _, key, *_ in efficient_calls] == [cache.data_ptr()] * 4
+
+
+def test_a_mask_with_unaligned_rows_is_copied_in_pieces(efficient_calls):
+    attention(*image(4099), torch.empty(4099, 4099, dtype=torch.float16, device="cuda"))
+    biases = [bias for _, _, _, bias, *_ in efficient_calls]
+    assert sum(bias.shape[2] for bias in biases) == 4099
+    assert all(bias.untyped_storage().nbytes() <= sdpa.pieces.SPARE_BYTES for bias in biases)
+
+
+def test_a_mask_with_aligned_rows_is_not_copied(efficient_calls):
+    attention(*image(4096), mask := torch.empty(4096, 4096, dtype=torch.float16, device="cuda"))
+    assert [bias.data_ptr() for _, _, _, bias, *_ in efficient_calls] == [mask.data_ptr()]
+
+
+@on_hopper
+def test_a_call_that_cannot_be_cut_small_enough_stays_on_cudnn():
+    mask = torch.empty(4099, 4099, dtype=torch.float16, device="cuda")
+    assert ran(attention, *image(4099), mask, is_causal=True) == "cudnn"
 
 
 def test_cudnn_hides_a_key_as_this_torch_does(monkeypatch):

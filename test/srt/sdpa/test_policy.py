@@ -1,7 +1,7 @@
 """The SDPA policy's decisions, from plain facts."""
 
 import pytest
-from sglang_guards.sdpa import cudnn_faults, ranking, setting, status
+from sglang_guards.sdpa import cudnn_faults, setting, sizes, status
 from sglang_guards.sdpa.choice import BrokenCudnnError, Call, CudnnPreference, Mode, Route, choose
 from sglang_guards.sdpa.cudnn_faults import Device
 from sglang_guards.sdpa.sizes import Shape
@@ -11,12 +11,12 @@ B200 = Device("cuda", (10, 0), (9, 20, 0))
 SM107 = Device("cuda", (10, 7), (9, 24, 0))
 
 
-def image(patches, **more):
-    return Call(Shape(1, 16, 16, patches, patches, 64, 64, False), **more)
+def image(**more):
+    return Call(one_query=False, is_small=False, **more)
 
 
-def cached(queries, keys, **more):
-    return Call(Shape(1, 32, 8, queries, keys, 128, 128, False), stand_in="efficient", **more)
+def cached(queries, **more):
+    return Call(queries == 1, is_small=True, stand_in="efficient", **more)
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def test_version_numbers(number, parts):
 def test_only_sm_10_7_before_cudnn_9_25_loses_cudnn(capability, cudnn, too_old):
     device = Device("cuda", capability, cudnn_faults.version(cudnn))
     broken = too_old and capability == (10, 7)
-    assert choose(device, image(4096, preference=CudnnPreference.FIRST)).route is (
+    assert choose(device, image(preference=CudnnPreference.FIRST)).route is (
         Route.STAND_IN if broken else Route.CUDNN
     )
 
@@ -60,8 +60,8 @@ def test_only_sm_10_7_before_cudnn_9_25_loses_cudnn(capability, cudnn, too_old):
 def test_one_query_loses_cudnn_where_it_is_wrong(capability, affected, cudnn, in_range):
     device = Device("cuda", capability, cudnn_faults.version(cudnn))
     expected = Route.STAND_IN if affected and in_range else Route.CUDNN
-    assert choose(device, cached(1, 4096, preference=CudnnPreference.FIRST)).route is expected
-    assert choose(device, cached(2, 4096, preference=CudnnPreference.FIRST)).route is Route.CUDNN
+    assert choose(device, cached(1, preference=CudnnPreference.FIRST)).route is expected
+    assert choose(device, cached(2, preference=CudnnPreference.FIRST)).route is Route.CUDNN
 
 
 @pytest.mark.parametrize(
@@ -73,13 +73,13 @@ def test_no_fault_is_claimed_off_cuda_or_without_cudnn(device):
 
 @pytest.mark.parametrize("mode", Mode)
 def test_a_broken_cudnn_is_never_chosen(mode):
-    assert choose(SM107, image(8192, mode=mode)).route is Route.STAND_IN
-    assert choose(B200, cached(1, 65536, mode=mode)).route is Route.STAND_IN
+    assert choose(SM107, image(mode=mode)).route is Route.STAND_IN
+    assert choose(B200, cached(1, mode=mode)).route is Route.STAND_IN
 
 
 @pytest.mark.parametrize(
     ("device", "call", "words"),
-    [(SM107, image(64), r"SM 10\.7 with cuDNN 9\.24\.0 cannot"), (B200, cached(1, 64), "wrong results")],
+    [(SM107, image(), r"SM 10\.7 with cuDNN 9\.24\.0 cannot"), (B200, cached(1), "wrong results")],
 )
 def test_insisting_on_a_broken_cudnn_is_an_error(device, call, words):
     with pytest.raises(BrokenCudnnError, match=words):
@@ -88,58 +88,45 @@ def test_insisting_on_a_broken_cudnn_is_an_error(device, call, words):
 
 @pytest.mark.parametrize("mode", Mode)
 def test_the_callers_word_stands(mode):
-    assert choose(H100, cached(1, 512, mode=mode, preference=CudnnPreference.ONLY)).route is Route.CUDNN
-    assert choose(H100, image(8192, mode=mode, preference=CudnnPreference.NEVER)).route is Route.STAND_IN
+    assert choose(H100, cached(1, mode=mode, preference=CudnnPreference.ONLY)).route is Route.CUDNN
+    assert choose(H100, image(mode=mode, preference=CudnnPreference.NEVER)).route is Route.STAND_IN
 
 
-@pytest.mark.parametrize("mode", Mode)
-def test_the_math_kernel_stands_in_only_where_it_needs_little_memory(mode):
-    large = image(8192, stand_in="math", mode=mode)
-    assert choose(H100, large).route is Route.CUDNN
-    assert choose(SM107, large).route is Route.STAND_IN
-    assert choose(H100, image(64, stand_in="math")).route is Route.FASTEST
-
-
-@pytest.mark.parametrize("mode", Mode)
+@pytest.mark.parametrize("mode", [mode for mode in Mode if mode is not Mode.DETERMINISTIC])
 def test_decode_steps_and_small_calls_stay_on_flash(mode):
-    for call in (image(64, mode=mode), cached(1, 10**6, mode=mode)._replace(stand_in="flash")):
+    for call in (Call(False, is_small=True, mode=mode), Call(True, is_small=False, mode=mode)):
         assert choose(H100, call).route is Route.STAND_IN
+
+
+@pytest.mark.parametrize("stand_in", ["flash", "efficient", "math"])
+@pytest.mark.parametrize("one_query", [False, True])
+def test_under_deterministic_inference_no_rule_looks_at_the_size(one_query, stand_in):
+    routes = {
+        choose(H100, Call(one_query, small, stand_in, mode=Mode.DETERMINISTIC)).route
+        for small in (False, True)
+    }
+    assert routes == {Route.STAND_IN if one_query and stand_in == "efficient" else Route.CUDNN}
 
 
 @pytest.mark.parametrize(
     ("mode", "route"),
     [
-        (Mode.EAGER, Route.FASTEST),
-        (Mode.DETERMINISTIC, Route.STAND_IN),
-        (Mode.UNUSUAL, Route.STAND_IN),
+        (Mode.EAGER, Route.BY_SIZE),
+        (Mode.UNUSUAL, Route.IF_ROOM),
         (Mode.COMPILED, Route.CUDNN),
-        (Mode.COMPILED_DYNAMIC, Route.STAND_IN),
+        (Mode.COMPILED_DYNAMIC, Route.IF_ROOM),
     ],
 )
-def test_only_plain_eager_calls_are_timed(mode, route):
-    assert choose(H100, image(4096, mode=mode)).route is route
+def test_only_plain_eager_calls_are_counted(mode, route):
+    assert choose(H100, image(mode=mode)).route is route
 
 
-def race(ranks, **times):
-    while name := ranks.take_turn():
-        ranks.record(name, times[name].pop())
-    return ranks.winner
-
-
-@pytest.mark.parametrize(
-    ("rival", "winner"),
-    [([0.7] * 5, "rival"), ([0.7] * 4 + [900], "rival"), ([0.99] * 5, "flash"), ([0.1] + [1.2] * 4, "flash")],
-    ids=["faster", "slow to load", "within noise", "lucky once"],
-)
-def test_a_race_goes_to_the_kernel_that_is_usually_and_clearly_faster(rival, winner):
-    ranks = ranking.Ranking("flash")
-    assert ranks.enter(["rival"], 0)
-    assert race(ranks, flash=[1.0] * 5, rival=rival) == winner
-
-
-def test_rematches_grow_rare():
-    ranks = ranking.Ranking("flash")
-    assert [calls for calls in range(1, 20000) if ranks.enter(["rival"], 1)] == [1, 1024, 4096, 16384]
+@pytest.mark.parametrize("stand_in", ["flash", "efficient", "math"])
+@pytest.mark.parametrize("patches", range(500, 30_000, 1500))
+def test_a_plan_is_built_at_a_shapes_first_call_or_after_its_first_pass(patches, stand_in):
+    shape = Shape(1, 16, patches, patches, 64)
+    assert sizes.pays_for_a_plan(shape, stand_in, 1) == sizes.pays_for_a_plan(shape, stand_in, 64)
+    assert sizes.pays_for_a_plan(shape, stand_in, 10**6)
 
 
 @pytest.mark.parametrize(
@@ -159,12 +146,7 @@ def test_the_setting(monkeypatch, value, preference):
 @pytest.mark.parametrize(
     ("device", "preference", "preferred", "names"),
     [
-        (
-            H100,
-            CudnnPreference.NOTHING,
-            True,
-            ["growing KV", "varying shapes", "FlashAttention 3", "shared plans"],
-        ),
+        (H100, CudnnPreference.NOTHING, True, ["growing KV", "varying shapes", "FlashAttention 3"]),
         (B200, CudnnPreference.NOTHING, True, ["broken", "growing KV", "varying shapes"]),
         (SM107, CudnnPreference.NOTHING, True, ["broken"]),
         (H100, CudnnPreference.ONLY, True, ["setting"]),
@@ -172,10 +154,5 @@ def test_the_setting(monkeypatch, value, preference):
     ],
 )
 def test_status_lists_only_the_rules_that_apply(device, preference, preferred, names):
-    rules = status.rules(device, preference, preferred, flash3=True, plans=True)
+    rules = status.rules(device, preference, preferred, flash3=True)
     assert [rule.split(":")[0] for rule in rules] == names
-
-
-def test_status_says_what_is_missing():
-    *_, last = status.rules(H100, CudnnPreference.NOTHING, True, flash3=False, plans=False)
-    assert "install nvidia-cudnn-frontend" in last

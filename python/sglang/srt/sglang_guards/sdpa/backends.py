@@ -10,7 +10,7 @@ import torch
 from torch.backends import cuda
 from torch.nn.attention import SDPBackend
 
-from . import kernels, private_api
+from . import kernels, machine, private_api
 from .kernels import Inputs, Kernel
 
 _CUDNN, _FLASH = SDPBackend.CUDNN_ATTENTION.value, SDPBackend.FLASH_ATTENTION.value
@@ -65,8 +65,12 @@ def picks_cudnn(params: cuda.SDPAParams) -> bool:
 
 def stand_in(x: Inputs, params: cuda.SDPAParams) -> Kernel | None:
     """The first backend besides cuDNN that is enabled and can serve."""
-    fuses = may_fuse(x)
-    for backend in private_api.priority_order():
+    fuses = kernels.suits_fused_kernels(x) and all(size <= kernels.LARGEST_GRID for size in x.query.shape[:2])
+    order = private_api.priority_order()
+    if machine.is_deterministic():
+        # Flash splits the keys by the size of the batch, which changes a sample's bits.
+        order.sort(key=lambda backend: backend == _FLASH)
+    for backend in order:
         if backend == _FLASH and fuses and cuda.can_use_flash_attention(params):
             return kernels.flash
         if backend == _EFFICIENT and fuses and kernels.efficient_serves(x):
@@ -74,7 +78,3 @@ def stand_in(x: Inputs, params: cuda.SDPAParams) -> Kernel | None:
         if backend == _MATH and cuda.math_sdp_enabled():  # type: ignore[no-untyped-call]
             return kernels.math
     return None
-
-
-def may_fuse(x: Inputs) -> bool:
-    return kernels.suits_fused_kernels(x) and all(size <= kernels.LARGEST_GRID for size in x.query.shape[:2])

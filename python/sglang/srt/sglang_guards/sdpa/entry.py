@@ -9,13 +9,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from packaging.version import Version
 from torch import Tensor
 
 from . import fallback, machine, setting
 
 # The router rests on private names and on how torch lays out a result.
 # Add a version once the policy's tests pass with it.
-TESTED_TORCHES = ("2.11", "2.13", "2.14", "2.15")
+TESTED_TORCHES = ((2, 11), (2, 13), (2, 14), (2, 15))
 
 logger = logging.getLogger(__package__)
 
@@ -54,27 +55,31 @@ def _autocast(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 def install() -> None:
     """Puts every SDPA call of this process under the policy, for good. CPU and ROCm builds are left alone."""
     setting.validate()  # A mistyped setting should stop the start, not the first image.
-    if torch.version.cuda is not None and not _register():
+    if torch.version.cuda is None:
+        return
+    if not _register():
         fallback.install()
+        return
+    # A graph that was compiled and cached under other rules has their choice built in.
+    tag = f" sglang-guards-sdpa-rules:{setting.preference().name}:{setting.deterministic()}"
+    if not torch.compiler.config.cache_key_tag.endswith(tag):
+        torch.compiler.config.cache_key_tag += tag
 
 
 @functools.cache
 def load_router() -> Callable[..., Tensor] | None:
     """None, after one warning, if it cannot be relied on here."""
-    if ".".join(torch.__version__.split(".")[:2]) not in TESTED_TORCHES:
-        _warn(f"it has not been tested with torch {torch.__version__}")
-        return None
     try:
+        if Version(torch.__version__).release[:2] not in TESTED_TORCHES:
+            _warn(f"it has not been tested with torch {torch.__version__}")
+            return None
         machine.cudnn_version()
         from . import flash3
-        from .plans import builder
         from .router import attend
     except Exception as error:  # Whatever it is, the model can load without.
         _warn(f"{type(error).__name__}: {error}")
         return None
-    # Imported now, so that no call has to wait for them.
-    flash3.library()
-    builder.frontend()
+    flash3.library()  # Now, so that no call has to wait for it.
     return attend
 
 
@@ -85,9 +90,6 @@ def _register() -> torch.library.Library | None:
     from .private_api import hidden_from_dynamo
 
     try:
-        # A graph that was compiled and cached without the policy has torch's choice built in.
-        tag = f"{setting.preference().name}:{setting.deterministic()}"
-        torch.compiler.config.cache_key_tag += f" sglang-guards-sdpa:{tag}"
         # Replacing the operator's kernel reaches callers that imported the function by name, and compilers.
         library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
         kernel, key = hidden_from_dynamo(attend), "CompositeImplicitAutograd"

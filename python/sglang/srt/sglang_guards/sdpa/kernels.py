@@ -18,8 +18,6 @@ ALIGNMENT = 8  # In elements, of where a head or a mask's row starts.
 LARGEST_GRID = 65535  # Flash and the efficient kernel give the batch and the heads an axis of a grid each.
 # What torch has a boolean mask add for cuDNN. It decides the result of a query that sees no key.
 CUDNN_HIDDEN = -torch.inf if torch.__version__ >= "2.13" else torch.finfo(torch.float16).min
-_MOST_COPIED = 1 << 25  # Elements of the keys, once they are repeated for each query head.
-_MOST_SCORES = 1 << 25  # The math kernel keeps them all, in FP32.
 
 
 class Inputs(NamedTuple):
@@ -38,21 +36,14 @@ class Inputs(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        (batch, heads, queries, width), (_, kv_heads, keys, _) = self.query.shape, self.key.shape
-        return Shape(batch, heads, kv_heads, queries, keys, width, self.value.shape[3], self.causal)
-
-    @property
-    def layouts(self) -> tuple[object, ...]:
-        query, key, value, mask = self[:4]
-        masked = None if mask is None else (mask.shape, mask.stride(), mask.storage_offset() % ALIGNMENT)
-        return query.shape, key.shape, query.stride(), key.stride(), value.stride(), masked
+        batch, heads, queries, width = self.query.shape
+        return Shape(batch, heads, queries, self.key.shape[2], width)
 
     def params(self) -> Any:
         return torch.backends.cuda.SDPAParams(*self[:6], self.gqa)
 
 
 Kernel = Callable[[Inputs], Tensor]
-Layout = tuple[tuple[int, ...], tuple[int, ...]]  # Sizes and strides
 
 
 def torchs_choice(x: Inputs) -> Tensor:
@@ -72,20 +63,11 @@ def cudnn(x: Inputs) -> Tensor:
 
 
 def math(x: Inputs) -> Tensor:
-    def attend(query: Tensor, bias: Tensor | None, causal: bool) -> Tensor:
-        options: Any = {"scale": x.scale, "enable_gqa": x.gqa}
-        return private_api.math_attention(query, x.key, x.value, bias, x.dropout, causal, **options)[0]
-
-    if (bias := _additive(x, -torch.inf)) is None:
-        return attend(x.query, None, x.causal)
-    (batch, heads, queries, _), keys = x.query.shape, x.key.shape[2]
-    if x.causal:  # Unlike cuDNN, this kernel takes only one of the two.
-        bias = torch.where(x.query.new_ones(queries, keys, dtype=torch.bool).triu(1), -torch.inf, bias)
-    if batch * heads * queries * keys <= _MOST_SCORES:
-        return attend(x.query, bias, False)
-    rows, bias = max(1, _MOST_SCORES // (batch * heads * keys)), bias.expand(batch, heads, queries, keys)
-    parts = zip(x.query.split(rows, 2), bias.split(rows, 2), strict=True)  # type: ignore[no-untyped-call]
-    return torch.cat([attend(query, part, False) for query, part in parts], 2)
+    bias, causal = _additive(x, -torch.inf), x.causal
+    if bias is not None and causal:  # Unlike cuDNN, this kernel takes only one of the two.
+        later = x.query.new_ones(x.query.shape[2], x.key.shape[2], dtype=torch.bool).triu(1)
+        bias, causal = torch.where(later, -torch.inf, bias), False
+    return private_api.math_attention(*x[:3], bias, x.dropout, causal, scale=x.scale, enable_gqa=x.gqa)[0]
 
 
 def suits_fused_kernels(x: Inputs) -> bool:
@@ -109,23 +91,13 @@ def efficient_serves(x: Inputs) -> bool:
 def efficient(x: Inputs) -> Tensor:
     (batch, heads, queries, width), (_, kv_heads, keys, value_width) = x.query.shape, x.value.shape
     query, key, value = x[:3]
-    bias = _additive(x, -torch.inf)
-    if bias is not None:
-        bias = _align_rows(bias.expand(*bias.shape[:-1], keys)).expand(batch, heads, queries, keys)
-    folded = heads != kv_heads and queries == 1 and not x.causal
+    bias = None if x.mask is None else _aligned_bias(x.mask, query, keys).expand(batch, heads, queries, keys)
+    folded = heads != kv_heads and folds_groups(queries, x.causal)
     if folded:
-        # A group's single queries become the queries of one head, so that the cache is not copied.
         query = query.reshape(batch, kv_heads, -1, width)
         bias = None if bias is None else torch.unflatten(bias.squeeze(2), 1, (kv_heads, -1))
-    elif (group := heads // kv_heads) > 1 and key.numel() * group > _MOST_COPIED:
-        # The cache is too large to copy, so each call takes one head of every group.
-        parts = (
-            x._replace(query=query[:, n::group], mask=None if bias is None else bias[:, n::group])
-            for n in range(group)
-        )
-        return torch.stack([efficient(part) for part in parts], 2).flatten(1, 2)
-    elif group > 1:
-        key, value = (t.repeat_interleave(group, dim=1) for t in (key, value))
+    elif heads != kv_heads:
+        key, value = (t.repeat_interleave(heads // kv_heads, dim=1) for t in (key, value))
     # Where all heads share their keys, the kernel has a shortcut that can get the last query wrong.
     # Asking for the statistics turns it off. https://github.com/pytorch/pytorch/issues/191937
     with_statistics = x.need_grad or key.stride(1) == 0
@@ -135,41 +107,14 @@ def efficient(x: Inputs) -> Tensor:
     return output.reshape(batch, heads, 1, value_width) if folded else output
 
 
-def in_place_of_cudnn(kernel: Kernel, x: Inputs) -> Tensor:
-    return laid_out_as_by_cudnn(x.query, kernel(x))
+def folds_groups(queries: int, causal: bool) -> bool:
+    """Whether a group's single queries become the queries of one head, so that the cache is not copied."""
+    return queries == 1 and not causal
 
 
-def laid_out_as_by_cudnn(query: Tensor, output: Tensor) -> Tensor:
-    """Its result's axes lie in memory in the order of the query's, and callers rely on that to `view`."""
-    if query.is_contiguous():
-        return output.contiguous()
-    # The usual case, in short: both lie token after token.
-    (batch, head, token, _), own = query.stride(), output.stride()
-    if batch > token > head > 0 and own[0] > own[2] > own[1]:
-        return output
-    order = _axes_in_memory(query, output.shape)
-    if (in_order := output.permute(order)).is_contiguous():
-        return output
-    return in_order.contiguous().permute([order.index(axis) for axis in range(4)])
-
-
-def result_layout(x: Inputs) -> Layout:
-    """That of cuDNN's result, for a kernel that writes where it is told to."""
-    sizes, strides, step = (*x.query.shape[:3], x.value.shape[3]), [0] * 4, 1
-    for axis in reversed(_axes_in_memory(x.query, sizes)):
-        strides[axis], step = step, step * sizes[axis]
-    return sizes, tuple(strides)
-
-
-def _axes_in_memory(query: Tensor, sizes: tuple[int, ...]) -> list[int]:
-    """Outermost first. See `alloc_with_matching_layout` in torch's sdp_utils.h."""
-    if query.is_contiguous():
-        return [0, 1, 2, 3]
-    batch, head, token, _ = steps = query.stride()
-    if sizes == query.shape and not (0 not in steps and batch != head != token != batch):
-        steps = torch.empty_like(query, device="meta").stride()  # It knows how torch settles a tie.
-    # An axis of one element may have any stride, even the innermost's.
-    return [*sorted(range(3), key=lambda axis: steps[axis] or torch.inf)[::-1], 3]
+def copies_more_of_the_mask(mask: Tensor, keys: int) -> bool:
+    """Whether `efficient` copies more of it than torch does for cuDNN, which is a boolean mask once."""
+    return mask.shape[-1] != keys or not (mask.dtype is torch.bool or _has_aligned_rows(mask))
 
 
 def _additive(x: Inputs, hidden: float) -> Tensor | None:
@@ -178,10 +123,19 @@ def _additive(x: Inputs, hidden: float) -> Tensor | None:
     return x.mask
 
 
-def _align_rows(bias: Tensor) -> Tensor:
-    *outer, inner = bias.stride()
-    if inner == 1 and not any(step % ALIGNMENT for step in (*outer, bias.storage_offset())):
-        return bias
-    keys = bias.shape[-1]
-    unexpanded = bias[tuple(slice(None if step else 1) for step in outer)]
-    return torch.nn.functional.pad(unexpanded.contiguous(), (0, ALIGNMENT - keys % ALIGNMENT))[..., :keys]
+def _has_aligned_rows(mask: Tensor) -> bool:
+    *outer, inner = mask.stride()
+    # Asking about a compiler's symbolic step would tie the graph to the answer.
+    steps = (*outer, mask.storage_offset())
+    return inner == 1 and all(isinstance(step, int) and step % ALIGNMENT == 0 for step in steps)
+
+
+def _aligned_bias(mask: Tensor, query: Tensor, keys: int) -> Tensor:
+    """The mask as the efficient kernel takes it, in at most one copy, and none of what is only repeated."""
+    if mask.dtype is not torch.bool and not copies_more_of_the_mask(mask, keys):
+        return mask
+    if 0 in (steps := mask.stride()[:-1]):
+        mask = mask[tuple(slice(None if step else 1) for step in steps)]
+    padded = (*mask.shape[:-1], (keys + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT)
+    bias = mask.new_full(padded, -torch.inf, dtype=query.dtype)[..., :keys]
+    return bias.masked_fill_(mask, 0) if mask.dtype is torch.bool else bias.copy_(mask)

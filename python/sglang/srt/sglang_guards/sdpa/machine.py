@@ -6,7 +6,7 @@ import functools
 
 import torch
 
-from . import cudnn_faults
+from . import cudnn_faults, setting
 from .cudnn_faults import Device
 
 
@@ -28,3 +28,7 @@ def device(index: int) -> Device:
 
 def devices() -> set[Device]:
     return {device(index) for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)}
+
+
+def is_deterministic() -> bool:
+    return setting.deterministic() or torch.are_deterministic_algorithms_enabled()

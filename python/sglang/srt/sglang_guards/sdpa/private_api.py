@@ -13,14 +13,13 @@ flash_attention = torch._scaled_dot_product_flash_attention
 efficient_attention = torch._scaled_dot_product_efficient_attention
 math_attention = torch._scaled_dot_product_attention_math
 choose_backend = torch._fused_sdp_choice
-flash_is_enabled = torch._C._get_flash_sdp_enabled
 priority_order = torch._C._get_sdp_priority_order
 # `sdpa_kernel` disables every backend that it is not given, and no CUDA program gives it this one.
 is_outside_sdpa_kernel = torch._C._get_overrideable_sdp_enabled
-_SWITCHES = (
-    *(torch._C._get_cudnn_sdp_enabled, flash_is_enabled, torch._C._get_mem_efficient_sdp_enabled),
-    *(torch._C._get_math_sdp_enabled, is_outside_sdpa_kernel, torch._C._get_deterministic_algorithms),
-)
+_uses_cudnn, _uses_flash = torch._C._get_cudnn_sdp_enabled, torch._C._get_flash_sdp_enabled
+_uses_efficient, _uses_math = torch._C._get_mem_efficient_sdp_enabled, torch._C._get_math_sdp_enabled
+_is_deterministic = torch._C._get_deterministic_algorithms
+_only_warns = torch._C._get_deterministic_algorithms_warn_only
 
 is_fake = fake_tensor.is_fake
 without_dispatch_modes = _python_dispatch._disable_current_modes
@@ -43,12 +42,8 @@ def is_traced() -> bool:
 
 def switches() -> tuple[object, ...]:
     """Every setting of torch's that bears on its choice of backend."""
-    return *[ask() for ask in _SWITCHES], *priority_order()
-
-
-def raw_stream(index: int) -> int:
-    """Looked up late, as a CPU build has no such name. The public way takes microseconds."""
-    return torch._C._cuda_getCurrentRawStream(index)
+    enabled = _uses_cudnn(), _uses_flash(), _uses_efficient(), _uses_math()
+    return enabled, is_outside_sdpa_kernel(), _is_deterministic(), _only_warns(), *priority_order()
 
 
 def hidden_from_dynamo(function: Any) -> Any:

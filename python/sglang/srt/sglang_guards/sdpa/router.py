@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Hashable
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,33 +12,30 @@ from torch.backends import cuda
 from . import (
     backends,
     choice,
-    cudnn_faults,
-    fastest,
+    flash3,
     kernels,
+    layout,
     log,
     machine,
+    pieces,
     private_api,
-    rivals,
+    recurrence,
     series,
     setting,
     sizes,
 )
-from .choice import Call, CudnnPreference, Mode, Route
+from .choice import Call, CudnnPreference, Decision, Mode, Route
 from .kernels import Inputs, Kernel
-from .plans import builder
-from .private_api import flash_attention, flash_is_enabled, is_outside_sdpa_kernel
 
 # https://github.com/pytorch/pytorch/pull/191612
 _MISREADS_FP32_MASKS = torch.__version__ < "2.14.1"
 # https://github.com/pytorch/pytorch/pull/192271
 _ADDS_A_BATCH = torch.__version__ >= "2.14"
-_MOST_REMEMBERED = 256
+_MOST_SERIES = 256
 
 _setting = functools.cache(setting.preference)
-_shares_plans = functools.cache(setting.share_plans)
 # Only the first call of a series is looked at closely.
 _kernels: dict[Hashable, Kernel] = {}
-_flash_takes: dict[Hashable, bool] = {}
 
 
 def attend(
@@ -53,29 +49,28 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    kind, is_short = series.of(query, key, value)
-    if is_short and attn_mask is None and is_outside_sdpa_kernel() and flash_is_enabled():
-        options = kind, is_causal, scale, enable_gqa
-        if (takes_it := _flash_takes.get(options)) is None:
-            x = Inputs(query, key, value, None, 0.0, is_causal, scale, enable_gqa)
-            takes_it = _remember(_flash_takes, options, _goes_straight_to_flash(x))
-        if takes_it:
-            output = flash_attention(query, key, value, dropout_p, is_causal, scale=scale)[0]
-            if (as_by_cudnn := kernels.laid_out_as_by_cudnn(query, output)) is output:
-                return output
-            params = cuda.SDPAParams(query, key, value, None, dropout_p, is_causal, enable_gqa)
-            return as_by_cudnn if backends.picks_cudnn(params) else output
-
     x = Inputs(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
-    if kind is None:
+    if (kind := series.of(query, key, value)) is None:
         if _ADDS_A_BATCH and backends.lacks_batch(x):
             return _with_a_batch(x)
         return _kernel_for(x, Mode.UNUSUAL)(x)
     masked = attn_mask is None or series.of_mask(attn_mask, query, key)
     if masked is None or dropout_p or private_api.is_traced():
         return _kernel_for(x, Mode.UNUSUAL)(x)
-    facts = kind, is_short, masked, x[5:], private_api.switches(), setting.deterministic()
-    return (_kernels.get(facts) or _kernel_for_series(x, facts))(x)
+    facts = kind, masked, is_causal, scale, enable_gqa, private_api.switches(), setting.deterministic()
+    if (kernel := _kernels.get(facts)) is None:
+        if len(_kernels) >= _MOST_SERIES:
+            _kernels.clear()
+        kernel = _kernels[facts] = _kernel_for(x, Mode.EAGER)
+    return kernel(x)
+
+
+def forget() -> None:
+    """Drops what was learnt from earlier calls, and the settings that were read."""
+    _kernels.clear()
+    recurrence.forget()
+    for cached in (_setting, log.runs_on, log.does_without):
+        cached.cache_clear()
 
 
 def _with_a_batch(x: Inputs) -> Tensor:
@@ -85,43 +80,8 @@ def _with_a_batch(x: Inputs) -> Tensor:
     return attend(query, key, value, mask, x.dropout, x.causal, scale=x.scale, enable_gqa=x.gqa)[0]
 
 
-def _kernel_for_series(x: Inputs, facts: Hashable) -> Kernel:
-    """`facts` are all that the choice rests on, except for whether the math kernel has room."""
-    if backends.is_plain(x) and backends.stand_in(x, x.params()) is kernels.math:
-        facts = facts, sizes.math_fits(x.shape)
-    return _kernels.get(facts) or _remember(_kernels, facts, _kernel_for(x, Mode.EAGER))
-
-
-def _goes_straight_to_flash(x: Inputs) -> bool:
-    """Given a decode step or a small call. The CPU bounds those, so they could not afford a closer look."""
-    if _setting() is CudnnPreference.ONLY or not (backends.is_plain(x) and backends.may_fuse(x)):
-        return False
-    index = x.query.get_device()
-    backends.settle_priority(index)  # Later, it could overwrite an order that the caller has set.
-    if not cuda.can_use_flash_attention(x.params()):
-        return False
-    log.runs_on("flash", *choice.for_short_call(machine.device(index), x.query.shape[2] == 1)[1:])
-    if backends.picks_cudnn(x.params()):
-        _get_cudnn_ready(index)
-    return True
-
-
-def forget() -> None:
-    """Drops what was learnt from earlier calls, and the settings that were read."""
-    _kernels.clear()
-    _flash_takes.clear()
-    for cached in (_setting, _shares_plans, rivals.card, log.runs_on, log.does_without):
-        cached.cache_clear()
-
-
-def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    if len(table) >= _MOST_REMEMBERED:
-        table.clear()
-    table[key] = value
-    return value
-
-
 def _kernel_for(x: Inputs, mode: Mode) -> Kernel:
+    """What runs this call, and any other of its series."""
     if not backends.is_plain(x):
         return kernels.torchs_choice
     index = x.query.get_device()
@@ -138,29 +98,42 @@ def _kernel_for(x: Inputs, mode: Mode) -> Kernel:
     if x.mask is not None and x.mask.dtype is torch.float32 and _MISREADS_FP32_MASKS:
         if not cuda.math_sdp_enabled():  # type: ignore[no-untyped-call]
             return _with_half_mask
-        log.runs_on("math", "this torch has cuDNN read an FP32 mask as half precision")
-        return functools.partial(kernels.in_place_of_cudnn, kernels.math)
+        misread = Decision(Route.STAND_IN, "this torch has cuDNN read an FP32 mask as half precision")
+        return functools.partial(_run, kernels.math, misread)
 
     stand_in = backends.stand_in(x, params)
-    call = Call(x.shape, (stand_in or kernels.math).__name__, _preference(stand_in), _mode(x, mode))
-    route, reason, warn = choice.choose(machine.device(index), call)
-    if route is Route.CUDNN:
-        log.runs_on("cuDNN", reason, warn)
+    decision = choice.choose(machine.device(index), _describe(x, stand_in, mode))
+    if decision.route is Route.CUDNN:
+        log.runs_on("cuDNN", decision.reason)
         return kernels.torchs_choice if is_torchs_choice else kernels.cudnn
     if stand_in is None:
-        raise RuntimeError(f"no attention backend is left for this call: {reason}")
-    log.runs_on(stand_in.__name__, reason, warn)
-    if route is Route.STAND_IN:
-        return functools.partial(kernels.in_place_of_cudnn, stand_in)
-    _get_cudnn_ready(index)
-    return fastest.Fastest(index, stand_in, _shares_plans())
+        raise RuntimeError(f"no attention backend is left for this call: {decision.reason}")
+    if stand_in is kernels.flash and decision.route is not Route.BY_SIZE:
+        log.runs_on("flash", decision.reason, decision.warn)
+        return _on_flash  # The CPU bounds a decode step or a small call, so these take the shortest way.
+    return functools.partial(_run, stand_in, decision)
 
 
-def _get_cudnn_ready(index: int) -> None:
-    """That holds up other launches, so it is done where torch would have: in a server, during the warmup."""
-    is_wanted = _setting() is CudnnPreference.NOTHING and not setting.deterministic()
-    if is_wanted and not cudnn_faults.builds_no_plan(machine.device(index)):
-        builder.get_ready(index)
+def _on_flash(x: Inputs) -> Tensor:
+    return layout.as_by_cudnn(x.query, kernels.flash(x))
+
+
+def _run(stand_in: Kernel, decision: Decision, x: Inputs) -> Tensor:
+    """Applies the rules that look at a call's own sizes."""
+    by_size = decision.route is Route.BY_SIZE
+    suits_flash3 = by_size and stand_in is kernels.flash and sizes.suits_flash3(x.shape)
+    if suits_flash3 and flash3.serves(x) and (output := flash3.attend(x)) is not None:
+        log.runs_on(flash3.NAME, "the call is large enough to gain")
+        return output
+    piece, has_room = pieces.cut(stand_in, x)
+    if not has_room and decision.route is not Route.STAND_IN:
+        log.runs_on("cuDNN", "another kernel would need more memory")
+        return kernels.torchs_choice(x)
+    if by_size and sizes.pays_for_a_plan(x.shape, stand_in.__name__, recurrence.count(x)):
+        log.runs_on("cuDNN", "the call's shape has recurred enough, or is large enough, to pay for a plan")
+        return kernels.torchs_choice(x)
+    log.runs_on(stand_in.__name__, decision.reason, decision.warn)
+    return pieces.run(stand_in, x, piece)
 
 
 def _with_half_mask(x: Inputs) -> Tensor:
@@ -169,13 +142,17 @@ def _with_half_mask(x: Inputs) -> Tensor:
     return _kernel_for(x, Mode.UNUSUAL)(x)
 
 
-def _mode(x: Inputs, otherwise: Mode) -> Mode:
-    if setting.deterministic() or torch.are_deterministic_algorithms_enabled():
-        return Mode.DETERMINISTIC
-    if type(x.query) is not Tensor and private_api.is_fake(x.query):
-        dynamic = any(isinstance(size, torch.SymInt) for size in x.shape)
-        return Mode.COMPILED_DYNAMIC if dynamic else Mode.COMPILED
-    return otherwise
+def _describe(x: Inputs, stand_in: Kernel | None, mode: Mode) -> Call:
+    shape = x.shape
+    # A compiler's symbolic length is never 1, and comparing it would add a guard.
+    has_sizes = all(isinstance(size, int) for size in shape)
+    one_query = isinstance(shape.queries, int) and shape.queries == 1
+    if machine.is_deterministic():
+        mode = Mode.DETERMINISTIC
+    elif type(x.query) is not Tensor and private_api.is_fake(x.query):
+        mode = Mode.COMPILED if has_sizes else Mode.COMPILED_DYNAMIC
+    name = (stand_in or kernels.math).__name__
+    return Call(one_query, has_sizes and shape.work <= sizes.SMALL, name, _preference(stand_in), mode)
 
 
 def _preference(stand_in: Kernel | None) -> CudnnPreference:
@@ -184,4 +161,4 @@ def _preference(stand_in: Kernel | None) -> CudnnPreference:
         return CudnnPreference.ONLY
     if _setting() is not CudnnPreference.NOTHING:
         return _setting()
-    return CudnnPreference.NOTHING if is_outside_sdpa_kernel() else CudnnPreference.FIRST
+    return CudnnPreference.NOTHING if private_api.is_outside_sdpa_kernel() else CudnnPreference.FIRST

@@ -1,4 +1,4 @@
-"""Sorts calls into series: those that differ only in their batch and lengths, which torch treats alike.
+"""Sorts calls into series: those that differ only in batch and lengths, and fall under the same rule.
 
 This runs on every call, and on a small one the CPU is the limit. So it reads each fact only once.
 """
@@ -14,10 +14,10 @@ from .kernels import ALIGNMENT, LARGEST_GRID
 from .sizes import SMALL
 
 
-def of(query: Tensor, key: Tensor, value: Tensor) -> tuple[Hashable, bool]:
-    """The series, and whether the call is a decode step or small. The series of an unusual call is None."""
+def of(query: Tensor, key: Tensor, value: Tensor) -> Hashable:
+    """None for an unusual call."""
     if not type(query) is type(key) is type(value) is Tensor:
-        return None, False
+        return None
     try:
         batch, heads, queries, width = query.shape
         key_batch, key_heads, keys, key_width = key.shape
@@ -26,7 +26,7 @@ def of(query: Tensor, key: Tensor, value: Tensor) -> tuple[Hashable, bool]:
         k0, k1, k2, k3 = key.stride()
         v0, v1, v2, v3 = value.stride()
     except (ValueError, RuntimeError):  # Another number of axes, or a nested tensor.
-        return None, False
+        return None
     index, dtype, size = query.get_device(), query.dtype, batch * heads * queries * width * keys
     starts = query.storage_offset() | key.storage_offset() | value.storage_offset()  # type: ignore[operator]
     if (
@@ -37,10 +37,9 @@ def of(query: Tensor, key: Tensor, value: Tensor) -> tuple[Hashable, bool]:
         or not key.get_device() == value.get_device() == index >= 0
         or ((query.requires_grad or key.requires_grad or value.requires_grad) and torch.is_grad_enabled())
     ):
-        return None, False
-    lengths = queries == 1, keys == 1, queries == keys
-    series = heads, key_heads, value_heads, width, value_width, dtype, index, lengths
-    return series, queries == 1 or size <= SMALL
+        return None
+    lengths = queries == 1, keys == 1, queries == keys, size <= SMALL
+    return heads, key_heads, value_heads, width, value_width, dtype, index, lengths
 
 
 def of_mask(mask: Tensor, query: Tensor, key: Tensor) -> Hashable:

@@ -1,4 +1,4 @@
-"""The environment variables that the SDPA policy reads."""
+"""The settings that the SDPA policy reads."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from .choice import CudnnPreference
 
 NAME = "SGLANG_GUARDS_SDPA"
-SHARE_PLANS = "SGLANG_GUARDS_SDPA_SHARE_PLANS"
+SHARE_PLANS = "SGLANG_GUARDS_SDPA_SHARE_PLANS"  # It has no effect.
 _DETERMINISTIC = "SGLANG_ENABLE_DETERMINISTIC_INFERENCE"
 _PREFERENCES = {
     "auto": CudnnPreference.NOTHING,
     "cudnn": CudnnPreference.ONLY,
     "no-cudnn": CudnnPreference.NEVER,
 }
+_server_is_deterministic = False
 
 
 def preference(environment: Mapping[str, str] = os.environ) -> CudnnPreference:
@@ -24,28 +25,21 @@ def preference(environment: Mapping[str, str] = os.environ) -> CudnnPreference:
     return _PREFERENCES[value]
 
 
-def share_plans(environment: Mapping[str, str] = os.environ) -> bool:
-    return _is_left_on(environment, SHARE_PLANS)
-
-
 def validate(environment: Mapping[str, str] = os.environ) -> None:
     """Raises ValueError for a value that means nothing."""
     preference(environment)
-    share_plans(environment)
+
+
+def follow_server(deterministic_inference: bool) -> None:
+    """Takes the flag from the server's arguments. A Ray actor does not get the launcher's environment."""
+    global _server_is_deterministic
+    _server_is_deterministic = deterministic_inference
 
 
 def deterministic() -> bool:
-    """SGLang sets this for its processes from `--enable-deterministic-inference`."""
-    return _is_turned_on(os.environ, _DETERMINISTIC)
+    return _server_is_deterministic or _is_turned_on(os.environ, _DETERMINISTIC)
 
 
-# `branch` puts SGLang's `envs` in place of each call that takes a variable's name, and leaves these out.
-def _is_left_on(environment: Mapping[str, str], name: str) -> bool:
-    value = environment.get(name, "").strip() or "1"
-    if value not in ("0", "1"):
-        raise ValueError(f"{name} is {value!r}; use 1 or 0")
-    return value == "1"
-
-
+# `branch` puts SGLang's `envs` in place of each call that takes a variable's name, and leaves this out.
 def _is_turned_on(environment: Mapping[str, str], name: str) -> bool:
     return environment.get(name, "").lower() in ("1", "true", "yes", "y")

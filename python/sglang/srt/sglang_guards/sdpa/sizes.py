@@ -1,31 +1,43 @@
-"""What follows from the sizes of an attention call alone."""
+"""Which calls are large enough to gain from which kernel. `scripts/bench_sdpa_kernels.py` measures this.
+
+A call's *work* is the elements of its query times its keys.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-# In query elements times keys. Flash ends such a call within 0.1 ms, which the CPU needs to launch any rival.
+# Flash ends such a call within 0.1 ms, which the CPU needs to launch any other kernel.
 SMALL = 6_000_000_000
 
-_MOST_MATH_ELEMENTS = 1 << 24  # 64 MiB in FP32
+# The work over which cuDNN wins back the time that it takes to build a plan, by the kernel that it replaces.
+_WORTH_A_PLAN = {"flash": 15 * 10**12, "efficient": 3 * 10**12, "math": 3 * 10**11}
+# A model makes the same call in each layer: about this many times, and seldom more than twice as many.
+_LAYERS = 32
+_TILE = 128  # Kernels take queries this many at a time.
 
 
 class Shape(NamedTuple):
     batch: int
     heads: int
-    kv_heads: int
     queries: int
     keys: int
     width: int
-    value_width: int
-    causal: bool
+
+    @property
+    def work(self) -> int:
+        return self.batch * self.heads * self.queries * self.keys * self.width
 
 
-def is_small(shape: Shape) -> bool:
-    return shape.batch * shape.heads * shape.queries * shape.width * shape.keys <= SMALL
+def suits_flash3(shape: Shape) -> bool:
+    """Given that it is not small. Unlike flash, it is never told to split the keys of a few queries."""
+    return shape.batch * shape.heads * -(-shape.queries // _TILE) >= 128
 
 
-def math_fits(shape: Shape) -> bool:
-    """That kernel keeps every score, and a key and a value for each query head. cuDNN keeps neither."""
-    per_key = shape.queries + shape.width + shape.value_width
-    return shape.batch * shape.heads * shape.keys * per_key <= _MOST_MATH_ELEMENTS
+def pays_for_a_plan(shape: Shape, stand_in: str, calls: int) -> bool:
+    """Whether cuDNN should take a shape that has had this many calls."""
+    work = shape.work
+    if work * _LAYERS >= _WORTH_A_PLAN[stand_in]:
+        return True
+    # A shape that outlives one pass through the model is taken to come at least twice as often again.
+    return calls > 2 * _LAYERS and 2 * work * calls >= _WORTH_A_PLAN[stand_in]

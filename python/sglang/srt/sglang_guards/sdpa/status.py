@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib.util
+import os
 
 from . import cudnn_faults, setting
 from .choice import CudnnPreference
@@ -21,10 +21,8 @@ def render(survey: dict[str, list[str]]) -> str:
     return "".join(f"\nSDPA on {device}:" + "\n  ".join(["", *rules]) for device, rules in survey.items())
 
 
-def rules(
-    device: Device, preference: CudnnPreference, preferred: bool, *, flash3: bool, plans: bool
-) -> list[str]:
-    """Given whether torch by itself would pick cuDNN, and whether FlashAttention 3 and the frontend load."""
+def rules(device: Device, preference: CudnnPreference, preferred: bool, *, flash3: bool) -> list[str]:
+    """Given whether torch by itself would pick cuDNN, and whether FlashAttention 3 loads."""
     found = []
     if fault := cudnn_faults.fault(device, one_query=True):
         found.append(f"broken: {fault}; such calls go to another backend, or fail if only cuDNN is allowed")
@@ -35,24 +33,17 @@ def rules(
     elif preferred and not cudnn_faults.builds_no_plan(device):
         found += [
             "growing KV: flash for a decode step",
-            "varying shapes: the kernel that is timed fastest, and no plan is waited for"
-            if plans
-            else "varying shapes: a call waits for a recurring shape's plan; install nvidia-cudnn-frontend",
+            "varying shapes: cuDNN once a shape has recurred enough, or is large enough, to pay for its plan",
         ]
         if flash3 and device.capability[0] == 9:
-            found.append("FlashAttention 3: used where it is timed fastest")
-        if plans and setting.share_plans() and device.capability == (9, 0):
-            found.append(f"shared plans: mixed lengths may share one, unless {setting.SHARE_PLANS}=0")
+            found.append("FlashAttention 3: used for large calls with no mask")
     return found or ["none: torch does not prefer cuDNN here, so its choice stands"]
 
 
 def _may_have_gpu() -> bool:
-    """Importing torch takes seconds, so look for the driver first."""
-    try:
-        ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return False
-    return importlib.util.find_spec("torch") is not None
+    """Importing torch takes seconds, so look for the driver first. The second file is WSL's."""
+    has_driver = any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+    return has_driver and importlib.util.find_spec("torch") is not None
 
 
 def _survey_with_torch(preference: CudnnPreference) -> dict[str, list[str]]:
@@ -66,7 +57,6 @@ def _survey_with_torch(preference: CudnnPreference) -> dict[str, list[str]]:
         rule = "fallback: cuDNN is switched off if it is broken or forbidden, and torch chooses the rest"
         return {str(device): [rule] for device in devices}
     from . import backends, flash3
-    from .plans import builder
 
-    at_hand = {"flash3": flash3.library() is not None, "plans": builder.frontend() is not None}
-    return {str(device): rules(device, preference, backends.prefers_cudnn(), **at_hand) for device in devices}
+    preferred, loads = backends.prefers_cudnn(), flash3.library() is not None
+    return {str(device): rules(device, preference, preferred, flash3=loads) for device in devices}

@@ -4,8 +4,13 @@ from ...patching.patch import Edit, Fault, Patch
 
 
 def get_model_loader() -> None:
-    from ...sdpa import install
+    from sglang.srt.runtime_context import get_context, get_exec
 
+    from ...sdpa import install
+    from ...sdpa.setting import follow_server
+
+    if get_context().is_config_namespace_published("exec"):
+        follow_server(get_exec().deterministic.enable_deterministic_inference)
     # Torch's own choice of cuDNN attention crashes on SM 10.7, and builds a plan for every new shape.
     install()
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from packaging.version import Version
 from torch.nn.attention import SDPBackend
 
 from ...common import releases
@@ -28,8 +29,8 @@ _libraries: list[torch.library.Library] = []  # A registration lasts as long as 
 def cudnn_version() -> int:
     """That of the torch which this SGLang pins, or else of the installed torch."""
     root = releases.installed()
-    major, minor = ((root and libraries.pins(root).get("torch")) or torch.__version__).split(".")[:2]
-    known = [release for release in _CUDNN_OF_TORCH if release <= (int(major), int(minor))]
+    pinned = Version((root and libraries.pins(root).get("torch")) or torch.__version__)
+    known = [release for release in _CUDNN_OF_TORCH if release <= pinned.release[:2]]
     return _CUDNN_OF_TORCH[max(known, default=min(_CUDNN_OF_TORCH))]
 
 
@@ -111,7 +112,10 @@ def _aligned(*tensors: torch.Tensor) -> bool:
 def _can_cudnn(params: Any, debug: bool = False) -> bool:
     return (
         torch._C._get_cudnn_sdp_enabled()
-        and not torch.are_deterministic_algorithms_enabled()
+        and (
+            not torch.are_deterministic_algorithms_enabled()
+            or torch.is_deterministic_algorithms_warn_only_enabled()
+        )
         and _fits(params, _HALVES, groups=True)
         and _aligned(params.query, params.value)
         and max(params.query.shape[3], params.value.shape[3]) <= 128
