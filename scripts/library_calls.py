@@ -14,10 +14,10 @@ import re
 import sys
 
 import torch
-from sglang_guards.common.imports import after_import
+from sglang_guards.inventory import hooked
 from sglang_guards.sim import gaps
 from sglang_guards.sim.tensors import storage
-from sglang_guards.trace import frames, ranks
+from sglang_guards.trace import frames, hooking, ranks
 
 _MOST_VALUES = 1 << 14
 # These need other ranks.
@@ -31,17 +31,11 @@ class Unrecordable(Exception):
 def record_into(folder):
     """In each rank, from its first forward pass on. Wrappers are made earlier, so loading is watched too."""
 
-    def watch(module):
-        run = module.run_scheduler_process
+    def run_watched(run, *args, **kwargs):
+        sys.setprofile(_Recorder(f"{folder}/{os.getpid()}.jsonl").see)
+        return run(*args, **kwargs)
 
-        @functools.wraps(run)
-        def run_watched(*args, **kwargs):
-            sys.setprofile(_Recorder(f"{folder}/{os.getpid()}.jsonl").see)
-            return run(*args, **kwargs)
-
-        module.run_scheduler_process = run_watched
-
-    after_import(ranks.SCHEDULER, watch)
+    hooking.wrap(hooked.RUN_SCHEDULER, run_watched)
 
 
 class _Recorder:

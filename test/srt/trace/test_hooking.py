@@ -4,6 +4,7 @@ import importlib
 import sys
 
 import pytest
+from sglang_guards.inventory.name import Name
 from sglang_guards.trace import events, hooking
 
 
@@ -20,13 +21,35 @@ def lost(tmp_path, monkeypatch):
         sys.modules.pop(name, None)
 
 
-def test_a_method_is_wrapped(lost):
-    hooking.wrap("hooked.runner", "Runner.run", lambda run, runner, n: run(runner, n) + 1)
-    assert importlib.import_module("hooked.runner").Runner().run(1) == 2 and lost == []
+RUN = Name.at("hooked.runner:Runner.run")
+
+
+def test_the_later_hook_is_the_outer(lost):
+    hooking.wrap(RUN, lambda run, runner, n: run(runner, n) + 1)
+    hooking.wrap(RUN, lambda run, runner, n: run(runner, n) * 10)
+    assert importlib.import_module("hooked.runner").Runner().run(1) == 20 and lost == []
+
+
+def test_an_override_is_wrapped_once_and_an_heir_not_again(lost):
+    hooking.wrap(RUN, lambda run, runner, n: run(runner, n) + 1, in_subclasses=True)
+
+    class Heir(importlib.import_module("hooked.runner").Runner): ...
+
+    class Draft(Heir):
+        def run(self, n):
+            return 100
+
+    assert (Heir().run(1), Draft().run(1)) == (2, 101)
 
 
 def test_a_renamed_method_and_a_moved_module_are_reported(lost):
-    hooking.wrap("hooked.runner", "Runner.execute", None)
-    hooking.wrap("hooked.worker", "work", None)
+    hooking.wrap(Name.at("hooked.runner:Runner.execute"), None)
+    hooking.wrap(Name.at("hooked.worker:work"), None)
     assert not hasattr(importlib.import_module("hooked.runner").Runner, "execute")
-    assert lost == ["hooked.worker", "hooked.runner.Runner.execute"]
+    assert lost == ["hooked.worker.work", "hooked.runner.Runner.execute"]
+
+
+def test_one_of_several_places_is_enough_and_an_optional_name_needs_none(lost):
+    hooking.wrap(Name.at("hooked.old:Runner.run", *RUN.places), lambda run, runner, n: -n)
+    hooking.wrap(Name.at("hooked.runner:Runner.execute", is_optional=True), None)
+    assert importlib.import_module("hooked.runner").Runner().run(1) == -1 and lost == []

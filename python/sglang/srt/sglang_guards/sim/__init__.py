@@ -14,13 +14,14 @@ def install(gpu: str, count: int = 8) -> None:
     from ..trace import launches
     from . import libraries
     from .compilers import cute, jit, tilelang, triton
-    from .device import collectives, cuda_bindings, nvlink, runtime
+    from .device import collectives, cuda_bindings, nvlink, pynccl, runtime
     from .pad_rows import steps
     from .tensors import operators, sdpa
 
     runtime.install(gpus.find(gpu), count)
     operators.install()
     collectives.install()
+    pynccl.install()
     nvlink.install()
     libraries.install()
     steps.install()

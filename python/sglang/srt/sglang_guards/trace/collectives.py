@@ -10,17 +10,15 @@ import torch
 import torch.distributed as dist
 
 from ..common.imports import after_import
+from ..inventory import hooked
 from . import events, frames, graphs, hooking, ranks
 
 PASSES_ON = (Exception,)  # What the watched call raises.
-PYNCCL = "sglang.srt.distributed.device_communicators.pynccl"
-_SHARED = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single", "broadcast")
-_OF_PYNCCL = (*_SHARED, "outplace_all_reduce")
 PAIRWISE = ("send", "recv", "isend", "irecv")
 TORCH_COLLECTIVES = tuple(
     name
     for name in (
-        *_SHARED,
+        *("all_reduce", "all_gather", "reduce_scatter", "all_to_all_single", "broadcast"),
         *PAIRWISE,
         *("all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single"),
         *("all_to_all", "reduce", "gather", "scatter"),
@@ -41,21 +39,19 @@ _same_group: dict[str, str] = {}
 def install() -> None:
     for name in set(TORCH_COLLECTIVES) - set(PAIRWISE):
         setattr(dist, name, _watched(getattr(dist, name), "group"))
-    hooking.hook(PYNCCL, _watch_pynccl, *(f"PyNcclCommunicator.{name}" for name in _OF_PYNCCL))
-    hooking.hook("sglang.srt.distributed.parallel_state", _watch_groups, "GroupCoordinator")
+    for method in (
+        *(hooked.NCCL_ALL_REDUCE, hooked.NCCL_OUTPLACE_ALL_REDUCE, hooked.NCCL_ALL_GATHER),
+        *(hooked.NCCL_REDUCE_SCATTER, hooked.NCCL_ALL_TO_ALL, hooked.NCCL_BROADCAST),
+    ):
+        hooking.replace(method, functools.partial(_watched, group_from="self"))
+    hooking.wrap(hooked.GROUP_START, _note_twin)
     after_import("deep_ep", lambda module: _watch_deep_ep(module.Buffer))
 
 
-def _watch_groups(module: Any) -> None:
-    start = module.GroupCoordinator.__init__
-
-    @functools.wraps(start)
-    def watched(group: Any, *args: Any, **kwargs: Any) -> None:
-        start(group, *args, **kwargs)
-        if group.cpu_group is not None and group.device_group is not None:
-            _same_group[group.cpu_group.group_name] = group.device_group.group_name
-
-    module.GroupCoordinator.__init__ = watched
+def _note_twin(start: Callable[..., Any], coordinator: Any, *args: Any, **kwargs: Any) -> None:
+    start(coordinator, *args, **kwargs)
+    if coordinator.cpu_group is not None and coordinator.device_group is not None:
+        _same_group[coordinator.cpu_group.group_name] = coordinator.device_group.group_name
 
 
 def report_uneven(operation: str, library: str, group: Any) -> None:
@@ -88,12 +84,6 @@ def _is_compared() -> bool:
     return "batch" in ranks.under_way or bool(graphs.under_capture)
 
 
-def _watch_pynccl(module: Any) -> None:
-    communicator = module.PyNcclCommunicator
-    for name in _OF_PYNCCL:
-        setattr(communicator, name, _watched(getattr(communicator, name), "self"))
-
-
 def _watched(collective: Callable[..., Any], group_from: str) -> Callable[..., Any]:
     names = list(inspect.signature(collective).parameters)
 
@@ -103,12 +93,12 @@ def _watched(collective: Callable[..., Any], group_from: str) -> Callable[..., A
             return collective(*args, **kwargs)
         given = dict(zip(names, args, strict=False)) | kwargs
         tensors = [value for value in given.values() if isinstance(value, torch.Tensor) and value.is_cuda]
-        binding = given["self"] if group_from == "self" else None
-        if tensors and _is_compared() and not (binding and binding.disabled):
-            group = binding.group if binding else given.get("group")
+        communicator = given["self"] if group_from == "self" else None
+        if tensors and _is_compared() and not (communicator and communicator.disabled):
+            group = communicator.group if communicator else given.get("group")
             _report(
                 collective.__name__,
-                "pynccl" if binding else "torch",
+                "pynccl" if communicator else "torch",
                 group or dist.group.WORLD,
                 tensors,
                 given,

@@ -8,10 +8,10 @@ import torch
 
 from ..common.imports import after_import
 from ..common.tilelang_grid import launch_grid
+from ..inventory import hooked
 from . import events, frames, hooking, kernels
 
 PASSES_ON = (Exception,)  # What the watched call raises.
-JIT_LOADER = "sglang.kernels.jit.utils.compile.loader"
 
 # No verdict rests on the others, and a step has hundreds.
 only_empty_ones = False
@@ -21,7 +21,7 @@ only_empty_ones = False
 def install() -> None:
     after_import("triton.runtime.jit", _watch_triton)
     after_import("tilelang.jit.kernel", _watch_tilelang)
-    hooking.hook(JIT_LOADER, _watch_jit, "load_jit")
+    hooking.wrap(hooked.LOAD_JIT, _load_watched)
 
 
 def report(source: str, name: str, arguments: Iterable[Any], grid: Iterable[int] | None = None) -> None:
@@ -84,6 +84,5 @@ class _WatchedModule:
         return reported("jit", f"{self._name}.{export}", value) if callable(value) else value
 
 
-def _watch_jit(module: Any) -> None:
-    load = module.load_jit
-    module.load_jit = lambda name, *args, **kwargs: _WatchedModule(name, load(name, *args, **kwargs))
+def _load_watched(load: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> _WatchedModule:
+    return _WatchedModule(name, load(name, *args, **kwargs))

@@ -1,11 +1,11 @@
 """Lets requests reach a rank in the very step that the check has chosen, so that a run can be repeated."""
 
 import json
-import sys
 from collections.abc import Callable
 from typing import Any
 
-from ...trace import events, hooking, ranks
+from ...inventory import hooked
+from ...trace import events, hooking
 from ..step_override import HELD, ORDERS, Orders, StepOverride
 
 
@@ -23,6 +23,8 @@ class _Gate:
     def admit(
         self, process: Callable[..., Any], scheduler: Any, inputs: list[Any], *args: Any, **kwargs: Any
     ) -> Any:
+        from sglang.srt.managers.io_struct import AbortReq
+
         self._steps += 1
         passed = []
         for message in inputs or ():
@@ -36,8 +38,7 @@ class _Gate:
         for name, step in self._orders["arrivals"].items():
             if step <= self._steps and name in self._held:
                 passed.append(self._held.pop(name))
-        abort = sys.modules[ranks.SCHEDULER].AbortReq
-        passed += [abort(rid=name) for name, step in self._orders["aborts"].items() if step == self._steps]
+        passed += [AbortReq(rid=name) for name, step in self._orders["aborts"].items() if step == self._steps]
         return process(scheduler, passed, *args, **kwargs)
 
 
@@ -47,17 +48,20 @@ def _orders_in(message: Any) -> Orders | None:
     return json.loads(name.removeprefix(ORDERS)) if name.startswith(ORDERS) else None
 
 
-def _send_orders(abort: Callable[..., Any], manager: Any, rid: str = "", *args: Any, **kwargs: Any) -> Any:
+def _send_orders(
+    abort: Callable[..., Any], tokenizer_manager: Any, rid: str = "", *args: Any, **kwargs: Any
+) -> Any:
     """As a request of the kind that SGLang gives all ranks at once, which an abort is not."""
+    from sglang.srt.managers.io_struct import SetInternalStateReq
+
     if not rid.startswith(ORDERS):
-        return abort(manager, rid, *args, **kwargs)
-    carrier = sys.modules["sglang.srt.managers.io_struct"].SetInternalStateReq
-    return manager._dispatch_to_scheduler(carrier(server_args={rid: 0}))
+        return abort(tokenizer_manager, rid, *args, **kwargs)
+    return tokenizer_manager._dispatch_to_scheduler(SetInternalStateReq(server_args={rid: 0}))
 
 
 gate = _Gate()
 
 
 def install() -> None:
-    hooking.wrap(ranks.SCHEDULER, "Scheduler.process_input_requests", gate.admit)
-    hooking.wrap("sglang.srt.managers.tokenizer_manager", "TokenizerManager.abort_request", _send_orders)
+    hooking.wrap(hooked.TAKE_REQUESTS, gate.admit)
+    hooking.wrap(hooked.ABORT_REQUEST, _send_orders)

@@ -12,8 +12,9 @@ from typing import Any
 
 from ... import launch, sim, trace
 from ...common.imports import after_import
+from ...inventory import hooked
 from ...sim import gaps
-from ...trace import events, frames, hooking, ranks
+from ...trace import events, frames, hooking
 
 _Report = Callable[[BaseException], None]
 # What a server that nobody checks does not run. The patches are not among it: their errors are faults.
@@ -38,9 +39,8 @@ def install(simulated: bool, hold_ranks: bool) -> None:
 
     events.listeners.append(gaps.forget_plan)
     if hold_ranks:
-        hooking.hook(
-            ranks.SCHEDULER, lambda module: _watch_scheduler(module, report), "Scheduler.run_event_loop"
-        )
+        for method in (hooked.SCHEDULER_START, hooked.EVENT_LOOP):
+            hooking.wrap(method, functools.partial(_hold_on_failure, report))
     after_import("starlette.middleware.errors", _watch_requests)
     logging.setLogRecordFactory(_watch_logging(logging.getLogRecordFactory(), report))
     print_exception = sys.excepthook
@@ -52,22 +52,13 @@ def install(simulated: bool, hold_ranks: bool) -> None:
     sys.excepthook = excepthook
 
 
-def _watch_scheduler(module: Any, report: _Report) -> None:
-    for name in ("__init__", "run_event_loop"):
-        setattr(module.Scheduler, name, _held_on_failure(getattr(module.Scheduler, name), report))
-
-
-def _held_on_failure(method: Callable[..., Any], report: _Report) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def run(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(*args, **kwargs)
-        except Exception as error:
-            traceback.print_exc()
-            report(error)
-            threading.Event().wait()
-
-    return run
+def _hold_on_failure(report: _Report, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return method(*args, **kwargs)
+    except Exception as error:
+        traceback.print_exc()
+        report(error)
+        threading.Event().wait()
 
 
 def _watch_requests(module: Any) -> None:

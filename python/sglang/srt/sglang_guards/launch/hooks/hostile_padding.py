@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ...inventory import hooked
 from ...trace import events, hooking, ranks
 from ..step_override import StepOverride
 from .arrivals import gate
@@ -26,18 +27,20 @@ _steps: list[_Step] = []  # The one under way, if its pad rows are to be filled.
 
 
 def install() -> None:
-    hooking.wrap(ranks.MODEL_RUNNER, "ModelRunner.forward", _step)
-    hooking.wrap(*ranks.EMBEDDING, _fill)
+    hooking.wrap(hooked.FORWARD, _step)
+    hooking.wrap(hooked.EMBEDDING, _fill)
     # Quantising turns NaN into a number, so each attention's output projection is filled anew.
-    hooking.wrap("sglang.srt.layers.radix_attention", "RadixAttention.forward", _attend)
-    hooking.wrap("sglang.srt.layers.linear", "RowParallelLinear.forward", _fill)
+    hooking.wrap(hooked.ATTENTION_LAYER, _attend)
+    hooking.wrap(hooked.ROW_PARALLEL, _fill)
 
 
-def _step(forward: Callable[..., Any], runner: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
-    fills = (fill for flag, fill in _FILLS.items() if flag in gate.override and not runner.is_draft_worker)
+def _step(forward: Callable[..., Any], model_runner: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+    fills = (
+        fill for flag, fill in _FILLS.items() if flag in gate.override and not model_runner.is_draft_worker
+    )
     _steps[:] = [_Step(batch, ranks.real_tokens(batch), fill) for fill in fills]
     try:
-        return forward(runner, batch, *args, **kwargs)
+        return forward(model_runner, batch, *args, **kwargs)
     finally:
         _steps.clear()
 

@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from ...common.imports import after_import
+from ...inventory import hooked
 from ...trace import hooking
 
 _LOOPBACK = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
@@ -22,12 +23,8 @@ def install() -> None:
     after_import("zmq.sugar.socket", _confine_zmq)
     after_import("torch.distributed", _confine_store)
     if "--node-rank" in sys.argv:
-        hooking.hook("sglang.srt.server_args", _share_ports_with_node_0, "wait_port_available")
-
-
-def _share_ports_with_node_0(module: Any) -> None:
-    """Every node insists that node 0's ports be free on its own machine, which here is node 0's."""
-    module.wait_port_available = lambda *args, **kwargs: True
+        # Every node insists that node 0's ports be free on its own machine, which here is node 0's.
+        hooking.wrap(hooked.WAIT_FOR_PORT, lambda *_, **__: True)
 
 
 def _confine_zmq(module: Any) -> None:

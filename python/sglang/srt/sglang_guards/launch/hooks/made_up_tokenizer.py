@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from ...inventory import hooked
 from ...trace import hooking
 
 
 def use_chat_template() -> None:
-    hooking.wrap(
-        "sglang.srt.entrypoints.openai.chat_encoding", "resolve_chat_encoding_spec", lambda *_, **__: None
-    )
+    hooking.wrap(hooked.CHAT_ENCODING, lambda *_, **__: None)
 
 
 def give_engram_its_tokens(tokens: int, distinct: int) -> None:
@@ -18,4 +17,4 @@ def give_engram_its_tokens(tokens: int, distinct: int) -> None:
     def token_map(original: Callable[..., Any], tokenizer: Any) -> tuple[list[int], int]:
         return [number % distinct for number in range(tokens)], distinct
 
-    hooking.wrap("sglang.srt.layers.engram", "build_compressed_token_map", token_map)
+    hooking.wrap(hooked.ENGRAM_TOKENS, token_map)

@@ -1,44 +1,38 @@
 """Makes a rank run its steps as the check's `StepOverride` says."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
+from ...inventory import hooked
 from ...trace import events, hooking, kernels, ranks
 from ..step_override import StepOverride
 from .arrivals import gate
 
 _MIDDLE_LENGTH = 4097
 _SPARE_TOKENS = 8  # SGLang lets no request fill the context to its end.
+_lengths: list[int] = []  # For the coming decode steps.
 
 
 def install() -> None:
-    def unless_eager(can_run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return StepOverride.EAGER not in gate.override and can_run(*args, **kwargs)
-
-    def hold_back(runner: Any) -> None:
-        if can_run := vars(runner).get("can_run_graph"):  # Otherwise it inherits one that is held back.
-            runner.can_run_graph = lambda *args, **kwargs: unless_eager(can_run, *args, **kwargs)
-
     ranks.is_kept_eager = lambda: StepOverride.EAGER in gate.override
-    ranks.for_decode_graph_runners(hold_back)
-    hooking.wrap(ranks.DECODE_GRAPH_RUNNER, "DecodeCudaGraphRunner.capture", _list_kernels)
-    hooking.wrap("sglang.srt.managers.schedule_batch", "ScheduleBatch.check_decode_mem", _seem_full)
+    hooking.wrap(hooked.DECODE_FITS, _unless_eager, in_subclasses=True)
+    hooking.wrap(hooked.DECODE_CAPTURE, _list_kernels)
+    hooking.wrap(hooked.HAS_ROOM_TO_DECODE, _seem_full)
     # The ranks vote on this answer before they pad their batches.
-    hooking.wrap(ranks.PREFILL_GRAPH_RUNNER, "PrefillCudaGraphRunner.can_replay_locally", unless_eager)
-    hooking.hook(
-        ranks.MODEL_RUNNER,
-        lambda module: _override_steps(module.ModelRunner),
-        "ModelRunner.forward",
-    )
+    hooking.wrap(hooked.PREFILL_FITS, _unless_eager)
+    hooking.wrap(hooked.FORWARD, _step)
 
 
-def _seem_full(has_room: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:
-    if StepOverride.RETRACT in gate.override and len(batch.reqs) > 1:
+def _unless_eager(can_run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return StepOverride.EAGER not in gate.override and can_run(*args, **kwargs)
+
+
+def _seem_full(has_room: Callable[..., Any], schedule_batch: Any, *args: Any, **kwargs: Any) -> Any:
+    if StepOverride.RETRACT in gate.override and len(schedule_batch.reqs) > 1:
         gate.override &= ~StepOverride.RETRACT
         events.emit_once(events.Feature("retraction"), key="retraction")
         return False
-    return has_room(batch, *args, **kwargs)
+    return has_room(schedule_batch, *args, **kwargs)
 
 
 def _list_kernels(capture: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -46,22 +40,18 @@ def _list_kernels(capture: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
         return capture(*args, **kwargs)
 
 
-def _override_steps(runner: Any) -> None:
-    forward, lengths = runner.forward, list[int]()
-
-    @functools.wraps(forward)
-    def overridden(self: Any, forward_batch: Any, *args: Any, **kwargs: Any) -> Any:
-        mode = forward_batch.forward_mode.name
-        if mode == "EXTEND":
-            longest = self.model_config.context_len - _SPARE_TOKENS
-            lengths[:] = gate.lengths or [0, min(_MIDDLE_LENGTH, longest // 2), longest]
-        if mode != "DECODE" or not lengths or StepOverride.STRETCH not in gate.override:
-            return forward(self, forward_batch, *args, **kwargs)
-        events.emit(events.Stretched(_stretch(forward_batch, lengths.pop(0))))
-        with kernels.listed():
-            return forward(self, forward_batch, *args, **kwargs)
-
-    runner.forward = overridden
+def _step(
+    forward: Callable[..., Any], model_runner: Any, forward_batch: Any, *args: Any, **kwargs: Any
+) -> Any:
+    mode = forward_batch.forward_mode.name
+    if mode == "EXTEND":
+        longest = model_runner.model_config.context_len - _SPARE_TOKENS
+        _lengths[:] = gate.lengths or [0, min(_MIDDLE_LENGTH, longest // 2), longest]
+    if mode != "DECODE" or not _lengths or StepOverride.STRETCH not in gate.override:
+        return forward(model_runner, forward_batch, *args, **kwargs)
+    events.emit(events.Stretched(_stretch(forward_batch, _lengths.pop(0))))
+    with kernels.listed():
+        return forward(model_runner, forward_batch, *args, **kwargs)
 
 
 def _stretch(batch: Any, length: int) -> int:

@@ -1,4 +1,8 @@
-"""Readies a process of the server's for the check, before it imports SGLang."""
+"""Readies a process of the server's for the check, before it imports SGLang.
+
+This is the one place that orders the check's hooks: of two on one function, the later is the outer. The
+patches edit the functions themselves, so they are inside all of them.
+"""
 
 import functools
 import gc
@@ -33,6 +37,7 @@ def prepare() -> None:
         stalls,
     )
 
+    # First what stands in for the machine and the weights. It takes the place of anything inside it.
     recorder.install(setup.trace_dir)
     failures.install(simulated=bool(setup.simulated_gpu), hold_ranks=setup.hold_failed_ranks)
     if setup.on_loopback:
@@ -56,20 +61,23 @@ def prepare() -> None:
         libraries.install()
         hostile_padding.install()
     speedups.import_only(setup.architectures)
+    # Then what watches launches, collectives and graphs. It sees SGLang's answers, not those forced below.
     launches.install()
     launches.only_empty_ones = not setup.trace_every_launch
     collectives.install()
     graphs.install()
     refusals.install()
+    # Then what steers a step. The pad rows were marked or filled above, so that is done to the steered batch.
     arrivals.install()
     overridden_steps.install()
-    stalls.install()
-    ranks.install()
     if setup.fewer_graphs:
         fewer_graphs.install()
-    if setup.regress:
-        regress.install(setup.regress)
     if setup.plain_chat:
         made_up_tokenizer.use_chat_template()
     if setup.engram_tokens:
         made_up_tokenizer.give_engram_its_tokens(*setup.engram_tokens)
+    # Outermost what reports ranks and steps, so that all other events fall within the step that they are of.
+    stalls.install()
+    ranks.install()
+    if setup.regress:
+        regress.install(setup.regress)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from ...inventory import hooked
 from ...trace import hooking
 
 _LOGIT_SPREAD = 2
@@ -20,11 +21,7 @@ _DAMPING = -3
 
 
 def install() -> None:
-    hooking.hook("sglang.srt.model_loader.weight_utils", _replace_dummies, "initialize_dummy_weights")
-
-
-def _replace_dummies(module: Any) -> None:
-    module.initialize_dummy_weights = lambda model, *args, **kwargs: randomise(model)
+    hooking.wrap(hooked.DUMMY_WEIGHTS, lambda fill, model, *args, **kwargs: randomise(model))
 
 
 @torch.no_grad()

@@ -3,10 +3,11 @@
 import json
 import os
 import time
-from typing import Any
+from collections.abc import Callable
 
 from ... import plugin
-from ...trace import events, hooking, ranks
+from ...inventory import hooked
+from ...trace import events, hooking
 
 
 def install(folder: str) -> None:
@@ -20,14 +21,9 @@ def install(folder: str) -> None:
         os.write(files[pid], json.dumps([type(event).__name__, time.time(), vars(event)]).encode() + b"\n")
 
     events.listeners.append(write)
-    hooking.hook(ranks.SCHEDULER, _report_patches, "load_plugins")
+    hooking.wrap(hooked.LOAD_PLUGINS, _report_patches)
 
 
-def _report_patches(module: Any) -> None:
-    load = module.load_plugins
-
-    def load_and_report() -> None:
-        load()
-        events.emit(events.Patches(plugin.applied()))
-
-    module.load_plugins = load_and_report
+def _report_patches(load: Callable[[], None]) -> None:
+    load()
+    events.emit(events.Patches(plugin.applied()))

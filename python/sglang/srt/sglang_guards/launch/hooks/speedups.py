@@ -12,12 +12,14 @@ import re
 import sys
 import time
 from collections import UserDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 from ...common.imports import after_import
+from ...inventory import hooked
+from ...trace import hooking
 
 _NAP_SECONDS = 0.004
 _MODELS = "sglang.srt.models."
@@ -36,11 +38,12 @@ def import_only(architectures: list[str]) -> None:
             modules = [module for module in modules if module.name.removeprefix(prefix).startswith(stems)]
         return iter(modules)
 
-    def find_the_rest_on_demand(module: Any) -> None:
-        module.ModelRegistry.models = _ModelClasses(module.ModelRegistry.models)
+    def find_the_rest_on_demand(model_registry: Any) -> Any:
+        model_registry.models = _ModelClasses(model_registry.models)
+        return model_registry
 
     pkgutil.iter_modules = relevant_modules
-    after_import(f"{_MODELS}registry", find_the_rest_on_demand)
+    hooking.replace(hooked.MODEL_REGISTRY, find_the_rest_on_demand)
 
 
 class _ModelClasses(UserDict[str, Any]):
@@ -98,21 +101,15 @@ def share_imports() -> None:
 
 def share_tokenizers() -> None:
     """Each rank loads the same tokenizer up to six times, at a second apiece."""
+    loaded = {}
 
-    def remember(module: Any) -> None:
-        load, loaded = module.get_tokenizer, {}
+    def load_once(load: Callable[..., Any], path: Any, *args: Any, **kwargs: Any) -> Any:
+        key = str(path), bool(kwargs.get("trust_remote_code")), kwargs.get("tokenizer_mode", "auto")
+        if key not in loaded:
+            loaded[key] = load(path, *args, **kwargs)
+        return loaded[key]
 
-        @functools.wraps(load)
-        def load_once(path: Any, *args: Any, **kwargs: Any) -> Any:
-            key = str(path), bool(kwargs.get("trust_remote_code")), kwargs.get("tokenizer_mode", "auto")
-            if key not in loaded:
-                loaded[key] = load(path, *args, **kwargs)
-            return loaded[key]
-
-        module.get_tokenizer = load_once
-
-    for package in ("sglang.srt.utils", "sglang.srt"):
-        after_import(f"{package}.hf_transformers.tokenizer", remember)
+    hooking.wrap(hooked.GET_TOKENIZER, load_once)
 
 
 def skip_reading_sources() -> None:

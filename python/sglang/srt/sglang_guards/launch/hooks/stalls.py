@@ -12,7 +12,8 @@ from typing import Any
 
 import torch.distributed as dist
 
-from ...trace import events, frames, hooking, ranks
+from ...inventory import hooked
+from ...trace import events, frames, hooking
 
 _SECONDS = 1
 # SGLang's queue in shared memory waits by spinning.
@@ -21,7 +22,7 @@ _WAITS_FOR_WORK = re.compile(r"\.wait\(\)")
 
 
 def install() -> None:
-    hooking.wrap(ranks.SCHEDULER, "run_scheduler_process", _watched)
+    hooking.wrap(hooked.RUN_SCHEDULER, _watched)
 
 
 def _watched(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

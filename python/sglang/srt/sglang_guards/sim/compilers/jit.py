@@ -1,5 +1,6 @@
 """SGLang's JIT-compiled CUDA. Most kernels write into their arguments and need no entry here."""
 
+import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,8 +8,8 @@ from typing import Any
 import torch
 
 from ...common.gpus import Gpu
+from ...inventory import hooked
 from ...trace import collectives, hooking
-from ...trace.launches import JIT_LOADER
 from .. import gaps
 from ..libraries import drafts
 from ..pad_rows import marks, through_kernels
@@ -39,16 +40,16 @@ def install(gpu: Gpu) -> None:
         "plan_prefill": _prefill_plan,
     }
 
-    def replace(module: Any) -> None:
-        module.load_jit = lambda name, *args, **options: _Module(name, results, _row_groups(module, options))
+    def stand_in(load: Callable[..., Any], name: str, *args: Any, **options: Any) -> _Module:
+        return _Module(name, results, _row_groups(load, options))
 
-    hooking.hook(JIT_LOADER, replace, "load_jit")
+    hooking.wrap(hooked.LOAD_JIT, stand_in)
     jit_objects.install()
 
 
-def _row_groups(loader: Any, options: dict[str, Any]) -> dict[str, list[jit_rows.Group]]:
+def _row_groups(load: Callable[..., Any], options: dict[str, Any]) -> dict[str, list[jit_rows.Group]]:
     """By exported function."""
-    folder = Path(loader.__file__).parents[2] / "csrc"
+    folder = Path(inspect.getfile(inspect.unwrap(load))).parents[2] / "csrc"
     files = (folder / name for name in options.get("cuda_files") or ())
     source = "".join(file.read_text("utf-8") for file in files if file.is_file())
     return {export: jit_rows.groups(source, entry) for export, entry in options.get("cuda_wrappers") or ()}
@@ -83,13 +84,13 @@ class _Module:
 
 def _report_if_collective(export: str, args: tuple[Any, ...]) -> None:
     """Every rank of a communicator's group has to launch a kernel that is given it."""
-    for communicator in (value for value in args if isinstance(value, jit_objects.JitObject)):
+    for shared in (value for value in args if isinstance(value, jit_objects.JitObject)):
         if export == "all_reduce":
-            collectives.report_fused(export, "NVLink", communicator.group, args[1])
+            collectives.report_fused(export, "NVLink", shared.group, args[1])
             if marks.may_matter([args[1]]):
                 through_kernels.collective(export, [args[1]], 0, 1)
         else:
-            collectives.report_uneven(export, "NVLink", communicator.group)
+            collectives.report_uneven(export, "NVLink", shared.group)
 
 
 # DeepSeek-V4's compressor plans are arrays of 16-byte and 8-byte records.

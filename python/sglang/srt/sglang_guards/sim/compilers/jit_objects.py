@@ -3,16 +3,13 @@
 import inspect
 from typing import Any
 
+from ...inventory import hooked
 from ...trace import hooking
 from ..device import nvlink
 
 
 def install() -> None:
-    hooking.hook("sglang.kernels.jit.utils.common", _replace_registration, "lazy_register_class")
-
-
-def _replace_registration(module: Any) -> None:
-    module.lazy_register_class = lambda name, compile_it: _in_python
+    hooking.wrap(hooked.REGISTER_JIT_CLASS, lambda register, name, compile_it: _in_python)
 
 
 def _in_python(declared: type) -> type:

@@ -10,9 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from ...trace import hooking, ranks
-from ...trace.collectives import PAIRWISE, PYNCCL, TORCH_COLLECTIVES
-from .. import gaps
+from ...trace import ranks
+from ...trace.collectives import PAIRWISE, TORCH_COLLECTIVES
 from ..pad_rows import marks, through_kernels
 from ..tensors import storage
 from ..tensors.operators import is_bulk
@@ -34,7 +33,6 @@ def install() -> None:
     ]
     barrier = dist.barrier
     dist.barrier = lambda *args, device_ids=None, **kwargs: barrier(*args, **kwargs)
-    hooking.hook(PYNCCL, _replace_pynccl, "PyNcclCommunicator")
 
 
 def _on_gloo(create: Callable[..., Any]) -> Callable[..., Any]:
@@ -92,54 +90,3 @@ def _group_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 def _may_be_bulk(collective: Callable[..., Any], tensors: list[torch.Tensor]) -> bool:
     uneven = collective.__name__.startswith("all_to_all")
     return uneven or tensors[0].dtype.itemsize < 4 or any(map(is_bulk, tensors))
-
-
-def _replace_pynccl(module: Any) -> None:
-    """SGLang also calls libnccl through ctypes. Its communicator keeps its interface and uses torch's."""
-
-    def start(self: Any, group: Any, device: Any, *args: Any, **kwargs: Any) -> None:
-        self.group, self.device = group, torch.device(device)
-        self.rank, self.world_size = dist.get_rank(group), dist.get_world_size(group)
-        self.available, self.disabled = self.world_size > 1, True
-
-    def all_reduce(self: Any, tensor: Any, op: Any = dist.ReduceOp.SUM) -> None:
-        dist.all_reduce(tensor, op, self.group)
-
-    def outplace_all_reduce(self: Any, in_tensor: Any, out_tensor: Any = None, **options: Any) -> Any:
-        result = in_tensor.clone() if out_tensor is None else out_tensor.copy_(in_tensor)
-        all_reduce(self, result, **options)
-        return result
-
-    def all_gather(self: Any, output_tensor: Any, input_tensor: Any, sizes: Any = None) -> None:
-        if sizes is None:
-            dist.all_gather_into_tensor(output_tensor.view(-1), input_tensor.reshape(-1), self.group)
-            return
-        parts = output_tensor.split(list(sizes))
-        parts[self.rank].copy_(input_tensor)
-        for root, part in enumerate(parts):
-            broadcast(self, part, root)
-
-    def reduce_scatter(
-        self: Any, output_tensor: Any, input_tensor: Any, op: Any = dist.ReduceOp.SUM, sizes: Any = None
-    ) -> None:
-        total = outplace_all_reduce(self, input_tensor, op=op)
-        parts = total.view(-1).tensor_split(self.world_size) if sizes is None else total.split(list(sizes))
-        output_tensor.copy_(parts[self.rank].view_as(output_tensor))
-
-    def all_to_all_single(self: Any, output_tensor: Any, input_tensor: Any) -> None:
-        dist.all_to_all_single(output_tensor, input_tensor, group=self.group)
-
-    def broadcast(self: Any, tensor: Any, src: int) -> None:
-        dist.broadcast(tensor, group=self.group, group_src=src)
-
-    def when_enabled(method: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.wraps(method)(
-            lambda self, *args, **kwargs: None if self.disabled else method(self, *args, **kwargs)
-        )
-
-    communicator = module.PyNcclCommunicator
-    communicator.__init__ = start
-    communicator.group_start = communicator.group_end = lambda self: None
-    communicator._resolve_stream = lambda self: gaps.gap("a direct NCCL send or receive")
-    for method in (all_reduce, outplace_all_reduce, all_gather, reduce_scatter, all_to_all_single, broadcast):
-        setattr(communicator, method.__name__, when_enabled(method))

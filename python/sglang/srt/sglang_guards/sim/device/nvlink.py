@@ -10,30 +10,27 @@ import torch
 import torch.distributed as dist
 
 from ...common.imports import after_import
+from ...inventory import hooked
 from ...trace import hooking
 from ..tensors import storage
 
 PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 FIRST_ADDRESS = 1 << 60  # Above any that a process can map.
-_LINK_TESTS = "sglang.srt.distributed.device_communicators.custom_all_reduce_utils"
 _SPACING = 1 << 40
 _groups: list[Any] = []
 
 
 def install() -> None:
-    hooking.hook(_LINK_TESTS, _link_all_cards, "is_full_nvlink", "can_p2p", "is_one_nvlink_clique")
+    hooking.wrap(hooked.IS_FULL_NVLINK, lambda *_, **__: True)
+    hooking.wrap(hooked.CAN_P2P, lambda *_, **__: True)
+    hooking.wrap(hooked.IS_ONE_CLIQUE, lambda *_, **__: False)  # That would take a link between nodes.
+    hooking.replace(hooked.PHYSICAL_INDEX, lambda _: storage.index_of)
     after_import("torch.distributed._symmetric_memory", _replace_allocator)
     vars(torch._C)["_construct_storage_from_data_pointer"] = _storage_at
     native: Any = torch._C._distributed_c10d._SymmetricMemory
     native.empty_strided_p2p = staticmethod(_empty_strided)
     native.rendezvous = staticmethod(Shared)
     native.has_multicast_support = staticmethod(lambda *args: True)
-
-
-def _link_all_cards(module: Any) -> None:
-    module.is_full_nvlink = module.can_p2p = lambda *args, **kwargs: True
-    module.is_one_nvlink_clique = lambda *args, **kwargs: False  # That would take a link between nodes.
-    module.resolve_physical_device_index = storage.index_of
 
 
 def _replace_allocator(module: Any) -> None:

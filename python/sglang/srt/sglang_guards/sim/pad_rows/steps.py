@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ...inventory import hooked
 from ...trace import events, frames, hooking, ranks
 from ..tensors import storage
 from . import marks
@@ -15,22 +16,22 @@ PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's argume
 
 
 def install() -> None:
-    hooking.wrap(ranks.MODEL_RUNNER, "ModelRunner.forward", _step)
-    hooking.wrap(ranks.FORWARD_BATCH, "ForwardBatch.prepare_mlp_sync_batch", _pad)
-    hooking.wrap(*ranks.EMBEDDING, _embed)
-    hooking.wrap("sglang.srt.layers.attention.base_attn_backend", "AttentionBackend.forward", _attend)
-    hooking.wrap("sglang.srt.layers.moe.fused_moe_triton.layer", "FusedMoE.forward_impl", _run_experts)
-    hooking.wrap("sglang.srt.layers.logits_processor", "LogitsProcessor._get_logits", _make_logits)
+    hooking.wrap(hooked.FORWARD, _step)
+    hooking.wrap(hooked.PAD_BATCH, _pad)
+    hooking.wrap(hooked.EMBEDDING, _embed)
+    hooking.wrap(hooked.ATTENTION_BACKEND, _attend)
+    hooking.wrap(hooked.EXPERTS, _run_experts)
+    hooking.wrap(hooked.LOGITS, _make_logits)
 
 
-def _step(forward: Callable[..., Any], runner: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+def _step(forward: Callable[..., Any], model_runner: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
     # What a draft gets wrong, its target refuses.
-    if not runner.is_draft_worker and batch.input_ids is not None:
+    if not model_runner.is_draft_worker and batch.input_ids is not None:
         tokens = ranks.real_tokens(batch)
         sampled = tokens if batch.forward_mode.is_target_verify() else min(tokens, batch.batch_size)
-        marks.step = marks.Step(tokens, sampled, first_live_slot=runner.page_size)
+        marks.step = marks.Step(tokens, sampled, first_live_slot=model_runner.page_size)
     try:
-        return forward(runner, batch, *args, **kwargs)
+        return forward(model_runner, batch, *args, **kwargs)
     finally:
         marks.step = None
 

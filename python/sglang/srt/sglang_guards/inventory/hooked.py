@@ -1,0 +1,71 @@
+"""Everything of SGLang's that the check wraps or replaces. `trace/hooking.py` takes only these."""
+
+from .name import Name
+
+
+def _srt(*places: str, is_optional: bool = False) -> Name:
+    return Name(tuple(f"sglang.srt.{place}" for place in places), is_optional)
+
+
+# Processes
+RUN_SCHEDULER = _srt("managers.scheduler:run_scheduler_process")
+LOAD_PLUGINS = _srt("managers.scheduler:load_plugins")
+SCHEDULER_START = _srt("managers.scheduler:Scheduler.__init__")
+EVENT_LOOP = _srt("managers.scheduler:Scheduler.run_event_loop")
+OVERLAP_LOOP = _srt("managers.scheduler:Scheduler.event_loop_overlap")
+TAKE_REQUESTS = _srt("managers.scheduler:Scheduler.process_input_requests")
+RUN_BATCH = _srt("managers.scheduler:Scheduler.run_batch")
+HAS_ROOM_TO_DECODE = _srt("managers.schedule_batch:ScheduleBatch.check_decode_mem")
+ABORT_REQUEST = _srt("managers.tokenizer_manager:TokenizerManager.abort_request")
+WAIT_FOR_PORT = _srt("server_args:wait_port_available")
+
+# Loading
+MODEL_REGISTRY = _srt("models.registry:ModelRegistry")
+DUMMY_WEIGHTS = _srt("model_loader.weight_utils:initialize_dummy_weights")
+GET_TOKENIZER = _srt(
+    "hf_transformers.tokenizer:get_tokenizer", "utils.hf_transformers.tokenizer:get_tokenizer"
+)
+CHAT_ENCODING = _srt("entrypoints.openai.chat_encoding:resolve_chat_encoding_spec")
+ENGRAM_TOKENS = _srt("layers.engram:build_compressed_token_map", is_optional=True)
+
+# A step
+FORWARD = _srt("model_executor.model_runner:ModelRunner.forward")
+PAD_BATCH = _srt("model_executor.forward_batch_info:ForwardBatch.prepare_mlp_sync_batch")
+EMBEDDING = _srt("layers.vocab_parallel_embedding:VocabParallelEmbedding.forward")
+ATTENTION_LAYER = _srt("layers.radix_attention:RadixAttention.forward")
+ATTENTION_BACKEND = _srt("layers.attention.base_attn_backend:AttentionBackend.forward")
+ROW_PARALLEL = _srt("layers.linear:RowParallelLinear.forward")
+EXPERTS = _srt("layers.moe.fused_moe_triton.layer:FusedMoE.forward_impl")
+LOGITS = _srt("layers.logits_processor:LogitsProcessor._get_logits")
+
+# Graphs
+_RUNNERS = "model_executor.runner"
+DECODE_SIZES = _srt(f"{_RUNNERS}.base_cuda_graph_runner:get_batch_sizes_to_capture")
+DECODE_CAPTURE = _srt(f"{_RUNNERS}.decode_cuda_graph_runner:DecodeCudaGraphRunner.capture")
+DECODE_FITS = _srt(f"{_RUNNERS}.decode_cuda_graph_runner:DecodeCudaGraphRunner.can_run_graph")
+PREFILL_START = _srt(f"{_RUNNERS}.prefill_cuda_graph_runner:PrefillCudaGraphRunner.__init__")
+PREFILL_FITS = _srt(f"{_RUNNERS}.prefill_cuda_graph_runner:PrefillCudaGraphRunner.can_replay_locally")
+BUCKETS_START = _srt(f"{_RUNNERS}.row_bucket_graph_runner:RowBucketGraphRunner.__init__", is_optional=True)
+
+# Kernels
+LOAD_JIT = Name.at("sglang.kernels.jit.utils.compile.loader:load_jit")
+REGISTER_JIT_CLASS = Name.at("sglang.kernels.jit.utils.common:lazy_register_class")
+
+# Collectives
+_LINKS = "distributed.device_communicators.custom_all_reduce_utils"
+_NCCL = "distributed.device_communicators.pynccl:PyNcclCommunicator"
+GROUP_START = _srt("distributed.parallel_state:GroupCoordinator.__init__")
+IS_FULL_NVLINK = _srt(f"{_LINKS}:is_full_nvlink")
+CAN_P2P = _srt(f"{_LINKS}:can_p2p")
+IS_ONE_CLIQUE = _srt(f"{_LINKS}:is_one_nvlink_clique")
+PHYSICAL_INDEX = _srt(f"{_LINKS}:resolve_physical_device_index", is_optional=True)
+NCCL_START = _srt(f"{_NCCL}.__init__")
+NCCL_GROUP_START = _srt(f"{_NCCL}.group_start")
+NCCL_GROUP_END = _srt(f"{_NCCL}.group_end")
+NCCL_STREAM = _srt(f"{_NCCL}._resolve_stream")
+NCCL_ALL_REDUCE = _srt(f"{_NCCL}.all_reduce")
+NCCL_OUTPLACE_ALL_REDUCE = _srt(f"{_NCCL}.outplace_all_reduce")
+NCCL_ALL_GATHER = _srt(f"{_NCCL}.all_gather")
+NCCL_REDUCE_SCATTER = _srt(f"{_NCCL}.reduce_scatter")
+NCCL_ALL_TO_ALL = _srt(f"{_NCCL}.all_to_all_single")
+NCCL_BROADCAST = _srt(f"{_NCCL}.broadcast")
