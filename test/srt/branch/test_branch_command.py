@@ -181,10 +181,10 @@ def test_a_forks_own_support_file_is_not_replaced(checkout, refused):
     assert "--skip idle-warmup" in refused(checkout.path, "--only", "warmup")
 
 
-def test_a_fork_with_no_way_to_alias_a_setting(checkout, refused):
-    checkout.change("srt/environ.py", "class EnvBoolWithAlias", "class EnvFlagWithAlias")
+def test_a_fork_with_no_way_to_declare_a_setting(checkout, refused):
+    checkout.change("srt/environ.py", "class EnvStr(", "class EnvText(")
     checkout.commit()
-    assert "no class EnvBoolWithAlias" in refused(checkout.path, "--only", "graphs")
+    assert "no class EnvStr" in refused(checkout.path, "--only", "graphs")
 
 
 def test_branch_names(checkout, branch, refused):

@@ -97,12 +97,12 @@ def test_a_feature_takes_nothing_that_only_the_plugin_or_the_check_uses():
 READ = """
 from sglang.srt.layers.attention.sdpa import setting as sdpa
 from sglang.srt.model_executor.decode_graph import setting as graphs
-print(sdpa.preference().name, sdpa.share_plans(), sdpa.deterministic(), graphs.read().value)
+print(sdpa.preference().name, sdpa.deterministic(), graphs.read().value)
 """
 
 
 @pytest.mark.parametrize("version", ["0.5.20", "1.0.1"])
-def test_settings_are_sglangs_own_and_keep_their_earlier_names(version, checkout_of, branch):
+def test_settings_are_sglangs_own(version, checkout_of, branch):
     checkout = checkout_of(version)
     branch(checkout.path, "--name", "features", "--only", "sdpa,graphs")
     checkout.git("switch", "--quiet", "features")
@@ -120,9 +120,8 @@ def test_settings_are_sglangs_own_and_keep_their_earlier_names(version, checkout
         )
         return done.stdout.strip() or done.stderr
 
-    assert read() == "NOTHING True False auto"
-    new = {"SDPA_POLICY": "no-cudnn", "SDPA_SHARE_PLANS": "0", "DECODE_GRAPH_POLICY": "piecewise"}
-    old = {"GUARDS_SDPA": "cudnn", "GUARDS_SDPA_SHARE_PLANS": "0", "GUARDS_DECODE_GRAPH": "long-context"}
-    assert read(**old, ENABLE_DETERMINISTIC_INFERENCE="1") == "ONLY False True long-context"
-    assert read(**new) == read(**new, **old) == "NEVER False False piecewise"
+    assert read() == read(GUARDS_SDPA="cudnn", GUARDS_DECODE_GRAPH="piecewise") == "NOTHING False auto"
+    assert read(SDPA_POLICY="cudnn", ENABLE_DETERMINISTIC_INFERENCE="1") == "ONLY True auto"
+    assert read(SDPA_POLICY="no-cudnn", DECODE_GRAPH_POLICY="piecewise") == "NEVER False piecewise"
+    assert "GUARDS" not in checkout.module("srt/environ.py").read_text()
     assert "SGLANG_SDPA_POLICY is 'flsh'; use auto" in read(SDPA_POLICY="flsh")

@@ -15,16 +15,11 @@ FILE = "srt/environ.py"
 
 class Setting(NamedTuple):
     name: str
-    alias: str
-    """The plugin's name for it, which has to go on working."""
-    default: str | bool
+    in_plugin: str
+    default: str
     section: str
     """The heading in `Envs` that it goes under."""
     comment: str
-
-    @property
-    def kind(self) -> str:
-        return type(self.default).__name__.title()
 
 
 SETTINGS = (
@@ -36,13 +31,6 @@ SETTINGS = (
         'Whether torch SDPA runs on cuDNN: "auto" (by GPU and workload), "cudnn" or "no-cudnn".',
     ),
     Setting(
-        "SGLANG_SDPA_SHARE_PLANS",
-        sdpa.SHARE_PLANS,
-        True,
-        "Kernel selection",
-        "Let SDPA calls of different lengths share a cuDNN plan.",
-    ),
-    Setting(
         "SGLANG_DECODE_GRAPH_POLICY",
         graphs.NAME,
         "auto",
@@ -52,12 +40,11 @@ SETTINGS = (
         ' and "piecewise-below:N" (in steps whose longest request is on that side of N tokens).',
     ),
 )
-_ALIAS_MIXIN = "_DeprecatedEnvFallback"
 _ENVIRONMENTS = {"environment", "os.environ"}
 
 
 def renamed(text: str) -> str:
-    names = {each.alias: each.name for each in SETTINGS}
+    names = {each.in_plugin: each.name for each in SETTINGS}
     return re.sub(r"\bSGLANG_GUARDS_\w+", lambda match: names.get(match[0], match[0]), text)
 
 
@@ -86,15 +73,10 @@ def read_in(modules: Iterable[str]) -> list[Setting]:
 
 def declared(settings: Sequence[Setting], text: str) -> str:
     """SGLang's `environ.py` with these settings, each at the end of its section or else of the class."""
+    _class(text, "EnvStr")
     for each in settings:
-        field = f"Env{each.kind}WithAlias"
-        if f"\nclass {field}(" not in text:
-            lines = ["", "", f"class {field}({_ALIAS_MIXIN}, Env{each.kind}):", "    pass"]
-            text = _inserted(text, _class(text, "EnvBoolWithAlias").end_lineno, lines)
-        value = f"{field}({each.default!r}, deprecated_name={each.alias!r})"
-        text = _inserted(
-            text, _end_of(each.section, text), [f"    # {each.comment}", f"    {each.name} = {value}"]
-        )
+        lines = [f"    # {each.comment}", f"    {each.name} = EnvStr({each.default!r})"]
+        text = _inserted(text, _end_of(each.section, text), lines)
     return text
 
 

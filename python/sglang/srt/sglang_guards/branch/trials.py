@@ -69,7 +69,7 @@ def run(checkout: Checkout, jobs: Sequence[Job]) -> list[dict[str, Result]]:
     from ..launch import planner
 
     # The user's choice of policies must not decide a test.
-    policies = {name for each in env_settings.SETTINGS for name in (each.name, each.alias)}
+    policies = {name for each in env_settings.SETTINGS for name in (each.name, each.in_plugin)}
     environment = {name: os.environ[name] for name in os.environ.keys() - policies} | {
         settings.DISABLE: "all"
     }
