@@ -5,7 +5,6 @@ An engine for each mode is up at once, and they take turns. With Llama each need
 
 import argparse
 import contextlib
-import importlib
 import json
 import math
 import os
@@ -29,11 +28,10 @@ MODES = {
     "piecewise": ("breakable", "auto"),
     "captured-side": (None, "piecewise-above:{switch}"),
     "no-graph": ("disabled", "auto"),
-    "earlier": ("breakable", "auto"),
 }
 BATCHES = (1, 32)
 LEAST_ROUNDS = 6
-ANSWER, EARLIER = "answer:", "BENCH_GRAPHS_EARLIER"
+ANSWER = "answer:"
 # In a scheduler, for each decode step: its batch size, when it began, and the host's time in the graph.
 steps = []
 
@@ -66,15 +64,6 @@ def watch_graphs(module):
     module.FullCudaGraphBackend.replay = timed
 
 
-def load_earlier_package(folder):
-    """SGLang then finds that one as its plugin. This file keeps what it has imported."""
-    for name in [name for name in sys.modules if name.partition(".")[0] == "sglang_guards"]:
-        del sys.modules[name]
-    sys.path.insert(0, folder)
-    importlib.import_module("sglang_guards")
-    sys.path.remove(folder)
-
-
 if __name__ == "__mp_main__":
     after_import("sglang.srt.managers.scheduler", watch_scheduler)
     after_import("sglang.srt.model_executor.runner_backend.full_cuda_graph_backend", watch_graphs)
@@ -82,8 +71,6 @@ if __name__ == "__mp_main__":
         from sglang_guards.launch.hooks import random_weights
 
         random_weights.install()  # SGLang's dummy weights leave V4's table of experts unset.
-if EARLIER in os.environ:
-    load_earlier_package(os.environ[EARLIER])
 
 
 def model_config(options):
@@ -148,8 +135,6 @@ def start(mode, folder, options):
     env = os.environ | {"SGLANG_HOST_IP": "127.0.0.1", "SGLANG_GUARDS_DECODE_GRAPH": setting}
     if options.model == "v4":  # FlashInfer's FP4 experts take far too long to compile.
         env |= {"SGLANG_DSV4_FP4_EXPERTS": "0", "SGLANG_JIT_DEEPGEMM_PRECOMPILE": "0"}
-    if mode == "earlier":
-        env[EARLIER] = str(options.earlier.resolve() / "python/sglang/srt")
     command = [sys.executable, *sys.argv, "--worker", folder, mode]
     return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
@@ -198,9 +183,8 @@ def main():
     add("--model", choices=("llama", "v4"), default="llama", help="Llama-8B, or V4-Flash with 8 experts")
     add("--layers", type=int, help="fewer than the model has")
     add("--attention-backend", default="flashinfer", help="for Llama; V4 runs on dsv4")
-    add("--modes", nargs="+", choices=[*MODES][:-1], default=["full", "piecewise", "no-graph"])
+    add("--modes", nargs="+", choices=MODES, default=["full", "piecewise", "no-graph"])
     add("--switch", type=int, default=1000000, help="the length above which captured-side would go piecewise")
-    add("--earlier", type=Path, help="a checkout of another commit, whose piecewise decode is a further mode")
     add("--contexts", type=int, nargs="+", default=[1024], help="4096 needs 35 GiB an engine")
     add("--within", type=float, default=2, help="go on until each 95%% interval is within this percentage")
     add("--seconds", type=float, default=120, help="or until one batch and context has taken this long")
@@ -215,8 +199,7 @@ def main():
     config = model_config(options)
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         Path(folder, "config.json").write_text(json.dumps(config))
-        modes = options.modes + ["earlier"] * bool(options.earlier)
-        workers = {mode: stack.enter_context(start(mode, folder, options)) for mode in modes}
+        workers = {mode: stack.enter_context(start(mode, folder, options)) for mode in options.modes}
         for worker in workers.values():
             answer(worker)
         backend = options.attention_backend if options.model == "llama" else "dsv4"
