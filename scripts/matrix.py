@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import kept_checks
+from sglang_guards.common.versions import RELEASES
 from sglang_guards.launch.model.presets import PRESETS
 
-RELEASES = ("1.0.1", "0.5.23", "0.5.22", "0.5.21", "0.5.20")
 SIDES = ("stock", "patched")
 
 

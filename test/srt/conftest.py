@@ -1,5 +1,6 @@
 import contextlib
 import dataclasses
+import functools
 import json
 import os
 import shutil
@@ -11,13 +12,16 @@ from pathlib import Path
 
 import pytest
 from sglang_guards.check.traffic.client import Client
-from sglang_guards.common import releases
+from sglang_guards.common import releases, versions
 from sglang_guards.launch import planner
 from sglang_guards.launch.model.presets import PRESETS
 from sglang_guards.launch.options import Options
 from sglang_guards.launch.server.processes import Server
-
-SUPPORTED = ("0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1")
+from sglang_guards.patches import PATCHES
+from sglang_guards.patching import source
+from sglang_guards.patching.assessment import assess_texts
+from sglang_guards.plugin.features import FEATURES
+from sglang_guards.status import inventory
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,32 @@ class Release:
     root: Path
 
 
-@pytest.fixture(scope="session", params=SUPPORTED)
+@pytest.fixture(scope="session", params=versions.RELEASES)
 def release(request):
     """Each supported SGLang release, as published."""
     return Release(request.param, releases.locate(request.param))
+
+
+@pytest.fixture(scope="session")
+def copy_judged_files():
+    """Copies what `status` and the plugin read of a release. That takes a moment, and all of it seconds."""
+
+    @functools.cache
+    def judged(version):
+        root, texts = releases.locate(version), {}
+
+        def read(path):
+            return texts.setdefault(path, source.read(root, path))
+
+        inventory.take(read, assess_texts(read, [*PATCHES, *FEATURES]))
+        return {"_version.py", *versions.LANDMARKS, *(path for path in texts if texts[path] is not None)}
+
+    def copy(version, package, *more):
+        for path in {*judged(version), *more}:
+            (package / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(releases.locate(version) / "sglang" / path, package / path)
+
+    return copy
 
 
 @dataclass

@@ -7,16 +7,6 @@ from pathlib import Path
 import pytest
 from sglang_guards import cli
 from sglang_guards.common import releases
-from sglang_guards.common.versions import LANDMARKS
-from sglang_guards.patches import PATCHES
-from sglang_guards.patching.patch import files_of
-
-# All that the command reads. A repository of these is made in a moment; one of a whole wheel takes seconds.
-READ = {
-    *LANDMARKS,
-    *("_version.py", "srt/server_args.py", "test/ci/ci_register.py"),
-    *files_of(PATCHES),
-}
 
 
 @dataclass
@@ -76,7 +66,7 @@ def plain_git(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def checkout_of(tmp_path):
+def checkout_of(tmp_path, copy_judged_files):
     """Makes a git repository from a release's wheel, with its files under python/sglang/."""
 
     def make(version, whole=False):
@@ -84,9 +74,7 @@ def checkout_of(tmp_path):
         wheel = releases.locate(version) / "sglang"
         if whole:
             shutil.copytree(wheel, checkout.module(""), ignore=shutil.ignore_patterns("__pycache__"))
-        for path in (path for path in READ if (wheel / path).exists()):
-            checkout.module(path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(wheel / path, checkout.module(path))
+        copy_judged_files(version, checkout.module(""), "srt/server_args.py", "test/ci/ci_register.py")
         (checkout.path / ".gitignore").write_text("__pycache__\n")
         checkout.git("init", "--quiet", "--initial-branch=main")
         checkout.commit()

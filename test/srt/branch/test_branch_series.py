@@ -41,7 +41,7 @@ def assert_plugins_code(checkout, judged, assessments):
         assert f"from {home} import {decorator.__name__}" in written.module_text
     else:
         compiled = judged.target.node
-        for edit, state, _, target in (other for each in assessments for other in each.edits):
+        for edit, state, _, target, _ in (other for each in assessments for other in each.edits):
             if state is State.APPLIED and (edit.path, target.name) == (judged.edit.path, judged.target.name):
                 compiled = tree.edited(compiled, edit.at, inserted_text(edit))
         assert without_imports(written.node) == without_imports(compiled)

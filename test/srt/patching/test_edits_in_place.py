@@ -191,6 +191,14 @@ def test_a_patch_makes_all_its_edits_to_a_function_or_none(tmp_path):
     assert other.state is State.APPLIED
 
 
+def test_only_an_edit_that_stands_alone_outlives_the_drift_of_another_function(tmp_path):
+    lost = Edit("m.py", ("Shop.refund",), "self log", at_top)
+    (patch,) = planned(tmp_path, MODULE, [lost, edit(at_top)])
+    assert [judged.state for judged in patch.edits] == [State.DRIFTED] * 2
+    (patch,) = planned(tmp_path, MODULE, [lost, edit(at_top, stands_alone=True)])
+    assert [judged.state for judged in patch.edits] == [State.DRIFTED, State.APPLIED]
+
+
 def test_an_edit_whose_place_an_earlier_one_took_has_drifted(tmp_path):
     first, second = planned(tmp_path, MODULE, [CASES[5][0]], [CASES[4][0]])
     assert (first.state, second.state) == (State.APPLIED, State.DRIFTED)

@@ -6,9 +6,9 @@ import traceback
 
 import pytest
 from sglang_guards.patching import in_memory, source, upstream_fixes
-from sglang_guards.patching.assessment import judge
+from sglang_guards.patching.assessment import assess_texts, judge
 from sglang_guards.patching.edit import edited_text
-from sglang_guards.patching.patch import Edit, State
+from sglang_guards.patching.patch import Edit, Patch, State
 
 
 def guard(rows):
@@ -113,7 +113,6 @@ def test_the_written_edit_goes_between_the_docstring_and_the_body(tmp_path):
         ("    rows,\n", "    rows, axis,\n", "gained axis"),
         ("    rows,\n", "    values,\n", "lost rows"),
         ("def mean(\n", "def average(\n", "is gone"),
-        ("import math\n", "", "no longer has math"),
         ("/ len(rows)", "/ len(rows), 0", "returns 3 values"),
         ("/ len(rows)", "/ nothing", "global nothing"),
         ("/ len(rows)", "/ /", "does not parse"),
@@ -122,6 +121,16 @@ def test_the_written_edit_goes_between_the_docstring_and_the_body(tmp_path):
 def test_drift(old, new, why):
     judged = judge(edit(), MODULE.replace(old, new))
     assert judged.state is State.DRIFTED and why in judged.detail
+
+
+def test_a_global_that_the_module_has_lost_is_drift():
+    def state(text):
+        (assessment,) = assess_texts({"m.py": text}.get, [Patch("name", "group", "reason", (edit(),))])
+        return assessment.state, assessment.detail
+
+    assert state(MODULE) == (State.APPLIED, "edits mean")
+    lost = State.DRIFTED, "this SGLang no longer has math in sglang.m"
+    assert state(MODULE.replace("import math\n", "# import math\n")) == lost
 
 
 def test_a_known_new_parameter_or_a_new_body_is_no_drift():

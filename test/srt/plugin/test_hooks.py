@@ -7,14 +7,10 @@ import sys
 
 import pytest
 from sglang_guards.common import releases
-from sglang_guards.patching import source
-from sglang_guards.plugin.hooks import HOOKS
+from sglang_guards.patching.assessment import assess
+from sglang_guards.plugin.features import FEATURES
 
-TARGETS = {
-    "sglang.srt.distributed.parallel_state": "init_world_group",
-    "sglang.srt.managers.scheduler": "Scheduler.get_internal_state",
-    "sglang.srt.ray.scheduler_actor": "SchedulerActor.__init__",
-}
+TARGETS = [feature.edits[0].module for feature in FEATURES]
 # Loads the plugin, imports the modules named, and has a child and a grandchild do that without loading it.
 SCRIPT = """
 import importlib, multiprocessing, sys
@@ -40,9 +36,7 @@ def path_of(module):
 
 
 def test_every_release_has_the_targets(release):
-    assert {hook.module for hook in HOOKS if hook.module.startswith("sglang.")} == set(TARGETS)
-    for module, name in TARGETS.items():
-        assert source.find(source.read(release.root, path_of(module)), name), name
+    assert [each.state for each in assess(release.root, FEATURES)] == ["applied"] * 3
 
 
 @pytest.fixture
@@ -65,14 +59,13 @@ def gutted(tmp_path):
     return package, run
 
 
-@pytest.mark.parametrize("module", TARGETS)
-def test_a_moved_target_or_module_gets_one_warning(gutted, module):
+def test_a_moved_target_or_module_gets_one_warning(gutted):
     package, run = gutted
-    loaded, (warning,) = run(module)
-    assert loaded == ["True"] * 3 and module in warning and "AttributeError" in warning
-    (package / path_of(module)).unlink()
-    loaded, (warning,) = run()
-    assert loaded == ["True"] * 3 and module in warning and "it is gone" in warning
+    (package / path_of(TARGETS[0])).unlink()
+    loaded, warnings = run(*TARGETS[1:])
+    assert loaded == ["True"] * 3
+    for module, warning in zip(TARGETS, warnings, strict=True):
+        assert module in warning and "is gone" in warning
 
 
 def test_with_all_patches_off_nothing_is_hooked(gutted):

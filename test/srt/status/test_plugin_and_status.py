@@ -2,24 +2,17 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
-from sglang_guards import patches
-from sglang_guards.common import releases
 from sglang_guards.common.errors import BadInput
 from sglang_guards.patches import PATCHES
-from sglang_guards.patching.patch import files_of
 from sglang_guards.status import command as status
 
 MHC = "kernels/ops/layernorm/mhc.py"
 V4 = "srt/models/deepseek_v4.py"
 BACKEND = "srt/layers/attention/deepseek_v4_backend.py"
-NO_BYTECODE = shutil.ignore_patterns("__pycache__")
 LOAD = """
 import json, sys
 from sglang_guards import plugin
@@ -37,23 +30,12 @@ print(json.dumps({"applied": plugin.applied(), "heavy": heavy}))
 def no_settings(monkeypatch):
     monkeypatch.delenv("SGLANG_GUARDS_DISABLE", raising=False)
     monkeypatch.delenv("SGLANG_GUARDS_STRICT", raising=False)
+    monkeypatch.delenv("SGLANG_PLUGINS", raising=False)
 
 
 @pytest.fixture
-def root(tmp_path):
-    """The files of 0.5.21 that the patches read."""
-    release = releases.locate("0.5.21") / "sglang"
-    landmarks = [
-        "__init__.py",
-        "_version.py",
-        "srt/runtime_context.py",
-        "srt/environ.py",
-        "srt/plugins/__init__.py",
-    ]
-    for path in {*landmarks, *files_of(PATCHES)}:
-        if (release / path).exists():
-            (tmp_path / "sglang" / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(release / path, tmp_path / "sglang" / path)
+def root(tmp_path, copy_judged_files):
+    copy_judged_files("0.5.21", tmp_path / "sglang", "__init__.py")
     return tmp_path
 
 
@@ -154,59 +136,58 @@ def test_strict_drift_is_fatal_though_sglang_swallows_exceptions(root):
     assert load(root, strict="true", disable="mhc-pre-post").returncode == 0
 
 
-def test_the_state_of_the_cache_changes_no_decision(root):
-    cache, script = root / "cache", LOAD + "print('sglang_guards.patches' in sys.modules)"
-
-    def loaded(folder=cache):
-        done = load(root, script, cache=str(folder))
-        decisions, was_judged = done.stdout.splitlines()
-        return (decisions, done.stderr), was_judged == "True"
-
-    usual, was_judged = loaded()
-    assert was_judged and loaded() == (usual, False)
-    for folder in ("choices", "decisions"):
-        (entry,) = cache.glob(f"{folder}/*")
-        whole = entry.read_bytes()
-        for damaged in (b"", whole[:-9], whole.replace(b"mhc-stats", b"mhc-other"), b"\xff" * 99):
-            entry.write_bytes(damaged)
-            assert loaded() == (usual, True)
-        assert entry.read_bytes() == whole
-    # A whole entry under another's name, and one that can be neither read nor written.
-    entry.write_bytes(next(cache.glob("choices/*")).read_bytes())
-    assert loaded() == (usual, True)
-    entry.unlink()
-    entry.mkdir()
-    assert loaded() == (usual, True)
-    assert loaded(root / "main.py/cannot-be-made") == (usual, True)
-    with ThreadPoolExecutor(4) as ranks:
-        command, env = [sys.executable, root / "main.py"], os.environ | {"PYTHONPATH": str(root)}
-        env["SGLANG_GUARDS_CACHE"] = str(root / "shared")
-        outputs = ranks.map(lambda _: subprocess.check_output(command, env=env, text=True), range(4))
-        assert {output.splitlines()[0] for output in outputs} == {usual[0]}
-    drift(root)
-    assert "mhc-pre-post has drifted" in loaded()[0][1]
+def test_loading_writes_no_file(root):
+    assert applied(load(root, cache=str(root / "cache"))) and not (root / "cache").exists()
 
 
-def test_a_change_to_a_patch_is_seen_though_its_size_and_time_are_the_same(root):
-    ours = shutil.copytree(Path(patches.__file__).parents[1], root / "sglang_guards", ignore=NO_BYTECODE)
-    script, file = f"import sys; sys.dont_write_bytecode = True{LOAD}", ours / "patches/idle_warmup/edit.py"
-    assert "idle-warmup" in applied(load(root, script, cache=str(root / "cache")))
-    before = file.stat()
-    file.write_text(file.read_text().replace('"server_args"', '"server_opts"'))
-    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert "idle-warmup has drifted" in load(root, script, cache=str(root / "cache")).stderr
+def test_a_name_that_has_moved_takes_its_patches_out_and_no_others(root, capsys):
+    usual = applied(load(root))
+    change(root, "srt/arg_groups/overrides.py", "declare_resolution", "record_resolution")
+    change(root, "srt/arg_groups/serving_hook.py", "ssl_verify_of", "ssl_verify_of_server")
+    done = load(root)
+    assert applied(done) == [name for name in usual if name not in ("idle-warmup", "decode-graph")]
+    assert "decode-graph has drifted, and is left out: this SGLang no longer has declare_res" in done.stderr
+    assert load(root, strict="1").returncode == 1
+    assert load(root, strict="1", disable="warmup,graphs").returncode == 0
+
+    assert status.run(root, as_json=False) == 1
+    moved = " ".join(capsys.readouterr().out.partition("Names that have moved")[2].split())
+    assert "declare_resolution in sglang.srt.arg_groups.overrides, used by decode-graph" in moved
+    assert "ssl_verify_of in sglang.srt.arg_groups.serving_hook, used by idle-warmup" in moved
 
 
-def test_a_warm_load_imports_none_of_the_slow_modules(root):
-    script = """
-import sys
-before = set(sys.modules)
-from sglang_guards import plugin
-plugin.load()
-print(*(sys.modules.keys() - before) & {"ast", "json", "re", "typing", "sglang_guards.patches"})
-"""
-    cold, warm = (load(root, script, cache=str(root / "cache")).stdout.split() for _ in range(2))
-    assert "sglang_guards.patches" in cold and warm == []
+def test_a_hook_of_the_check_that_has_moved_is_named_and_fails_no_server(root, capsys):
+    change(root, "srt/managers/schedule_batch.py", "check_decode_mem", "has_room")
+    assert status.run(root, as_json=True) == 0
+    (moved,) = [each for each in json.loads(capsys.readouterr().out)["names"] if each["moved"]]
+    assert moved["places"] == ["sglang.srt.managers.schedule_batch:ScheduleBatch.check_decode_mem"]
+    assert moved["used_by"] == ["launch/hooks/overridden_steps"]
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "words"),
+    [
+        ("_version.py", "'0.5.21'", "'0.4.9'", "SGLang 0.4.9 is not supported"),
+        ("srt/plugins/__init__.py", '"sglang.srt.plugins"', '"sglang.addons"', "would run unpatched"),
+        ("srt/ray/scheduler_actor.py", "SchedulerActor", "Actor", "Ray actors will run unpatched"),
+    ],
+)
+def test_status_fails_where_a_server_would_run_unpatched(root, capsys, path, old, new, words):
+    change(root, path, old, new)
+    assert status.run(root, as_json=False) == 1 and words in capsys.readouterr().out
+    assert status.run(root, as_json=True) == 1
+    (problem,) = json.loads(capsys.readouterr().out)["problems"]
+    assert words in problem
+
+
+@pytest.mark.parametrize(
+    ("value", "is_left_out"),
+    [("", False), ("other, sglang_guards ", False), ("other", True), ("sglang-guards", True), (",", True)],
+)
+def test_status_fails_where_sglang_plugins_leaves_us_out(root, capsys, monkeypatch, value, is_left_out):
+    monkeypatch.setenv("SGLANG_PLUGINS", value)
+    assert status.run(root, as_json=False) == is_left_out
+    assert ("SGLANG_PLUGINS is set, and does not list" in capsys.readouterr().out) == is_left_out
 
 
 def test_an_old_sglang_gets_one_line_and_no_patches(root):
@@ -217,7 +198,7 @@ def test_an_old_sglang_gets_one_line_and_no_patches(root):
     assert load(root, strict="1").returncode == 1
 
 
-@pytest.mark.parametrize("version", ["0.0.0.dev1+gabc", "1.2.0"])
+@pytest.mark.parametrize("version", ["0.0.0.dev1+gabc", "our-fork", "1.2.0"])
 def test_other_builds_are_judged_by_their_code(root, version):
     change(root, "_version.py", "'0.5.21'", repr(version))
     done = load(root)
@@ -239,7 +220,6 @@ def test_status_lists_every_patch(root, capsys, monkeypatch):
     ("name", "values"),
     [
         ("SDPA", "auto, cudnn, no-cudnn"),
-        ("SDPA_SHARE_PLANS", "1 or 0"),
         ("DECODE_GRAPH", "auto, long-context"),
     ],
 )

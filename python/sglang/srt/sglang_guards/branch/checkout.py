@@ -1,5 +1,6 @@
 """SGLang as it is committed at a checkout's HEAD. Uncommitted changes play no part."""
 
+import functools
 import re
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -7,8 +8,9 @@ from pathlib import Path, PurePosixPath
 from ..common import versions
 from ..common.errors import BadInput
 from ..common.text import printable
-from ..patching.assessment import Assessment, assess
-from ..patching.patch import Patch, files_of
+from ..patching import source
+from ..patching.assessment import Assessment, assess_texts
+from ..patching.patch import Patch
 from .git import Repository
 
 
@@ -50,12 +52,15 @@ class Checkout:
         return file
 
     def assess(self, patches: Sequence[Patch]) -> list[Assessment]:
-        for path in {*versions.LANDMARKS, *files_of(patches)}:
+        for path in versions.LANDMARKS:
             self.copy(self.package / path)
         if versions.unsupported(self._root):
             span = f"{versions.OLDEST} to {versions.NEWEST}"
             raise BadInput(f"{self} is not supported (the patches are for {span})")
-        return assess(self._root, patches)
+        return assess_texts(functools.cache(self._text), patches)
+
+    def _text(self, path: str) -> str | None:
+        return source.read(self._root, path) if self.copy(self.package / path) else None
 
     def built_version(self) -> str | None:
         """What an install wrote into the working tree, which is the version that a check of it reports."""

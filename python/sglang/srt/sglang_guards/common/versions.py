@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import os
 
-# Not a Path: importing pathlib, or re, would add much to the time that the plugin takes to load.
+from packaging.version import InvalidVersion, Version
+
 Root = str | os.PathLike[str]
 
-OLDEST, NEWEST = "0.5.20", "1.0.1"
+# The one list of supported releases. The tests and the scripts run on each.
+RELEASES = ("0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1")
+OLDEST, NEWEST = RELEASES[0], RELEASES[-1]
 
-# What the patches' own run-time code imports.
+# A build that lacks one of these is too unlike any release to be patched, whatever its number.
 LANDMARKS = ("srt/runtime_context.py", "srt/environ.py", "srt/plugins/__init__.py")
 
 
@@ -43,5 +46,8 @@ def unsupported(root: Root) -> str | None:
 
 
 def _release(number: str) -> tuple[int, ...]:
-    parts = "".join(each if each.isdecimal() else " " for each in number).split()
-    return tuple(map(int, parts[:3]))
+    """Empty for a fork's own way of numbering."""
+    try:
+        return Version(number).release
+    except InvalidVersion:
+        return ()

@@ -16,14 +16,16 @@ Write = Callable[[Any, Any], None]  # Of new keys and values.
 @contextlib.contextmanager
 def watched(attention: Any, call: Call) -> Iterator[list[Write | None]]:
     """Lists the writes made in the block. None stands for one that has to stay with attention."""
-    pool: Any = getattr(attention, "token_to_kv_pool", None)
+    kv_pool: Any = getattr(attention, "token_to_kv_pool", None)
     writes: list[Write | None] = []
     # The case in which SGLang's fused rotary kernel writes the cache too, so every backend allows for it.
-    is_plain = type(pool).__name__ == "MHATokenToKVPool" and pool.dtype == getattr(call.k, "dtype", None)
-    if not (is_plain and call.batch.forward_mode.is_decode()) or "set_kv_buffer" in vars(pool):
+    is_plain = type(kv_pool).__name__ == "MHATokenToKVPool" and kv_pool.dtype == getattr(
+        call.k, "dtype", None
+    )
+    if not (is_plain and call.batch.forward_mode.is_decode()) or "set_kv_buffer" in vars(kv_pool):
         yield writes
         return
-    write = pool.set_kv_buffer
+    write = kv_pool.set_kv_buffer
 
     def note(*args: Any, **kwargs: Any) -> Any:
         if kwargs or not _stores_what_it_was_given(call, args):
@@ -33,11 +35,11 @@ def watched(attention: Any, call: Call) -> Iterator[list[Write | None]]:
             writes.append(lambda k, v: write(*head, k, v, *tail))
         return write(*args, **kwargs)
 
-    pool.set_kv_buffer = note
+    kv_pool.set_kv_buffer = note
     try:
         yield writes
     finally:
-        del pool.set_kv_buffer
+        del kv_pool.set_kv_buffer
 
 
 def _stores_what_it_was_given(call: Call, args: tuple[Any, ...]) -> bool:

@@ -50,14 +50,14 @@ def unowned(value: Any) -> Any:
     return _weak_ref_if_tensor(block).as_strided(value.shape, value.stride(), value.storage_offset())
 
 
-def attention_in(backend: Any, forward_mode: Any) -> Any:
+def attention_in(hybrid: Any, forward_mode: Any) -> Any:
     """Looks through the two backends that only pass calls on. Recurrent layers are left to the graph."""
-    name = type(backend).__name__
+    name = type(hybrid).__name__
     if name == "HybridLinearAttnBackend":
-        return attention_in(backend.full_attn_backend, forward_mode)
+        return attention_in(hybrid.full_attn_backend, forward_mode)
     if name == "HybridAttnBackend":
-        return attention_in(backend._select_backend(forward_mode), forward_mode)
-    return backend
+        return attention_in(hybrid._select_backend(forward_mode), forward_mode)
+    return hybrid
 
 
 @contextlib.contextmanager

@@ -85,8 +85,8 @@ class OwnMetadataGraph:
             if self._repeated:
                 self._repeated.run(batch)
             else:
-                for layer in self._layers:
-                    layer.run(batch)
+                for each in self._layers:
+                    each.run(batch)
         self.segments.graphs[-1].replay()
 
     def unload(self) -> None:

@@ -52,12 +52,11 @@ class PiecewiseBackend(FullCudaGraphBackend):  # type: ignore[misc]
         # Of the step under way. A verify step is loaded before that is decided, and then suits both kinds.
         self._in_pieces = full_lengths is None
         runner._metadata_glue = None  # It would capture the preparation of one kind for both.
-        for name, wrapper in (
-            ("execute", self._execute),
-            ("load_batch", self._load_batch),
-            ("_resolve_shared_read_ends", self._shared_read_ends),
-        ):
-            setattr(runner, name, functools.partial(wrapper, getattr(runner, name)))
+        runner.execute = functools.partial(self._execute, runner.execute)
+        runner.load_batch = functools.partial(self._load_batch, runner.load_batch)
+        runner._resolve_shared_read_ends = functools.partial(
+            self._shared_read_ends, runner._resolve_shared_read_ends
+        )
 
     def capture_one(
         self,

@@ -68,12 +68,12 @@ class RepeatedKernel:
             replay()
             kernel(*in_order(shared + own))
 
-    def _listen(self, layer: Layer, batch: Any) -> _Launch | None:
+    def _listen(self, one: Layer, batch: Any) -> _Launch | None:
         """None unless the layer's attention came to one launch, which wrote the output."""
         module = self._wrapper._cached_module
         self._wrapper._cached_module = listening = _Listening(module)
         try:
-            is_in_place = layer.run(batch)
+            is_in_place = one.run(batch)
         finally:
             self._wrapper._cached_module = module
         return listening._launches[0] if is_in_place and len(listening._launches) == 1 else None
@@ -104,8 +104,8 @@ class RepeatedKernel:
             *(count + positions.index(each) if each in positions else each for each in range(count))
         )
         self._prepared = [
-            (layer.replay, tuple(args[position] for position in positions))
-            for layer, args in zip(self._others, others, strict=True)
+            (one.replay, tuple(args[position] for position in positions))
+            for one, args in zip(self._others, others, strict=True)
         ]
 
 

@@ -8,14 +8,14 @@ import torch
 import torch.distributed as dist
 
 
-def fits_full_graph(batch: Any, lengths: range, runner: Any, group: Any) -> bool:
+def fits_full_graph(batch: Any, lengths: range, runner: Any, tp_group: Any) -> bool:
     """`lengths` are those at which the full graph holds the right kernel."""
     fits = batch.forward_mode.is_idle() or _is_within(batch, lengths, runner.captured_req_width)
     # The two kinds make the same collectives, but SGLang's own all-reduce reads a peer's input at the address
     # that it had in the same capture. Without this gather, SGLang itself lets DP ranks replay unlike graphs.
     if runner.require_mlp_tp_gather and len(batch.original_global_num_tokens_cpu or ()) > 1:
         vote = torch.tensor([int(fits)], device="cpu")
-        dist.all_reduce(vote, dist.ReduceOp.MIN, group.cpu_group)
+        dist.all_reduce(vote, dist.ReduceOp.MIN, tp_group.cpu_group)
         return bool(vote.item())
     return bool(fits)
 

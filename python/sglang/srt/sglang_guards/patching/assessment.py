@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import builtins
 import contextlib
 import functools
 import gc
@@ -11,10 +10,13 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from ..common.syntax import index
 from ..common.versions import Root
-from . import source, tree
+from ..inventory.definitions import Definitions
+from ..inventory.name import Name
+from . import names, source, tree
 from .edit import inserted_text, ours
-from .patch import Edit, Patch, State, original
+from .patch import Edit, Patch, State
 from .pattern import Misplaced, locate, search
 
 
@@ -25,6 +27,15 @@ class JudgedEdit(NamedTuple):
     state: State
     detail: str
     target: source.Function | None = None
+    missing: tuple[Name, ...] = ()
+    """The names that its code uses and this SGLang lacks."""
+
+    def counts_on(self, other: JudgedEdit) -> bool:
+        """Whether it is wrong to make this edit without that other one of its patch."""
+        return not self.edit.stands_alone or (self.edit.path, self.edit.names) == (
+            other.edit.path,
+            other.edit.names,
+        )
 
 
 class Assessment(NamedTuple):
@@ -41,10 +52,16 @@ class Assessment(NamedTuple):
     def detail(self) -> str:
         """Why the patch is in its state."""
         found = dict.fromkeys(
-            (judged.edit.path, judged.detail) for judged in self.edits if judged.state is self.state
+            (judged.edit.path if judged.state is State.APPLIED else "", judged.detail)
+            for judged in self.edits
+            if judged.state is self.state
         )
         details = [detail for _, detail in found]
         return "edits " + ", ".join(details) if self.state is State.APPLIED else "; ".join(details)
+
+    @property
+    def missing(self) -> list[Name]:
+        return sorted({name for judged in self.edits for name in judged.missing})
 
     @property
     def targets(self) -> list[str]:
@@ -58,38 +75,52 @@ def assess(root: Root, patches: Iterable[Patch]) -> list[Assessment]:
 
 def assess_texts(read: Callable[[str], str | None], patches: Iterable[Patch]) -> list[Assessment]:
     """`read` gives the text of a file under `sglang/`."""
-
-    def assess_edit(edit: Edit, earlier: Sequence[JudgedEdit], known: Collection[str]) -> JudgedEdit:
-        if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
-            return JudgedEdit(
-                edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause"
-            )
-        return judge(edit, read(edit.path), earlier, known)
-
     assessments: list[Assessment] = []
-
+    definitions = Definitions(read)
     # Parsing makes many objects and no cycles, so the collector's passes over them are wasted time.
     collecting = gc.isenabled()
     gc.disable()
     try:
         for patch in patches:
             earlier = [done for each in assessments for done in each.edits]
-            edits: list[JudgedEdit] = []
-            known = {name for edit in patch.edits for name in edit.names}
-            for edit in patch.edits:
-                edits.append(assess_edit(edit, [*earlier, *edits], known))
-            sign = patch.needed_with
-            if sign and not any(each.target for each in edits) and sign[1] in (read(sign[0]) or ""):
-                lost = f"{patch.edits[0].names[0]} is in none of the files that have held it"
-                edits = [each._replace(state=State.DRIFTED, detail=lost) for each in edits]
-            if patch.fixed_with and _has_fix(read, *patch.fixed_with):
-                elsewhere = f"{patch.fixed_with[1]} has a fix"
-                edits = [each._replace(state=State.FIXED_UPSTREAM, detail=elsewhere) for each in edits]
+            edits = [_with_names(patch, each, definitions) for each in _judge_all(patch, read, earlier)]
             assessments.append(Assessment(patch, tuple(_all_or_none(each, edits) for each in edits)))
         return assessments
     finally:
         if collecting:
             gc.enable()
+
+
+def _judge_all(
+    patch: Patch, read: Callable[[str], str | None], earlier: Sequence[JudgedEdit]
+) -> list[JudgedEdit]:
+    edits: list[JudgedEdit] = []
+    known = {name for edit in patch.edits for name in edit.names}
+    for edit in patch.edits:
+        if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
+            edits.append(
+                JudgedEdit(edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause")
+            )
+        else:
+            edits.append(judge(edit, read(edit.path), [*earlier, *edits], known))
+    sign = patch.needed_with
+    if sign and not any(each.target for each in edits) and sign[1] in (read(sign[0]) or ""):
+        lost = f"{sign[0]} shows that it is needed, but {edits[0].detail}"
+        edits = [each._replace(state=State.DRIFTED, detail=lost) for each in edits]
+    if patch.fixed_with and _has_fix(read, *patch.fixed_with):
+        elsewhere = f"{patch.fixed_with[1]} has a fix"
+        edits = [each._replace(state=State.FIXED_UPSTREAM, detail=elsewhere) for each in edits]
+    return edits
+
+
+def _with_names(patch: Patch, judged: JudgedEdit, definitions: Definitions) -> JudgedEdit:
+    """An edit that fits its function has still drifted if its code uses a name that is gone."""
+    if judged.state is not State.APPLIED or not judged.target:
+        return judged
+    if not (missing := definitions.missing(names.used_by(patch, judged.edit, judged.target.name))):
+        return judged
+    detail = f"this SGLang no longer has {', '.join(map(str, missing))}"
+    return judged._replace(state=State.DRIFTED, detail=detail, missing=tuple(missing))
 
 
 def _has_fix(read: Callable[[str], str | None], path: str, name: str, pattern: str) -> bool:
@@ -101,18 +132,17 @@ def _has_fix(read: Callable[[str], str | None], path: str, name: str, pattern: s
 
 
 def _all_or_none(judged: JudgedEdit, edits: Sequence[JudgedEdit]) -> JudgedEdit:
-    """A patch's edits to one function count on each other, so one that drifts holds back the rest."""
+    """A patch's edits count on each other, so one that drifts holds back the rest."""
     if judged.state is State.APPLIED and judged.target:
-        for other in _in_function(edits, judged.edit.path, judged.target, State.DRIFTED):
-            return other._replace(edit=judged.edit)
+        for other in (each for each in edits if each.state is State.DRIFTED and judged.counts_on(each)):
+            return other._replace(edit=judged.edit, target=judged.target)
     return judged
 
 
-def _in_function(
-    edits: Sequence[JudgedEdit], path: str, target: source.Function, state: State
-) -> list[JudgedEdit]:
-    there = (judged for judged in edits if judged.edit.path == path and judged.state is state)
-    return [judged for judged in there if judged.target and judged.target.name == target.name]
+def _in_function(edits: Sequence[JudgedEdit], path: str, target: source.Function) -> list[JudgedEdit]:
+    return [
+        each for each in edits if each.edit.path == path and each.target and each.target.name == target.name
+    ]
 
 
 def judge(
@@ -138,7 +168,9 @@ def judge(
         return JudgedEdit(edit, State.FIXED_UPSTREAM, f"{target.name} has its own fix", target)
     if problem := _other_params(target, edit) or (not edit.decorates and _misfit(target, edit)):
         return JudgedEdit(edit, State.DRIFTED, f"{target.name} {problem}", target)
-    made = [judged.edit for judged in _in_function(earlier, edit.path, target, State.APPLIED)]
+    made = [
+        judged.edit for judged in _in_function(earlier, edit.path, target) if judged.state is State.APPLIED
+    ]
     if problem := _misplaced(target, edit, made):
         return JudgedEdit(edit, State.DRIFTED, f"{target.name} {problem}", target)
     return JudgedEdit(edit, State.APPLIED, target.name, target)
@@ -165,6 +197,8 @@ def _carries(target: source.Function, edit: Edit) -> bool:
 
 
 def _other_params(target: source.Function, edit: Edit) -> str | None:
+    if edit.params == "*":
+        return None
     known = edit.params.split()
     lost = [name for name in known if not name.endswith("?") and name not in target.params]
     gained = [name for name in target.params if name not in known and f"{name}?" not in known]
@@ -177,14 +211,6 @@ def _misfit(target: source.Function, edit: Edit) -> str | None:
     if not target.statements or target.statements[0].lineno == target.node.lineno:
         return "has no body to edit"
     body, code = ours(edit.code), edit.code.__code__
-    for name in (name for name in code.co_names if name != original.__name__):
-        # A dotted name is that of a module which the statements import themselves.
-        is_global = "." not in name and f".{name}" not in body.text and name not in code.co_varnames
-        if is_global and not hasattr(builtins, name) and not _binds(target.module_text, name):
-            return f"is in a module that no longer has {name}"
-    for attribute in re.findall(r"\bself\.\w+", body.text):
-        if attribute not in target.module_text:
-            return f"is in a class that no longer has {attribute}"
     for name in code.co_varnames:
         if name not in target.params and name in target.text and _reads_global(target, name):
             return f"uses a global {name}, which the patch would hide"
@@ -227,22 +253,9 @@ def _misplaced(target: source.Function, edit: Edit, made: Sequence[Edit]) -> str
 
 
 def _assigned(function: ast.FunctionDef) -> set[str]:
-    return {name.id for name in _names(function) if isinstance(name.ctx, ast.Store)}
-
-
-@functools.cache
-def _names(function: ast.FunctionDef) -> list[ast.Name]:
-    return [node for node in ast.walk(function) if isinstance(node, ast.Name)]
-
-
-def _binds(module_text: str, name: str) -> bool:
-    """Whether the module imports or defines the name, as far as its text shows."""
-    pattern = rf"\n(?:(?:import|from|def|class) [^\n]*\b{name}\b| +{name},\n|{name} =)"
-    return re.search(pattern, "\n" + module_text) is not None
+    return {name.id for name in index(function).all(ast.Name) if isinstance(name.ctx, ast.Store)}
 
 
 def _reads_global(function: source.Function, name: str) -> bool:
-    if not re.search(rf"\b{name}\b", function.text):
-        return False
-    uses = [node for node in _names(function.node) if node.id == name]
+    uses = [node for node in index(function.node).all(ast.Name) if node.id == name]
     return bool(uses) and all(isinstance(use.ctx, ast.Load) for use in uses)

@@ -68,7 +68,10 @@ def _as_module(target: Function) -> ast.Module:
 def _holder(module: ModuleType, target: Function) -> tuple[Any, str]:
     *path, name = target.name.split(".")
     try:
-        owner = functools.reduce(getattr, path, module)
+        owner: Any = functools.reduce(getattr, path, module)
+        # Ray's decorator leaves a handle under the class's name, and makes its actors of another class.
+        if "__ray_metadata__" in vars(owner):
+            owner = owner.__ray_metadata__.modified_class
         getattr(owner, name)
     except AttributeError as error:
         raise CannotPatch(f"{target.name} is not in the loaded module") from error

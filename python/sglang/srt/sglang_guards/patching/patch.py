@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -56,7 +56,10 @@ class Edit(NamedTuple):
     names: tuple[str, ...]
     """The names that the function has had, as `function` or `Class.method`. The first one found is edited."""
     params: str
-    """Its parameter names. A trailing `?` marks one that only some releases have. Any other list is drift."""
+    """Its parameter names. A trailing `?` marks one that only some releases have. Any other list is drift.
+
+    A decorator that passes on whatever it is given has `*`.
+    """
     code: Callable[..., Any]
     """Our function. Its body, less the docstring, goes into the target."""
     fixed: Callable[[Function], object] | None = None
@@ -71,11 +74,10 @@ class Edit(NamedTuple):
     """Where the code goes. By default, at the top."""
     needs: tuple[str, ...] = ()
     """Patterns for what the code relies on, such as the order of the results. Without one, it is drift."""
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        """All that decide its state."""
-        return self.path, *(self.only_with or ())[:1]
+    also_uses: tuple[str, ...] = ()
+    """Names of SGLang's that the code holds only as text, each as `module:name`. The rest are read off it."""
+    stands_alone: bool = False
+    """Whether the edit is still made when another function of its patch has drifted."""
 
     @property
     def module(self) -> str:
@@ -115,12 +117,3 @@ class Patch(NamedTuple):
     def folder(self) -> str:
         """Under `patches/`."""
         return self.name.replace("-", "_")
-
-
-def files_of(patches: Iterable[Patch]) -> set[str]:
-    """All that decide their states."""
-    files: set[str] = set()
-    for patch in patches:
-        files.update((patch.needed_with or ())[:1], (patch.fixed_with or ())[:1])
-        files.update(*(edit.files for edit in patch.edits))
-    return files

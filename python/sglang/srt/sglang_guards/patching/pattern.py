@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+
+from ..common.syntax import index
 
 Trail = tuple[ast.AST, ...]
 """A node, last, after all the nodes that hold it."""
@@ -36,22 +38,16 @@ def locate(function: ast.FunctionDef, patterns: Sequence[str]) -> Trail:
 
 
 def search(scope: Trail, pattern: str) -> list[Trail]:
-    wanted = parse(pattern)
-    trails = below(scope, expressions=isinstance(wanted, ast.expr))
-    return [trail for trail in trails if type(trail[-1]) is type(wanted) and fits(wanted, trail[-1])]
-
-
-def below(scope: Trail, expressions: bool = True) -> Iterator[Trail]:
-    """All that a node holds, except a function's signature, and f-strings, whose positions are unreliable."""
-    # Every process pays for this walk, and no expression holds a statement.
-    leaves = (ast.JoinedStr, ast.Name, ast.Constant) if expressions else ast.expr
-    top = scope[-1]
-    children = top.body if isinstance(top, ast.FunctionDef) else ast.iter_child_nodes(top)
-    queue: list[Trail] = [(*scope, child) for child in children]
-    for trail in queue:
-        yield trail
-        if not isinstance(trail[-1], leaves):
-            queue += [(*trail, child) for child in ast.iter_child_nodes(trail[-1])]
+    """Leaves out a function's signature, and f-strings, whose positions are unreliable."""
+    top, wanted = scope[-1], parse(pattern)
+    nodes = index(top)
+    ways = (nodes.way_to(node) for node in nodes.all(type(wanted)) if node is not top and fits(wanted, node))
+    return [
+        (*scope, *way)
+        for way in ways
+        if not (isinstance(top, ast.FunctionDef) and way[0] not in top.body)
+        and not any(isinstance(node, ast.JoinedStr) for node in way[:-1])
+    ]
 
 
 def fits(pattern: object, code: object) -> bool:

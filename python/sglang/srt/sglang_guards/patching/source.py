@@ -50,7 +50,7 @@ def _is_quoted(module_text: str, position: int) -> bool:
     return any(node.lineno < line <= (node.end_lineno or 0) for node in strings)
 
 
-@functools.lru_cache(maxsize=1)  # Edits to one function come in a row.
+@functools.lru_cache(maxsize=16)  # Several edits go into one function.
 def find(module_text: str, name: str) -> Function | None:
     """Raises SyntaxError if the function does not parse.
 

@@ -111,11 +111,9 @@ def carries(function: ast.FunctionDef, place: Place | None, code: str) -> bool:
         return False
     matches = pattern.search(scope, place.patterns[-1])
     if not matches:
-        return (
-            place.how == "replace" and not wraps and any(_copies(added, place, pattern.below(scope), scope))
-        )
+        return place.how == "replace" and not wraps and any(_copies(added, place, [*ast.walk(scope[-1])]))
     for match in matches:
-        for run in _copies(added, place, (match[: end + 1] for end in range(len(match))), scope):
+        for run in _copies(added, place, match):
             if place.how == "replace":
                 if any(node in match for node in run):
                     return True
@@ -124,9 +122,8 @@ def carries(function: ast.FunctionDef, place: Place | None, code: str) -> bool:
     return False
 
 
-def _copies(added: ast.Module, place: Place, trails: Iterator[Trail], scope: Trail) -> Iterator[list[Any]]:
+def _copies(added: ast.Module, place: Place, nodes: Sequence[ast.AST]) -> Iterator[list[Any]]:
     """Each copy of the new code that is one of these nodes, or is in one of their blocks."""
-    nodes = [scope[-1], *(trail[-1] for trail in trails)]
     if _replaces_expression(place, added.body):
         value = vars(_with_original(added, pattern.parse("_"))[-1])["value"]
         yield from ([node] for node in nodes if pattern.fits(value, node))

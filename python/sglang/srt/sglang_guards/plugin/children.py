@@ -6,31 +6,32 @@ workers. Hooking multiprocessing instead of each of them also covers the next su
 
 from __future__ import annotations
 
+import multiprocessing
 from collections.abc import Callable
+from typing import Any
 
 from ..common.messages import warn_once
-from . import loading
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 class _Loader:
     """Loads the plugin where it is unpickled."""
 
-    def __reduce__(self) -> tuple[Callable[[], _Loader], tuple[()]]:
-        return _arrive, ()
+    def __init__(self, load: Callable[..., None]) -> None:
+        self._load = load
+
+    def __reduce__(self) -> tuple[Callable[..., _Loader], tuple[Any, ...]]:
+        return _arrive, (self._load,)
 
 
-def _arrive() -> _Loader:
+def _arrive(load: Callable[..., None]) -> _Loader:
     try:
-        loading.load(in_worker=True)
+        load(in_worker=True)
     except Exception as error:  # As SGLang's loader does, carry on.
         warn_once(f"a worker process runs unpatched: {error!r}")
-    return _Loader()
+    return _Loader(load)
 
 
-def install(module: Any) -> None:
+def follow(load: Callable[..., None]) -> None:
+    process: Any = multiprocessing.current_process()
     # Each new Process copies this dictionary, and a child unpickles it before it imports its target.
-    module.current_process()._config["sglang_guards"] = _Loader()
+    process._config["sglang_guards"] = _Loader(load)

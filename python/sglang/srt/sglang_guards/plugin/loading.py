@@ -1,26 +1,27 @@
-"""The entry point that SGLang calls in its launcher and in every scheduler.
-
-With a warm cache nothing here imports `typing`, `re` or `ast`, which together take longer than all the rest.
-"""
+"""The entry point that SGLang calls in its launcher and in every scheduler."""
 
 from __future__ import annotations
 
 import functools
 import importlib.util
+import multiprocessing
 import os
-import sys
 from types import ModuleType
 
 from ..common import settings, versions
 from ..common.imports import after_import
-from ..common.messages import say
-from . import decisions, hooks
+from ..common.messages import say, warn_once
+from ..patches import PATCHES, selection
+from ..patching import in_memory
+from ..patching.assessment import Assessment, JudgedEdit, assess
+from ..patching.patch import Patch, State
+from . import children, manifest
+from .features import FEATURES
 
 # Holds what the launcher said, so that the processes it starts do not say it again.
 _SAID = "_SGLANG_GUARDS_SAID"
 
 _loaded = False
-_applied: list[str] = []
 
 
 def load(*, in_worker: bool = False) -> None:
@@ -32,66 +33,70 @@ def load(*, in_worker: bool = False) -> None:
     if _loaded:
         return
     _loaded = True
-    chosen = decisions.choose()
+    chosen = selection.read()
     try:
         _load(chosen, in_worker)
     except Exception as error:
-        if chosen["strict"]:
+        if chosen.strict:
             raise _fatal([f"could not load: {error!r}"]) from error
         raise
 
 
-def applied() -> list[str]:
-    """The names of the patches that this process carries, or will when their modules are imported."""
-    return list(_applied)
-
-
-def _load(chosen: decisions.Choice, in_worker: bool) -> None:
+def _load(chosen: selection.Selection, in_worker: bool) -> None:
     root = _sglang_root()
     refusal = versions.unsupported(root) if root else "SGLang is not installed"
-    decided, contents = decisions.decide(root, chosen) if root and not refusal else (decisions.NOTHING, {})
-    problems = [*chosen["problems"], *(_drift(*each) for each in decided["drifted"].items())]
-    if chosen["strict"] and (problems or (chosen["wanted"] and refusal)):
+    wanted = [patch for patch in PATCHES if patch.name not in chosen.disabled]
+    judged = assess(root, [*wanted, *FEATURES]) if root and wanted and not refusal else []
+    patches, features = judged[: len(wanted)], judged[len(wanted) :]
+    drifted = [_drift(each.patch, each.detail) for each in patches if each.state is State.DRIFTED]
+    problems = [*chosen.problems, *drifted]
+    if chosen.strict and (problems or (wanted and refusal)):
         raise _fatal([*problems, refusal] if refusal else problems)
 
-    _applied.extend(decided["applied"])
-    for patch, number, module, path, function in decided["edits"]:
-        after_import(
-            module, functools.partial(_apply, patch, number, function, contents[path], chosen["strict"])
-        )
+    manifest.carried.extend(each.patch.name for each in patches if each.state is State.APPLIED)
+    for each in patches:
+        _apply_on_import(each, chosen.strict)
 
-    if not chosen["wanted"]:
+    if not wanted:
         summary = f"all patches are switched off by {settings.DISABLE}"
     elif root is None or refusal:
         summary = f"{refusal}; running unpatched"
     else:
-        summary = f"{versions.describe(root)}: applied {', '.join(_applied) or 'nothing'}"
-        if chosen["disabled"]:
-            summary += f"; switched off {', '.join(chosen['disabled'])}"
+        summary = f"{versions.describe(root)}: applied {', '.join(manifest.carried) or 'nothing'}"
+        if chosen.disabled:
+            summary += f"; switched off {', '.join(sorted(chosen.disabled))}"
     _say_once([*(f"WARNING: {problem}" for problem in problems), summary], in_worker)
     # Last, so that Ray actors are sent what has been said.
-    if chosen["wanted"] and not refusal:
-        hooks.install()
+    for each in features:
+        if each.state is State.DRIFTED:
+            warn_once(_drift(each.patch, each.detail))
+        _apply_on_import(each, strict=False)
+    if judged:
+        children.follow(load)
 
 
-def _apply(
-    patch: str, number: int, function: str, content: bytes | None, strict: bool, module: ModuleType
-) -> None:
-    from ..patches import PATCHES
-    from ..patching import files, in_memory, source
+def _apply_on_import(assessment: Assessment, strict: bool) -> None:
+    failed: list[JudgedEdit] = []
 
-    edit = next(each for each in PATCHES if each.name == patch).edits[number]
-    target = source.find(files.decoded(content) or "", function)
-    assert target is not None
-    try:
-        in_memory.apply(module, target, edit)
-    except in_memory.CannotPatch as error:
-        problem = _drift(patch, str(error))
-        if strict:
-            raise _fatal([problem]) from error
-        if patch in _applied:
-            _applied.remove(patch)
-        say([f"WARNING: {problem}"])
+    def apply(judged: JudgedEdit, module: ModuleType) -> None:
+        # The edits that are still to come count on the one that failed.
+        if judged.target is None or any(judged.counts_on(other) for other in failed):
+            return
+        try:
+            in_memory.apply(module, judged.target, judged.edit)
+        except Exception as error:  # It would fail SGLang's import.
+            is_known = isinstance(error, in_memory.CannotPatch)
+            problem = _drift(assessment.patch, str(error) if is_known else repr(error))
+            if strict:
+                raise _fatal([problem]) from error
+            failed.append(judged)
+            if assessment.patch.name in manifest.carried:
+                manifest.carried.remove(assessment.patch.name)
+            warn_once(problem)
+
+    for judged in assessment.edits:
+        if judged.state is State.APPLIED:
+            after_import(judged.edit.module, functools.partial(apply, judged))
 
 
 def _sglang_root() -> str | None:
@@ -99,8 +104,13 @@ def _sglang_root() -> str | None:
     return os.path.dirname(os.path.dirname(spec.origin)) if spec and spec.origin else None
 
 
-def _drift(name: str, detail: str) -> str:
-    return f"patch {name} has drifted, and that function is left unguarded: {detail}"
+def _drift(patch: Patch, detail: str) -> str:
+    if patch in FEATURES:
+        return f"{patch.reason}, as {patch.edits[0].module} is not as expected: {detail}"
+    lost = (
+        "that function is left unguarded" if all(edit.stands_alone for edit in patch.edits) else "is left out"
+    )
+    return f"patch {patch.name} has drifted, and {lost}: {detail}"
 
 
 def _fatal(problems: list[str]) -> SystemExit:
@@ -109,8 +119,7 @@ def _fatal(problems: list[str]) -> SystemExit:
 
 
 def _say_once(lines: list[str], in_worker: bool) -> None:
-    multiprocessing = sys.modules.get("multiprocessing")
-    in_worker = in_worker or (multiprocessing is not None and multiprocessing.parent_process() is not None)
+    in_worker = in_worker or multiprocessing.parent_process() is not None
     if not (in_worker and os.environ.get(_SAID) == repr(lines)):
         os.environ[_SAID] = repr(lines)
         say(lines)

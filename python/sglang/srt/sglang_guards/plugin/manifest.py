@@ -6,11 +6,16 @@ import functools
 import importlib.metadata
 from typing import Any
 
-from . import loading
+carried: list[str] = []
+
+
+def applied() -> list[str]:
+    """The names of the patches that this process carries, or will when their modules are imported."""
+    return list(carried)
 
 
 def manifest() -> dict[str, Any]:
-    return {"version": version(), "patches": loading.applied()}
+    return {"version": version(), "patches": applied()}
 
 
 @functools.cache

@@ -10,39 +10,41 @@ import functools
 import json
 import os
 import socket
+from collections.abc import Callable
 from typing import Any
 
 from ..common import settings
-from ..common.messages import say
+from ..common.messages import say, warn_once
 from ..patches import selection
-from .hooks import PEERS
+from .manifest import manifest
+from .mismatch import describe
+
+LOSS = "the ranks' patches will not be compared"
 
 
 class PatchMismatch(RuntimeError):
     """An Exception, unlike the plugin's other fatal errors: on one, a scheduler has its node shut down."""
 
 
-def install(module: Any) -> None:
-    init_world_group = module.init_world_group
-
+def compare_patches(init_world_group: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(init_world_group)
     def init_and_compare(*args: Any, **kwargs: Any) -> Any:
         try:
             store = _publish()
         except Exception as error:
-            PEERS.give_up(repr(error))
+            warn_once(f"{LOSS}: {error!r}")
             return init_world_group(*args, **kwargs)
-        group = init_world_group(*args, **kwargs)
+        coordinator = init_world_group(*args, **kwargs)
         try:
             if store is not None:
-                _compare(store, group)
+                _compare(store, coordinator)
         except PatchMismatch:
             raise
         except Exception as error:
-            PEERS.give_up(repr(error))
-        return group
+            warn_once(f"{LOSS}: {error!r}")
+        return coordinator
 
-    module.init_world_group = init_and_compare
+    return init_and_compare
 
 
 def _key(rank: int) -> str:
@@ -54,14 +56,13 @@ def _publish() -> Any:
     import torch.distributed as dist
 
     from ..graphs import setting
-    from .manifest import manifest
 
     if dist.get_world_size() == 1:
         return None
     store = dist.distributed_c10d._get_default_store()
     record: dict[str, Any] = manifest() | {"node": _node(), "strict": selection.read().strict}
     # Ranks whose graph modes differ would not call the same collectives.
-    if (chosen := setting.read().value) != "auto":
+    if "decode-graph" in record["patches"] and (chosen := setting.read().value) != "auto":
         record["patches"] += [f"{setting.NAME}={chosen}"]
     store.set(_key(dist.get_rank()), json.dumps(record))
     return store
@@ -77,16 +78,14 @@ def _node() -> str:
         return socket.gethostname()
 
 
-def _compare(store: Any, group: Any) -> None:
-    from .mismatch import describe
-
-    ranks = list(group.ranks)
+def _compare(store: Any, coordinator: Any) -> None:
+    ranks = list(coordinator.ranks)
     present = ranks
     if not store.check([_key(rank) for rank in ranks]):
         present = [rank for rank in ranks if store.check([_key(rank)])]
     values = store.multi_get([_key(rank) for rank in present])
     records = {rank: json.loads(value) for rank, value in zip(present, values, strict=True)}
-    silent = [rank for rank in ranks if rank not in records] if _all_have_joined(group) else []
+    silent = [rank for rank in ranks if rank not in records] if _all_have_joined(coordinator) else []
     if not (lines := describe(records, silent)):
         return
     # One strict node stops them all, so that each has the reason in its own log.
@@ -94,14 +93,14 @@ def _compare(store: Any, group: Any) -> None:
         raise PatchMismatch(
             "\n".join([f"sglang-guards: {lines[0]} (fatal, as {settings.STRICT} is set)", *lines[1:]])
         )
-    node = records[group.rank]["node"]
-    if group.rank == min(rank for rank, record in records.items() if record["node"] == node):
+    node = records[coordinator.rank]["node"]
+    if coordinator.rank == min(rank for rank, record in records.items() if record["node"] == node):
         say([f"WARNING: {line}" for line in lines])
 
 
-def _all_have_joined(group: Any) -> bool:
+def _all_have_joined(coordinator: Any) -> bool:
     """Otherwise a rank that has written nothing may only be late."""
     import torch.distributed as dist
 
     lazy = os.environ.get("TORCH_GLOO_LAZY_INIT", "").lower() in ("1", "y", "yes", "t", "true")
-    return not lazy and dist.get_backend(group.cpu_group) == "gloo"
+    return not lazy and dist.get_backend(coordinator.cpu_group) == "gloo"

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import functools
 import os
+from collections.abc import Callable
 from typing import Any
 
 from ..common import settings
 from ..patches import selection
 
 
-def install(module: Any) -> None:
-    actor = module.SchedulerActor.__ray_metadata__.modified_class
-    start = actor.__init__
+def load_first(start: Callable[..., None]) -> Callable[..., None]:
     # An actor has the environment of its Ray node, not the launcher's.
     environment = {
         name: value for name, value in os.environ.items() if name.lstrip("_").startswith("SGLANG_GUARDS_")
@@ -42,4 +41,4 @@ def install(module: Any) -> None:
             print(f"sglang-guards: WARNING: {problem}", file=sys.stderr, flush=True)
         start(self, *args, **kwargs)
 
-    actor.__init__ = load_and_start
+    return load_and_start

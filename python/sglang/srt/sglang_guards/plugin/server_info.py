@@ -3,34 +3,35 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
-from .hooks import SERVER_INFO
+from ..common.messages import warn_once
+from .manifest import manifest
+
+LOSS = "/server_info will not list the patches"
 
 
-def install(module: Any) -> None:
-    get_internal_state = module.Scheduler.get_internal_state
-
+def list_patches(get_internal_state: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(get_internal_state)
     def with_patches(scheduler: Any, *args: Any, **kwargs: Any) -> Any:
-        from .manifest import manifest
-
-        reply = get_internal_state(scheduler, *args, **kwargs)
+        state_reply = get_internal_state(scheduler, *args, **kwargs)
         try:
-            reply.internal_state["sglang_guards"] = manifest() | _decode_graph(scheduler)
+            state_reply.internal_state["sglang_guards"] = manifest() | _decode_graph(scheduler)
         except (AttributeError, TypeError) as error:
-            SERVER_INFO.give_up(repr(error))
-        return reply
+            warn_once(f"{LOSS}: {error!r}")
+        return state_reply
 
-    module.Scheduler.get_internal_state = with_patches
+    return with_patches
 
 
 def _decode_graph(scheduler: Any) -> dict[str, Any]:
     """What became of piecewise decode, which SGLang's settings do not tell. Its code may be a branch's."""
-    path = ("tp_worker", "model_runner", "decode_cuda_graph_runner", "backend")
-    backend = functools.reduce(lambda holder, name: getattr(holder, name, None), path, scheduler)
-    if not hasattr(backend, "rehearsal"):
+    try:
+        piecewise = scheduler.tp_worker.model_runner.decode_cuda_graph_runner.backend
+        obstacle = piecewise.rehearsal.obstacle
+    except AttributeError:  # It has no decode graphs, or SGLang's own.
         return {}
-    if backend.rehearsal.obstacle:
+    if obstacle:
         return {"decode_graph": "disabled"}
-    return {"decode_graph": "piecewise", "decode_graph_steps": dict(getattr(backend, "steps", {}))}
+    return {"decode_graph": "piecewise", "decode_graph_steps": dict(piecewise.steps)}

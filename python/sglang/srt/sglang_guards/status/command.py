@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -10,10 +11,12 @@ from typing import NamedTuple
 from ..common import settings, terminal, versions
 from ..common.blocks import Block, Heading, Item, Row, Rows, Tone
 from ..patches import PATCHES, selection, setting_errors
-from ..patching.assessment import assess
+from ..patching import source
+from ..patching.assessment import Assessment, assess, assess_texts
 from ..patching.patch import State
+from ..plugin.features import FEATURES
 from ..sdpa import status
-from . import verification
+from . import inventory, unpatched, verification
 
 _TONES: dict[State, Tone] = {State.APPLIED: "good", State.DRIFTED: "bad"}
 
@@ -30,8 +33,11 @@ class PatchStatus(NamedTuple):
 
 
 def survey(root: Path) -> list[PatchStatus]:
+    return _statuses(assess(root, PATCHES), versions.unsupported(root))
+
+
+def _statuses(assessments: list[Assessment], refusal: str | None) -> list[PatchStatus]:
     disabled = selection.read().disabled
-    refusal = versions.unsupported(root)
     return [
         PatchStatus(
             name=each.patch.name,
@@ -42,32 +48,56 @@ def survey(root: Path) -> list[PatchStatus]:
             report=each.patch.report,
             disabled=each.patch.name in disabled,
         )
-        for each in assess(root, PATCHES)
+        for each in assessments
     ]
 
 
 def run(root: Path, as_json: bool, verify: bool = False) -> int:
-    """Prints the survey. Of the patches switched on, one that has drifted gives 1, and one unsettled 3."""
+    """Gives 1 if a server would lack a patch that is switched on, and 3 if a patch is left unsettled."""
     setting_errors.refuse(os.environ)
-    patches = survey(root)
-    refusal = versions.unsupported(root)
+    refusal, read = versions.unsupported(root), functools.cache(functools.partial(source.read, root))
+    judged = assess_texts(read, [*PATCHES, *FEATURES])
     verdicts = verification.settle(root) if verify and not refusal else {}
-    patches = [_with_verdict(patch, verdicts.get(patch.name)) for patch in patches]
+    patches = [
+        _with_verdict(each, verdicts.get(each.name)) for each in _statuses(judged[: len(PATCHES)], refusal)
+    ]
+    switched_on = [patch for patch in patches if not patch.disabled]
+    names = [] if refusal else inventory.take(read, judged)
+    gaps = [f"{refusal}; it runs unpatched"] if refusal else _gaps(root, switched_on, judged[len(PATCHES) :])
     sdpa = status.survey()
     if as_json:
         sglang = {"version": versions.version(root), "path": str(root), "supported": refusal is None}
         listed = [patch._asdict() for patch in patches]
         for entry in listed if verify else ():
             entry["verified"] = entry["name"] in verdicts and verdicts[entry["name"]].state is not None
-        print(json.dumps({"sglang": sglang, "patches": listed, "sdpa": sdpa}, indent=2))
-    elif refusal:
-        terminal.show([Heading(f"{refusal}; it runs unpatched", "warning")])
+        fields = {"sglang": sglang, "patches": listed, "sdpa": sdpa, "problems": gaps}
+        print(json.dumps(fields | {"names": [*map(_as_json, names)]}, indent=2))
     else:
-        terminal.show([Heading(versions.describe(root)), Rows([*map(_row, patches)]), *_sdpa_rules(sdpa)])
-    switched_on = [patch for patch in patches if not patch.disabled]
-    if any(patch.state is State.DRIFTED for patch in switched_on):
+        table = [Heading(versions.describe(root)), Rows([*map(_row, patches)]), *_sdpa_rules(sdpa)]
+        terminal.show([*([] if refusal else table), *_moved(names), *(Heading(gap, "bad") for gap in gaps)])
+    if gaps or any(patch.state is State.DRIFTED for patch in switched_on):
         return 1
-    return 3 * any(patch.name in verdicts and verdicts[patch.name].state is None for patch in switched_on)
+    return (
+        3 if any(each.name in verdicts and verdicts[each.name].state is None for each in switched_on) else 0
+    )
+
+
+def _gaps(root: Path, switched_on: list[PatchStatus], features: list[Assessment]) -> list[str]:
+    """What a server would go without, besides the patches that have drifted."""
+    if not any(patch.state is State.APPLIED for patch in switched_on):
+        return []
+    if cause := unpatched.why_not_loaded(root):
+        return [f"A server would run unpatched: {cause}"]
+    return [f"{each.patch.reason}: {each.detail}" for each in features if each.state is State.DRIFTED]
+
+
+def _as_json(entry: inventory.Entry) -> dict[str, object]:
+    return {"places": entry.name.places, "used_by": entry.owners, "moved": entry.has_moved}
+
+
+def _moved(names: list[inventory.Entry]) -> list[Block]:
+    items = [Item(f"{each.name}, used by {', '.join(each.owners)}") for each in names if each.has_moved]
+    return [Heading("Names that have moved", "warning"), *items] if items else []
 
 
 def _with_verdict(patch: PatchStatus, verdict: verification.Verdict | None) -> PatchStatus:

@@ -5,6 +5,15 @@ from typing import Any
 from ...graphs.hook import choose_decode_graph
 from ...patching.patch import Edit, Fault, Patch
 
+# Piecewise decode tells these classes by their names, and stands in for these methods.
+_KNOWN_BY_NAME = (
+    "sglang.srt.layers.attention.base_attn_backend:AttentionBackend.forward_decode",
+    "sglang.srt.layers.attention.base_attn_backend:AttentionBackend.forward_extend",
+    "sglang.srt.layers.attention.dsa_backend:DeepseekSparseAttnBackend.forward_metadata",
+    "sglang.srt.layers.attention.deepseek_v4_backend:DeepseekV4AttnBackend.forward_metadata",
+    "sglang.srt.layers.attention.deepseek_v4_trtllm_backend:DeepseekV4TrtllmAttnBackend",
+)
+
 
 def resolve_decode_backend(cuda_graph_runner: Any) -> Any:
     from ...graphs.choice import backend_for
@@ -26,6 +35,7 @@ PATCH = Patch(
             ("resolve_decode_backend",),
             "cuda_graph_runner",
             resolve_decode_backend,
+            also_uses=_KNOWN_BY_NAME,
         ),
         Edit(
             "srt/arg_groups/attention_hook.py",

@@ -36,14 +36,14 @@ def guard_idle_step(execute: Callable[..., Any]) -> Callable[..., Any]:
 
 def _idle_kind(batch: Any) -> str | None:
     """How this batch is idle, or None if it has real tokens."""
-    mode = batch.forward_mode
+    forward_mode = batch.forward_mode
     rows = None if batch.input_ids is None else batch.input_ids.shape[0]
-    if mode.is_idle():
+    if forward_mode.is_idle():
         return f"IDLE batch padded to {rows} rows" if rows else "zero-row IDLE batch"
-    original = getattr(batch, "_original_forward_mode", None)
-    if original is not None and original.is_idle():
-        return f"IDLE batch rewritten to {mode.name} with {rows} rows"
-    return f"empty {mode.name} batch" if rows == 0 else None
+    original_forward_mode = getattr(batch, "_original_forward_mode", None)
+    if original_forward_mode is not None and original_forward_mode.is_idle():
+        return f"IDLE batch rewritten to {forward_mode.name} with {rows} rows"
+    return f"empty {forward_mode.name} batch" if rows == 0 else None
 
 
 def _token_counts(batch: Any) -> str:

@@ -4,6 +4,9 @@ from typing import Any
 
 from ...patching.patch import Edit, Patch
 
+# Of the warmup's requests. SGLang ignores a field that it does not know.
+_FIELDS = ("input_ids", "routed_dp_rank", "sampling_params", "stream", "bootstrap_host", "bootstrap_room")
+
 
 def _execute_server_warmup(server_args: Any) -> Any:
     from .warmup import warm_up_idle_ranks
@@ -24,6 +27,7 @@ PATCH = Patch(
             ("_execute_server_warmup",),
             "server_args",
             _execute_server_warmup,
+            also_uses=tuple(f"sglang.srt.managers.io_struct:GenerateReqInput.{name}" for name in _FIELDS),
         ),
     ),
 )

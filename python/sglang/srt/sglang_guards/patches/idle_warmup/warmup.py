@@ -57,6 +57,8 @@ def warm_up_idle_ranks(server_args: Any) -> bool:
         logger.error("sglang-guards: initialization failed in the idle warmup: %s", error)
         kill_process_tree(os.getpid())
         return False
+    except Exception as error:  # The warmup's own fault, which says nothing of the server.
+        logger.warning("sglang-guards: no idle warmup: %r", error)
     return True
 
 

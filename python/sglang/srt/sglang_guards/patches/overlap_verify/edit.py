@@ -28,5 +28,7 @@ PATCH = Patch(
             at=after("output_dict['spec_info'] = _"),
         ),
     ),
+    # Where the hint is still worked out, but under another name.
+    needed_with=("srt/speculative/eagle_utils.py", "req.seqlen for req in batch.reqs"),
     mends=Fault("Field max_seq_len_host has value", raised_in=()),
 )

@@ -24,4 +24,13 @@ def early_out(
     """
     names = (code.__name__, *formerly.split())
     path, needs = f"kernels/ops/{module}.py", (f"return {returns}",) if returns else ()
-    return Edit(path, names, params, code, fixed=empty_early_out, expected_with=expected_with, needs=needs)
+    return Edit(
+        path,
+        names,
+        params,
+        code,
+        fixed=empty_early_out,
+        expected_with=expected_with,
+        needs=needs,
+        stands_alone=True,
+    )
