@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Edit, Fault, Patch, after, replace
-from ...patching.upstream_fixes import has
 
 if TYPE_CHECKING:
+    import torch
     from sglang.srt.runtime_context import get_parallel
     from sglang.srt.speculative.spec_info import SpecInputType
 
@@ -37,6 +37,29 @@ def use_alignment(row_alignment: int) -> Any:
     return row_alignment
 
 
+def pad_the_tree(self: Any, model_runner: Any, bs: int) -> None:
+    if (
+        self.forward_mode.is_target_verify()
+        and self.spec_info.spec_input_type == SpecInputType.EAGLE_VERIFY
+        and (pad_requests := bs - len(self.spec_info.retrieve_index)) > 0
+    ):
+        import copy
+
+        # Attention reads a tree and a mask for each request. The sampler keeps the unpadded ones.
+        self.spec_info = tree = copy.copy(self.spec_info)
+        tree.retrieve_index = self._pad_tensor_to_size(tree.retrieve_index, bs, value=-1)
+        tree.retrieve_next_token = self._pad_tensor_to_size(tree.retrieve_next_token, bs, value=-1)
+        tree.retrieve_next_sibling = self._pad_tensor_to_size(tree.retrieve_next_sibling, bs, value=-1)
+        tree.seq_lens_cpu, tree.seq_lens_sum = self.seq_lens_cpu, self.seq_lens_sum
+        # A mask may be a large buffer that has the room already.
+        width = tree.draft_token_num
+        pad_lens = pad_requests * model_runner.attn_backend.get_cuda_graph_seq_len_fill_value()
+        lacking = width * ((self.seq_lens_sum or pad_lens) + bs * width) - len(tree.custom_mask)
+        if lacking > 0:
+            cells = min(lacking, width * (pad_lens + pad_requests * width))
+            tree.custom_mask = torch.cat([tree.custom_mask, tree.custom_mask.new_ones(cells)])
+
+
 def ask_for_whole_requests(model_runner: Any) -> None:
     # A verify batch is read as [requests, draft tokens], pad rows included.
     model_runner.verifies_whole_requests = True
@@ -48,18 +71,19 @@ PATCH = Patch(
     title="Pad an eager verify batch by whole requests",
     reason="Attention TP pads an eager verify step by part of a request, which kills V4 and Qwen3-Next.",
     edits=(
+        # All in one function, so that no pad request is added if its tree cannot be.
         *(
             Edit(
                 "srt/model_executor/forward_batch_info.py",
                 ("ForwardBatch.prepare_mlp_sync_batch",),
                 "self model_runner",
                 code,
-                fixed=has("_.lcm(_, _.num_tokens_per_req)"),
                 at=place,
             )
             for code, place in (
                 (choose_alignment, after("attn_tp_size = _")),
                 (use_alignment, replace("for _ in _: ...; _[_] = ceil_align(...)", "attn_tp_size")),
+                (pad_the_tree, after("self._pad_inputs_to_size(...)")),
             )
         ),
         *(
@@ -77,16 +101,12 @@ PATCH = Patch(
             )
         ),
     ),
-    fixed_with=(
-        "srt/model_executor/forward_batch_info.py",
-        "ForwardBatch.prepare_mlp_sync_batch",
-        "_.lcm(get_parallel().attn_tp_size, _.num_tokens_per_req)",
-    ),
     mends=Fault(
-        "^AssertionError|^RuntimeError",
+        "^AssertionError|^RuntimeError|^OutOfRange",
         raised_in=(
             ("srt/layers/attention/deepseek_v4_backend.py", "init_compression_metadata"),
             ("srt/layers/attention/linear/gdn_backend.py", "forward_extend"),
+            ("kernels/ops/mamba/causal_conv1d_triton.py", "_causal_conv1d_update_kernel"),
         ),
         steps=("padded-busy", "padded-idle", "idle-as-verify"),
     ),

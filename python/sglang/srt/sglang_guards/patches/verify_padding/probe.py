@@ -1,4 +1,4 @@
-"""With attention TP 2, a request of 3 draft tokens is padded to two requests, where 4 rows would not do."""
+"""With attention TP 2, a request of 3 draft tokens is padded to two requests, and each has a tree."""
 
 import contextlib
 import importlib
@@ -8,41 +8,60 @@ from unittest import mock
 
 import torch
 
+from ..shared.padding_probe import idle_verify_batch, model_runner, pad
 
-class Padded(Exception):
-    """Ends the step once the counts are settled. The rest of it needs a model."""
-
-
-def padded_counts(runner: Any, lm_head_vp_size: int = 1) -> list[int]:
-    from sglang.srt.model_executor import forward_batch_info
-    from sglang.srt.speculative.spec_info import SpecInputType
-
-    def stop(prefills: bool, counts: list[int]) -> None:
-        raise Padded(counts)
-
-    tokens, request = torch.arange(3, device="cuda"), torch.arange(1, device="cuda")
-    mode = forward_batch_info.ForwardMode.TARGET_VERIFY
-    batch = forward_batch_info.ForwardBatch(mode, 1, tokens, request, request + 9, tokens, 9)
-    batch.spec_info = SimpleNamespace(spec_input_type=SpecInputType.EAGLE_VERIFY, num_tokens_per_req=3)
-    batch.global_num_tokens_cpu = batch.global_num_tokens_for_logprob_cpu = [3, 0]
-    layout = SimpleNamespace(attn_tp_size=2, lm_head_vp_size=lm_head_vp_size)
-    with (
-        mock.patch.object(forward_batch_info, "get_parallel", lambda: layout),
-        mock.patch.object(forward_batch_info.DpPaddingMode, "get_dp_padding_mode", stop),
-    ):
-        try:
-            batch.prepare_mlp_sync_batch(runner)
-        except Padded as padded:
-            counts = padded.args[0]
-    return list(counts)
+WIDTH, CONTEXT = 3, 9
+# A root with two children.
+TREE = {"retrieve_index": [0, 1, 2], "retrieve_next_token": [1, -1, -1], "retrieve_next_sibling": [-1, 2, -1]}
+MASK_CELLS, PAD_MASK_CELLS = WIDTH * (CONTEXT + WIDTH), WIDTH * (1 + WIDTH)
 
 
-def runner_of(target: str) -> Any:
-    """A model runner for which this backend was built, as far as that goes without a model."""
+def one_request(mask_cells: int = MASK_CELLS) -> Any:
+    from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
+
+    tokens, request = torch.arange(WIDTH, device="cuda"), torch.arange(1, device="cuda")
+    batch = ForwardBatch(ForwardMode.TARGET_VERIFY, 1, tokens, request, request + CONTEXT, tokens, CONTEXT)
+    batch.positions, batch.spec_info = tokens, idle_verify_batch(WIDTH).spec_info
+    batch.seq_lens_cpu = batch.spec_info.seq_lens_cpu = torch.tensor([CONTEXT])
+    batch.spec_info.custom_mask = torch.zeros(mask_cells, dtype=torch.bool, device="cuda")
+    for name, row in TREE.items():
+        setattr(batch.spec_info, name, torch.tensor([row], device="cuda"))
+    return batch
+
+
+def padded_rows(asks: bool, **layout: Any) -> int:
+    batch = one_request()
+    pad(batch, model_runner(verifies_whole_requests=asks), [WIDTH, 0], attn_tp_size=2, **layout)
+    return len(batch.input_ids)
+
+
+def each_pad_request_has_a_tree() -> None:
+    batch = one_request()
+    sampled = batch.spec_info
+    pad(batch, model_runner(verifies_whole_requests=True), [WIDTH, 0], attn_tp_size=2)
+    for name, row in TREE.items():
+        assert getattr(batch.spec_info, name).tolist() == [row, [-1] * WIDTH]
+        assert getattr(sampled, name).tolist() == [row]
+    assert batch.spec_info.custom_mask.tolist() == [False] * MASK_CELLS + [True] * PAD_MASK_CELLS
+    assert batch.spec_info.seq_lens_cpu.tolist() == [CONTEXT, 1]
+
+    # Any backend gets pad requests beside a busier peer. A mask that has the room is not copied.
+    batch, idle = one_request(mask_cells=1000), idle_verify_batch(WIDTH)
+    buffer = batch.spec_info.custom_mask
+    pad(batch, model_runner(), [WIDTH, 2 * WIDTH], to_longest=True)
+    assert batch.spec_info.custom_mask is buffer and len(batch.spec_info.retrieve_next_token) == 2
+    pad(idle, model_runner(), [0, 2 * WIDTH], to_longest=True)
+    assert idle.spec_info.retrieve_next_token.tolist() == [[-1] * WIDTH] * 2
+    assert idle.spec_info.custom_mask.tolist() == [True] * 2 * PAD_MASK_CELLS
+
+
+def asks_for_whole_requests(target: str) -> bool:
+    """Builds this backend, as far as that goes without a model."""
     from sglang.srt.runtime_context import get_context
 
     path, name = target.removesuffix(".__init__").split(":")
-    module, runner = importlib.import_module(path), SimpleNamespace(linear_attn_backends=None)
+    module = importlib.import_module(path)
+    runner = SimpleNamespace(linear_attn_backends=None, verifies_whole_requests=False)
     backend = getattr(module, name)
     checks = {each: mock.Mock() for each in vars(module) if each.startswith(("_validate_", "bound_"))}
     with (
@@ -52,14 +71,16 @@ def runner_of(target: str) -> Any:
         contextlib.suppress(AttributeError),
     ):
         backend(runner)
-    return runner
+    return bool(runner.verifies_whole_requests)
 
 
 def probe(*targets: str) -> None:
     for target in targets:
-        asks = SimpleNamespace(verifies_whole_requests=True)
-        runner = runner_of(target) if target.endswith("__init__") else asks
-        assert padded_counts(runner) == [6, 0]
-        assert padded_counts(runner, lm_head_vp_size=4) == [4, 0]
-    # Other backends cope with part of a request, and may have no room for more.
-    assert padded_counts(SimpleNamespace()) == [4, 0]
+        if target.endswith("__init__"):
+            assert asks_for_whole_requests(target)
+            continue
+        assert padded_rows(asks=True) == 6
+        assert padded_rows(asks=True, lm_head_vp_size=4) == 4
+        # Other backends cope with part of a request, and may have no room for more.
+        assert padded_rows(asks=False) == 4
+        each_pad_request_has_a_tree()
