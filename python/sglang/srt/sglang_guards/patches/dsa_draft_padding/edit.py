@@ -3,14 +3,16 @@
 from typing import Any
 
 from ...patching.patch import Edit, Fault, Patch, original, replace
-from ...patching.upstream_fixes import has
 
 _FILE = "srt/layers/attention/dsa_backend.py"
 
 
-def unless_drafting(forward_batch: Any) -> Any:
-    # A draft extend is planned before its batch is padded, like a draft decode.
-    return original() and not forward_batch.forward_mode.is_draft_extend_v2()
+def unless_drafting(forward_batch: Any, seq_lens: Any) -> Any:
+    # A draft extend is planned before its batch is padded, like a draft decode. It must plan each real row.
+    return original() and not (
+        forward_batch.forward_mode.is_draft_extend_v2()
+        and 0 < (forward_batch._original_num_tokens or 0) <= len(seq_lens)
+    )
 
 
 def live_rows(q_all: Any) -> Any:
@@ -29,8 +31,6 @@ PATCH = Patch(
             "self q k v layer forward_batch seq_lens save_kv_cache q_rope k_rope topk_indices cos_sin_cache"
             " is_neox llama_4_scaling is_prefill use_prims_ts",
             code,
-            # Another way out is to send a padded draft down decode's path.
-            fixed=has("is_prefill = False", "_.is_draft_extend_v2()"),
             only_with=(_FILE, "DSA prefill q rows"),
             at=place,
         )

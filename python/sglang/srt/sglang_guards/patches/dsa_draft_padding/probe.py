@@ -11,7 +11,7 @@ class Trimmed(Exception):
     """Ends the step once the cache slots are chosen. The rest of it needs Blackwell."""
 
 
-def slots(mode: Any, fused_topk: bool) -> Any:
+def slots(mode: Any, fused_topk: bool, real_rows: int = 3) -> Any:
     """Of one request whose tokens lie in slots 10 to 12, where each row selects its own token."""
     from sglang.srt.layers.attention.dsa_backend import DeepseekSparseAttnBackend as Backend
 
@@ -31,11 +31,14 @@ def slots(mode: Any, fused_topk: bool) -> Any:
     # A fused top-k has already turned positions into slots.
     selected = (tokens + 10 if fused_topk else tokens)[:, None]
     options = {"save_kv_cache": False, "topk_indices": selected, "is_prefill": True}
-    q, batch = torch.zeros(4, 8, device="cuda"), SimpleNamespace(forward_mode=mode)
+    q = torch.zeros(4, 8, device="cuda")
+    batch = SimpleNamespace(forward_mode=mode, _original_num_tokens=real_rows)
     try:
         Backend._forward_trtllm(backend, q, None, None, layer, batch, tokens + 1, **options)
     except Trimmed as trimmed:
         return trimmed.args[0]
+    except AssertionError as refusal:
+        return str(refusal)
 
 
 def probe(*targets: str) -> None:
@@ -43,3 +46,5 @@ def probe(*targets: str) -> None:
 
     for fused_topk in (True, False):
         assert slots(ForwardMode.DRAFT_EXTEND_V2, fused_topk) == [[10], [11], [12]]
+    # A fourth row that is real must not be taken for a pad row.
+    assert "DSA prefill q rows" in slots(ForwardMode.DRAFT_EXTEND_V2, True, real_rows=4)

@@ -1,23 +1,29 @@
 """DeepSeek-V3.2's sparse attention on FlashAttention 3, which is Hopper's default."""
 
-# The edit assigns the target's variables.
-# ruff: noqa: F841
+from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Edit, Fault, Patch, after, before
-from ..shared.padding_edits import pad_output
+from ...patching.patch import Fault, Patch, original, replace
+from ..shared.dsa_edits import in_extend_and_decode
+
+if TYPE_CHECKING:
+    import torch
 
 
-def leave_out_pad_rows(
-    q_rope: Any, q_nope: Any, page_table: Any, cu_seqlens_q: Any, max_seqlen_q: int
-) -> None:
-    planned, pad_rows = cu_seqlens_q.shape[0] - 1, 0
-    if max_seqlen_q == 1 and 0 < planned < page_table.shape[0]:
-        # A draft step is planned before its batch is padded, and FA3 refuses a longer page table.
-        pad_rows = q_nope.shape[0] - planned
-        q_rope, q_nope = q_rope[:planned], q_nope[:planned]
-        page_table = page_table[:planned]
+def leave_out_pad_rows(q_rope: Any, q_nope: Any, page_table_1: Any, metadata: Any, forward_batch: Any) -> Any:
+    # A draft step is planned before its batch is padded, and FA3 refuses a longer page table.
+    # It must still refuse a plan that leaves out a real row.
+    planned_rows, pad_rows = len(metadata.dsa_cu_seqlens_q) - 1, 0
+    if 0 < (forward_batch._original_num_tokens or 0) <= planned_rows < len(page_table_1):
+        pad_rows = len(q_nope) - planned_rows
+        q_rope, q_nope = q_rope[:planned_rows], q_nope[:planned_rows]
+        page_table_1 = page_table_1[:planned_rows]
+
+    def with_pad_rows(o: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(o, (0, 0, 0, 0, 0, pad_rows)) if pad_rows else o
+
+    return with_pad_rows(original())
 
 
 PATCH = Patch(
@@ -25,19 +31,9 @@ PATCH = Patch(
     group="speculation",
     title="Leave pad rows out of DSA's FlashAttention 3 call in a draft step",
     reason="On Hopper, DeepSeek-V3.2 dies when attention TP pads an eager step of its draft model.",
-    edits=tuple(
-        Edit(
-            "srt/layers/attention/dsa_backend.py",
-            ("DeepseekSparseAttnBackend._forward_fa3",),
-            "self q_rope kv_cache v_head_dim q_nope page_table cache_seqlens cu_seqlens_q cu_seqlens_k"
-            " max_seqlen_q sm_scale logit_cap page_size",
-            code,
-            at=place,
-        )
-        for code, place in (
-            (leave_out_pad_rows, before("o = flash_attn_with_kvcache(...)")),
-            (pad_output, after("o = flash_attn_with_kvcache(...)")),
-        )
+    edits=in_extend_and_decode(
+        leave_out_pad_rows,
+        replace("self._forward_fa3(..., q_rope=q_rope, q_nope=q_nope, page_table=page_table_1)"),
     ),
     mends=Fault("page_table must have|batch_size must be equal to batch_size_k"),
 )

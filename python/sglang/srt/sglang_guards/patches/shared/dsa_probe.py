@@ -1,0 +1,77 @@
+"""Runs DSA's backend on a draft step of 3 rows, with kernels that refuse rows that were not planned."""
+
+import functools
+from typing import Any
+from unittest import mock
+
+import torch
+
+ROWS, HEADS, WIDTH = 3, 64, 4
+# Where the releases find it.
+FLASH_MLA = ("sgl_kernel.flash_mla", "sglang.kernels.ops.attention.flash_mla_interface")
+
+
+class Refused(Exception):
+    """As the real kernels do, which need Hopper."""
+
+
+def joined(*parts: torch.Tensor) -> torch.Tensor:
+    return torch.cat(parts, -1)
+
+
+def attend(target: str, kernel: str, real: int, planned: int) -> list[float] | None:
+    """The first value of each row's output, which is 1 if the kernel got the row. None if it refused."""
+    from sglang.srt.layers.attention import dsa_backend
+    from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
+
+    def run(q: torch.Tensor, **given: Any) -> Any:
+        if {len(q), len(given["page_table" if kernel == "fa3" else "indices"])} != {planned}:
+            raise Refused
+        return torch.ones_like(q) if kernel == "fa3" else (torch.ones_like(q), None)
+
+    method, rows = target.rpartition(".")[2], torch.arange(ROWS)
+    mode = ForwardMode.DECODE if method == "forward_decode" else ForwardMode.DRAFT_EXTEND_V2
+    batch = ForwardBatch(mode, ROWS, rows, rows, rows, rows, ROWS)
+    batch._original_num_tokens = real
+
+    real_backend, backend = dsa_backend.DeepseekSparseAttnBackend, mock.MagicMock()
+    backend.configure_mock(
+        use_mha=False, hisparse_coordinator=None, attn_dcp_size=1, dsa_shards_index_k=False
+    )
+    backend.configure_mock(real_page_size=64, physical_page_size=64, flashmla_kv_num_q_heads=HEADS)
+    backend.configure_mock(dsa_index_topk=1, dsa_index_kpool=1, _call_flash_mla_with_kvcache=run)
+    backend._flashmla_kv_q = joined
+    backend._resolve_kpool_tail_backend.return_value = kernel
+    backend._get_fused_topk_page_table.return_value = rows[:, None]
+    backend._forward_fa3 = functools.partial(real_backend._forward_fa3, backend)
+    backend._forward_flashmla_kv = functools.partial(real_backend._forward_flashmla_kv, backend)
+    plan = backend.forward_metadata
+    plan.dsa_cu_seqlens_q, plan.dsa_cache_seqlens_int32 = torch.arange(planned + 1), torch.ones(planned)
+    plan.dcp_gathered_prefill = False
+
+    layer = mock.MagicMock(
+        is_cross_attention=False, tp_q_head_num=HEADS, v_head_dim=WIDTH, head_dim=2 * WIDTH
+    )
+    q = torch.ones(ROWS, HEADS, WIDTH)
+    with (
+        mock.patch.object(dsa_backend, "concat_mla_absorb_q_general", joined),
+        mock.patch.object(dsa_backend, "flash_attn_with_kvcache", run),
+        mock.patch.dict("sys.modules", dict.fromkeys(FLASH_MLA, mock.Mock(flash_mla_with_kvcache=run))),
+    ):
+        try:
+            output = getattr(real_backend, method)(backend, q, None, None, layer, batch, q_rope=q)
+        except Refused:
+            return None
+    return list(output.flatten(1)[:, 0].tolist())
+
+
+def gives_zeros_for_pad_rows(target: str, kernel: str) -> None:
+    assert attend(target, kernel, real=ROWS, planned=ROWS) == [1, 1, 1]
+    assert attend(target, kernel, real=1, planned=1) == [1, 0, 0]
+    # A plan may have some of the pad rows.
+    assert attend(target, kernel, real=1, planned=2) == [1, 1, 0]
+
+
+def refuses_an_unplanned_real_row(target: str, kernel: str) -> None:
+    assert attend(target, kernel, real=2, planned=1) is None
+    assert attend(target, kernel, real=ROWS, planned=2) is None
