@@ -1,5 +1,7 @@
 """Attention's output for pad rows is zero, whatever the memory held before."""
 
+import inspect
+import pkgutil
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -7,23 +9,47 @@ from unittest import mock
 import torch
 
 
-def unwritten(*shape: int) -> torch.Tensor:
-    return torch.full(shape, float("nan"))
+def unwritten(*shape: Any, **options: Any) -> torch.Tensor:
+    return torch.full(shape[0] if isinstance(shape[0], tuple) else shape, float("nan"))
 
 
-def on_an_idle_rank() -> None:
-    from sglang.srt.layers.attention.base_attn_backend import AttentionBackend
+def on_an_idle_rank(target: str) -> None:
     from sglang.srt.model_executor.forward_batch_info import ForwardMode
 
-    query = SimpleNamespace(shape=(2, 8), new_empty=unwritten, new_zeros=torch.zeros)
-    layer, batch = (
-        SimpleNamespace(tp_q_head_num=1, v_head_dim=8),
-        SimpleNamespace(forward_mode=ForwardMode.IDLE),
-    )
-    assert AttentionBackend.forward(None, query, None, None, layer, batch).tolist() == [[0] * 8] * 2
+    rows = SimpleNamespace(shape=(2, 1, 8), dtype=torch.float32, new_empty=unwritten, new_zeros=torch.zeros)
+    layer = SimpleNamespace(tp_q_head_num=1, v_head_dim=8, num_v_heads=1, head_v_dim=8)
+    batch = SimpleNamespace(forward_mode=ForwardMode.IDLE, logical_forward_mode=ForwardMode.IDLE)
+    given = {"q": rows, "mixed_qkv": rows, "hidden_states": rows, "layer": layer, "forward_batch": batch}
+    method = pkgutil.resolve_name(target)
+    # A hybrid model's backend has an answer for each kind of layer.
+    for is_full in (True, False):
+        given["self"] = mock.Mock(hidden_size=8, **{"_is_full_attn.return_value": is_full})
+        wanted = inspect.signature(method).parameters.values()
+        arguments = {p.name: given.get(p.name) for p in wanted if p.kind is p.POSITIONAL_OR_KEYWORD}
+        assert method(**arguments).flatten(1).tolist() == [[0] * 8] * 2
 
 
-def in_a_padded_prefill() -> None:
+def in_tritons_prefill() -> None:
+    """Of 3 tokens in 4 rows."""
+    from sglang.srt.layers.attention.triton_backend import TritonAttnBackend
+    from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
+
+    def attend(q: Any, o: Any, *args: Any, **options: Any) -> Any:
+        o[:3] = 1
+        return o
+
+    rows, query = torch.arange(4), torch.ones(4, 8)
+    batch = ForwardBatch(ForwardMode.EXTEND, 1, rows, rows[:1], rows[:1], rows, 3)
+    batch._original_num_tokens = 3
+    backend = mock.MagicMock(dcp_size=1, enable_deterministic=True, _forward_extend_unified=attend)
+    backend._can_run_dense_fp8_chunked_mha.return_value = False
+    layer = mock.MagicMock(qk_head_dim=8, v_head_dim=8, logit_capping_method="tanh", sliding_window_size=-1)
+    with mock.patch.object(torch, "empty_like", lambda q, **options: unwritten(*q.shape)):
+        output = TritonAttnBackend.forward_extend(backend, query, query, query, layer, batch, False)
+    assert output[:, 0].tolist() == [1, 1, 1, 0]
+
+
+def in_flash_attentions_prefill() -> None:
     """Of 3 tokens in 4 rows, through latent attention's multi-head path."""
     from sglang.srt.layers.attention import flashattention_backend as module
     from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
@@ -52,4 +78,9 @@ def in_a_padded_prefill() -> None:
 
 def probe(*targets: str) -> None:
     for target in targets:
-        (in_a_padded_prefill if target.endswith("forward_extend") else on_an_idle_rank)()
+        if target.endswith("FlashAttentionBackend.forward_extend"):
+            in_flash_attentions_prefill()
+        elif target.endswith("TritonAttnBackend.forward_extend"):
+            in_tritons_prefill()
+        else:
+            on_an_idle_rank(target)
