@@ -1,5 +1,8 @@
 """The vote of all DP ranks on a step's CUDA graphs, and the draft worker that overrules it by itself."""
 
+# The edits assign their targets' variables.
+# ruff: noqa: F841
+
 from typing import Any
 
 from ...patching import source
@@ -13,19 +16,36 @@ def declare_need(self: Any) -> None:
         self.target_worker.model_runner.draft_graph_needs_seed = self.seed_dsa_topk_from_draft_extend
 
 
-def vote(local_batch: Any, model_runner: Any, dp_size: int, can_run_decode_cuda_graph: bool) -> None:
+def vote(local_batch: Any, model_runner: Any, dp_size: int, can_run_decode_cuda_graph: int) -> None:
+    # The ranks take the least vote, so one above True leaves the other graphs as they are.
+    all_but_the_draft = 2
     if (
-        dp_size > 1
+        can_run_decode_cuda_graph
+        and dp_size > 1
         and getattr(model_runner, "draft_graph_needs_seed", False)
         and local_batch is not None
         and local_batch.forward_mode.is_decode()
     ):
-        # Without its top-k seed this rank drafts eagerly, so its peers must not replay a graph.
+        # Without its top-k seed this rank drafts eagerly, so its peers must not replay the draft's graph.
         draft_input = local_batch.spec_info
         if draft_input.future_indices is not None:
-            can_run_decode_cuda_graph &= draft_input.future_dsa_topk_indices_available
+            has_seed = draft_input.future_dsa_topk_indices_available
         else:
-            can_run_decode_cuda_graph &= draft_input.dsa_topk_indices is not None
+            has_seed = draft_input.dsa_topk_indices is not None
+        if not has_seed:
+            can_run_decode_cuda_graph = all_but_the_draft
+
+
+def count_votes(
+    batch_to_gather: Any, mlp_sync_info: Any, model_runner: Any, metadata_ready: bool, all_but_the_draft: int
+) -> None:
+    if metadata_ready and getattr(model_runner, "draft_graph_needs_seed", False):
+        batch_to_gather.drafts_eagerly = all_but_the_draft in mlp_sync_info.tp0_info_cpu[:, 2].tolist()
+
+
+def follow_the_vote(batch: Any, can_run_decode_cuda_graph: bool) -> None:
+    if getattr(batch, "drafts_eagerly", False):
+        can_run_decode_cuda_graph = False
 
 
 def _marks_its_drafts(function: source.Function) -> bool:
@@ -36,26 +56,45 @@ def _marks_its_drafts(function: source.Function) -> bool:
 PATCH = Patch(
     name="draft-graph-vote",
     group="speculation",
-    title="Vote against graphs on a rank that will draft eagerly",
+    title="Let all ranks draft eagerly when one of them must",
     reason="A rank without DSA's top-k seed drafts eagerly while its peers replay a graph, and all hang.",
     report="https://github.com/sgl-project/sglang/issues/32527",
     edits=(
-        Edit(
-            "srt/managers/scheduler_components/dp_attn.py",
-            ("prepare_mlp_sync_batch_raw",),
-            "local_batch model_runner dp_size attn_tp_size attn_cp_size tp_group get_idle_batch"
-            " disable_cuda_graph require_mlp_tp_gather disable_overlap_schedule offload_tags dwdp",
-            vote,
-            fixed=has("MLPSyncBatchInfo(..., can_run_draft_cuda_graph=_)"),
-            at=after("can_run_decode_cuda_graph = _local_decode_cuda_graph_vote(...)"),
+        *(
+            Edit(
+                "srt/managers/scheduler_components/dp_attn.py",
+                ("prepare_mlp_sync_batch_raw",),
+                "local_batch model_runner dp_size attn_tp_size attn_cp_size tp_group get_idle_batch"
+                " disable_cuda_graph require_mlp_tp_gather disable_overlap_schedule offload_tags dwdp",
+                code,
+                fixed=has("MLPSyncBatchInfo(..., can_run_draft_cuda_graph=_)"),
+                # A sign that the gathered columns are still where they were.
+                needs=("_.tp0_info_cpu[:, 4:6]",),
+                at=after(place),
+            )
+            for code, place in (
+                (vote, "can_run_decode_cuda_graph = _local_decode_cuda_graph_vote(...)"),
+                (count_votes, "_update_gather_batch(...)"),
+            )
         ),
-        Edit(
-            "srt/speculative/eagle_worker_v2.py",
-            ("EagleDraftWorker._init_dsa_index_share_state",),
-            "self",
-            declare_need,
-            fixed=_marks_its_drafts,
-            at=after("self.seed_dsa_topk_from_draft_extend = _"),
+        *(
+            Edit(
+                "srt/speculative/eagle_worker_v2.py",
+                (f"EagleDraftWorker.{method}",),
+                params,
+                code,
+                fixed=_marks_its_drafts,
+                at=after(place),
+            )
+            for method, params, code, place in (
+                (
+                    "_init_dsa_index_share_state",
+                    "self",
+                    declare_need,
+                    "self.seed_dsa_topk_from_draft_extend = _",
+                ),
+                ("draft", "self batch", follow_the_vote, "prepare_for_draft(...)"),
+            )
         ),
     ),
     mends=Fault("in a draft model: some ranks replay a graph", raised_in=()),

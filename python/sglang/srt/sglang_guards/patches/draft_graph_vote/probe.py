@@ -1,6 +1,7 @@
-"""A rank whose draft input lacks DSA's top-k seed tells its peers that it cannot replay the draft graph."""
+"""If a rank lacks DSA's top-k seed, all ranks draft eagerly, and all keep their other graphs."""
 
 import inspect
+import itertools
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -8,8 +9,8 @@ from unittest import mock
 import torch
 
 
-class Voted(Exception):
-    """Ends the step once this rank's votes are cast. The rest of it needs peers."""
+class Drafted(Exception):
+    """Ends the draft once it has chosen its way. The rest of it needs a model."""
 
 
 def target_runner(shares_index: bool) -> Any:
@@ -25,13 +26,11 @@ def target_runner(shares_index: bool) -> Any:
     return worker.target_worker.model_runner
 
 
-def votes_for_graph(shares_index: bool, seeded: bool, overlaps: bool) -> bool:
+def after_the_vote(shares_index: bool, seeded: bool, overlaps: bool) -> list[Any]:
+    """The batches of a decoding rank and of its idle peer."""
     from sglang.srt.managers.scheduler_components import dp_attn
     from sglang.srt.model_executor.forward_batch_info import ForwardMode
     from sglang.srt.runtime_context import get_context
-
-    def stop(**votes: Any) -> None:
-        raise Voted(votes["can_run_decode_cuda_graph"] and votes.get("can_run_draft_cuda_graph", True))
 
     # The overlap scheduler fetches the seed later, and until then may hold an old one.
     draft = SimpleNamespace(
@@ -40,31 +39,62 @@ def votes_for_graph(shares_index: bool, seeded: bool, overlaps: bool) -> bool:
         dsa_topk_indices=torch.zeros(1, 4) if overlaps != seeded else None,
         cuda_graph_compatible=seeded or not shares_index,
     )
-    batch = mock.MagicMock(forward_mode=ForwardMode.DECODE, spec_info=draft, **{"batch_size.return_value": 1})
-    given = {"local_batch": batch, "model_runner": target_runner(shares_index), "dp_size": 2}
-    given |= {"disable_cuda_graph": False, "offload_tags": set()}
+    busy = mock.MagicMock(forward_mode=ForwardMode.DECODE, spec_info=draft, **{"batch_size.return_value": 1})
+    idle = mock.MagicMock(forward_mode=ForwardMode.IDLE, spec_info=None)
+    busy.drafts_eagerly = idle.drafts_eagerly = False
+    ballots: list[torch.Tensor] = []
+
+    def gather(gathered: torch.Tensor, own: torch.Tensor, **options: Any) -> None:
+        ballots.append(own)
+        gathered.view(2, -1)[:] = torch.stack([ballots[0], own])
+
+    group = mock.MagicMock(active_ranks_cpu=torch.ones(2))
+    layout = {"dp_size": 2, "num_dp_ranks": 2, "attn_tp_size": 1, "attn_cp_size": 1, "tp_group": group}
+    given = layout | {"model_runner": target_runner(shares_index), "offload_tags": set()}
+    given |= {"disable_cuda_graph": False, "disable_overlap_schedule": False}
     wanted = inspect.signature(dp_attn.prepare_mlp_sync_batch_raw).parameters.values()
     arguments = {p.name: given.get(p.name, mock.MagicMock()) for p in wanted if p.default is p.empty}
+    halves = {"prepare_all_gather.return_value": (False, 2), "compute_output.return_value": (None, None)}
     with (
         get_context().override_server_args(),
+        mock.patch.multiple(torch.distributed, all_gather_into_tensor=gather, get_world_size=lambda group: 2),
         mock.patch.multiple(
             dp_attn,
-            MLPSyncBatchInfo=stop,
-            get_parallel=lambda: mock.MagicMock(dp_size=2, num_dp_ranks=2),
+            create=True,
+            all_gather_single=gather,
+            get_tp_group=lambda: group,
+            get_parallel=lambda: mock.MagicMock(**layout),
             check_cuda_graph_backend=lambda *args: False,
-            TboDPAttentionPreparer=lambda: mock.Mock(**{"prepare_all_gather.return_value": (False, 0)}),
+            TboDPAttentionPreparer=lambda: mock.Mock(**halves),
         ),
     ):
+        for batch in (busy, idle):
+            dp_attn.prepare_mlp_sync_batch_raw(**arguments | {"local_batch": batch})
+    return [busy, idle]
+
+
+def replays_its_draft(batch: Any) -> bool:
+    from sglang.srt.speculative import eagle_worker_v2
+
+    # Later releases have a vote for the draft, which its graph's runner reads.
+    may_replay = bool(batch.can_run_decode_cuda_graph and batch.can_run_dp_draft_cuda_graph)
+    worker = mock.MagicMock(speculative_num_steps=2, seed_dsa_topk_from_draft_extend=False)
+    worker.cuda_graph_runner.execute.side_effect = Drafted(True)
+    worker.draft_forward.side_effect = Drafted(False)
+    # Some releases also return a plan for the cache.
+    returned = inspect.getsource(eagle_worker_v2.prepare_for_draft).rpartition("return ")[2].split(",")
+    prepared = (batch, may_replay, mock.MagicMock())[: len(returned)]
+    with mock.patch.object(eagle_worker_v2, "prepare_for_draft", return_value=prepared):
         try:
-            dp_attn.prepare_mlp_sync_batch_raw(**arguments)
-        except Voted as voted:
-            verdict = bool(voted.args[0])
-    return verdict
+            eagle_worker_v2.EagleDraftWorker.draft(worker, batch)
+        except Drafted as drafted:
+            replayed = bool(drafted.args[0])
+    return replayed
 
 
 def probe(*targets: str) -> None:
-    for overlaps in (True, False):
-        assert not votes_for_graph(shares_index=True, seeded=False, overlaps=overlaps)
-        assert votes_for_graph(shares_index=True, seeded=True, overlaps=overlaps)
-        # Any other draft model never has a seed, and keeps its graphs.
-        assert votes_for_graph(shares_index=False, seeded=False, overlaps=overlaps)
+    for overlaps, shares_index, seeded in itertools.product((True, False), repeat=3):
+        for batch in after_the_vote(shares_index, seeded, overlaps):
+            assert batch.can_run_decode_cuda_graph is True
+            # Any other draft model never has a seed, and keeps its graph.
+            assert replays_its_draft(batch) == (seeded or not shares_index)
