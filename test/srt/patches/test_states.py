@@ -48,6 +48,8 @@ STATES = {
     "hybrid-decode-padding": (A, F, F, F, F),
     "draft-graph-vote": (A, F, F, F, F),
     "dsa-fa3-padding": (A, A, A, A, A),
+    "dsa-flashmla-padding": (A, A, A, A, F),
+    "triton-draft-padding": (A, A, A, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

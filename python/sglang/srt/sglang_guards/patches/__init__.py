@@ -43,6 +43,8 @@ _FOLDERS = (
     "hybrid_decode_padding",
     "draft_graph_vote",
     "dsa_fa3_padding",
+    "dsa_flashmla_padding",
+    "triton_draft_padding",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(
