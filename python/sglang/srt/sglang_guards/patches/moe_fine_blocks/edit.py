@@ -37,11 +37,6 @@ PATCH = Patch(
             at=replace("use_native_fused_fp8_tail = _", "block_shape[1]"),
         ),
     ),
-    fixed_with=(
-        "kernels/ops/moe/fused_moe_triton_kernels.py",
-        "invoke_fused_moe_kernel",
-        "A_scale.repeat_interleave(128 // block_shape[1], ...)",
-    ),
     mends=Fault(
         "^AssertionError",
         raised_in=(("kernels/ops/moe/fused_moe_triton_kernels.py", "invoke_fused_moe_kernel"),),

@@ -23,7 +23,7 @@ PATCH = Patch(
             "cls batch start_token_index end_token_index start_seq_index end_seq_index"
             " out_num_token_non_padded out_num_token_non_padded_cpu",
             pass_on_hint,
-            fixed=has_any("'max_seq_len_host'", "dict(..., max_seq_len_host=_)", "_.max_seq_len_host = None"),
+            fixed=has_any("'max_seq_len_host'", "dict(..., max_seq_len_host=_)"),
             only_with=("srt/speculative/eagle_utils.py", "batch.max_seq_len_host = ("),
             at=after("output_dict['spec_info'] = _"),
         ),

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Edit, Place, before
-from ...patching.upstream_fixes import has
 
 if TYPE_CHECKING:
     import torch
@@ -36,8 +35,7 @@ def method_edits(
     path: str, name: str, params: str, *changes: tuple[Callable[..., None], Place]
 ) -> list[Edit]:
     params = f"self q k v layer forward_batch {params}"
-    cuts_and_pads = has("q = q[:-pad_rows]", "_.pad(o, _)")
-    return [Edit(path, (name,), params, code, fixed=cuts_and_pads, at=place) for code, place in changes]
+    return [Edit(path, (name,), params, code, at=place) for code, place in changes]
 
 
 EXTEND_START = before("logits_soft_cap = _")
