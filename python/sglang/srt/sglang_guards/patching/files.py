@@ -14,7 +14,7 @@ def read(root: Root, path: str) -> str | None:
     """The text of a file under `sglang/`."""
     try:
         text = Path(root, "sglang", path).read_text("utf-8", "replace")
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
     return _rewrites[path](text) if path in _rewrites else text
 

@@ -109,7 +109,7 @@ class Patch(NamedTuple):
     mends: Fault | None = None
     """What the check must have seen to name this patch as the cure."""
     needed_with: tuple[str, str] | None = None
-    """For a target that moves between files: a file, and text that shows it must be somewhere."""
+    """A file, and text that shows the patch is needed: it has drifted if no edit then finds its target."""
     fixed_with: tuple[str, str, str] | None = None
     """For a fix that makes all the edits needless: its file, its function, and a pattern that finds it."""
 

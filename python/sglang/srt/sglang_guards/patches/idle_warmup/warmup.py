@@ -89,10 +89,9 @@ def _send_requests(server_args: Any) -> None:
             body |= {"bootstrap_host": FAKE_BOOTSTRAP_HOST, "bootstrap_room": next(rooms)}
         route = "/generate" if generates else "/encode"
         reply = requests.post(url + route, json=body, timeout=timeout, stream=stream, **options)
-        # Some models take no plain prompt, and SGLang keeps a disaggregated server up after a failed warmup.
-        if 400 <= reply.status_code < 500 or (disaggregated and not reply.ok):
+        # Some models take no plain prompt. A rank that dies gives no answer, and ends the server by itself.
+        if not reply.ok:
             raise _Refused(f"HTTP {reply.status_code}: {reply.text[:200]}")
-        reply.raise_for_status()
         return reply
 
     served_by = {post(rank, 3).json().get("meta_info", {}).get("dp_rank") for rank in _BUSY_RANKS}
