@@ -34,8 +34,9 @@ _PLACES = {
     # Batches
     "forward_batch batch": _in(_BATCH, "ForwardBatch"),
     "forward_mode original_forward_mode": _in(_BATCH, "ForwardMode"),
-    "schedule_batch local_batch": _in("managers.schedule_batch", "ScheduleBatch"),
-    "spec_info draft_input": _SPECULATION,
+    "schedule_batch local_batch batch_to_gather": _in("managers.schedule_batch", "ScheduleBatch"),
+    "mlp_sync_info": _in("managers.scheduler_components.dp_attn", "MLPSyncBatchInfo"),
+    "spec_info draft_input tree": _SPECULATION,
     "spec_algorithm": _in("speculative.spec_info", "SpeculativeAlgorithm"),
     "logits_metadata": _in("layers.logits_processor", "LogitsMetadata"),
     # Processes and runners
@@ -53,6 +54,8 @@ _PLACES = {
     "model_registry": _in("models.registry", "_ModelRegistry"),
     # Layers
     "attention": _in("layers.attention.flashinfer_backend", "FlashInferAttnBackend"),
+    "attn_backend": _in("layers.attention.base_attn_backend", "AttentionBackend"),
+    "metadata": _in("layers.attention.dsa_backend", "DSAMetadata"),
     "hybrid": (
         *_in("layers.attention.hybrid_linear_attn_backend", "HybridLinearAttnBackend"),
         *_in("layers.attention.hybrid_attn_backend", "HybridAttnBackend"),

@@ -92,6 +92,8 @@ def _name(*places: str) -> Name:
 def last_word(holder: ast.expr) -> str:
     """`runner` for `runner`, `self._runner` and `runner()`."""
     match holder:
+        case ast.Attribute(value=ast.Name("importlib")):
+            return ""  # Its `metadata` is not SGLang's.
         case ast.Name(id=word) | ast.Attribute(attr=word) | ast.Call(func=ast.Name(id=word)):
             return word.lstrip("_")
     return ""

@@ -44,5 +44,6 @@ def _globals(code: ast.AST, params: Iterable[str]) -> set[str]:
     nodes = index(code)
     bound = {name.id for name in nodes.all(ast.Name) if not isinstance(name.ctx, ast.Load)}
     bound.update(each.asname or each.name.partition(".")[0] for each in nodes.all(ast.alias))
+    bound.update(each.name for each in nodes.all(ast.FunctionDef))
     bound.update(params, (each.arg for each in nodes.all(ast.arg)), vars(builtins), [original.__name__])
     return {name.id for name in nodes.all(ast.Name)} - bound
