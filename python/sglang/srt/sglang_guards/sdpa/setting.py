@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from .choice import CudnnPreference
 
 NAME = "SGLANG_GUARDS_SDPA"
-SHARE_PLANS = "SGLANG_GUARDS_SDPA_SHARE_PLANS"  # It has no effect.
 _DETERMINISTIC = "SGLANG_ENABLE_DETERMINISTIC_INFERENCE"
 _PREFERENCES = {
     "auto": CudnnPreference.NOTHING,
