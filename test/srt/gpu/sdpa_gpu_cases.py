@@ -201,6 +201,16 @@ def test_torch_compile(function, dynamic, backend):
     assert ran == backend
 
 
+@pytest.mark.parametrize("mask", [keep, rand])
+@torch.inference_mode()
+def test_a_dynamic_graph_takes_a_mask_of_any_length(mask):
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *x: attention(*x), fullgraph=True, dynamic=True)
+    for patches in (301, 1024, 1030):
+        inputs = *image(patches), mask(patches, patches)
+        assert_close(compiled(*inputs), reference(*inputs))
+
+
 @pytest.fixture(params=["flash3", "cudnn"])
 def faster(request, monkeypatch):
     """The kernel that a large shape ends up on."""

@@ -228,16 +228,29 @@ def test_cpu_calls_keep_their_gradients():
     assert torch.autograd.gradcheck(attention, inputs)
 
 
+@pytest.fixture
+def compiler(monkeypatch):
+    # It saves the GPU's random state, which the simulation does not have.
+    monkeypatch.setattr(torch.cuda, "get_rng_state", torch.get_rng_state)
+    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda *_: None)
+    torch.compiler.reset()
+
+
+@torch.no_grad()
+def test_one_dynamic_graph_serves_boolean_masks_of_any_length(compiler):
+    compiled = torch.compile(lambda x, mask: attention(x, x, x, mask), backend="aot_eager", dynamic=True)
+    for index, patches in enumerate((301, 4096, 4099)):
+        mask = torch.empty(patches, patches, dtype=torch.bool, device="cuda")
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
+            assert ran(compiled, image(patches)[0], mask) == "efficient"
+
+
 @pytest.mark.parametrize(
     "function", [attention, sdpa.scaled_dot_product_attention], ids=["installed", "called"]
 )
 @pytest.mark.parametrize("context", [torch.no_grad, torch.inference_mode])
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_compiled_graphs(monkeypatch, function, context, dynamic):
-    # The compiler saves the GPU's random state, which the simulation does not have.
-    monkeypatch.setattr(torch.cuda, "get_rng_state", torch.get_rng_state)
-    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda *_: None)
-    torch.compiler.reset()
+def test_compiled_graphs(compiler, function, context, dynamic):
     compiled = torch.compile(
         lambda x: function(x, x, x), backend="aot_eager", fullgraph=True, dynamic=dynamic
     )

@@ -100,7 +100,7 @@ def efficient(x: Inputs) -> Tensor:
         key, value = (t.repeat_interleave(heads // kv_heads, dim=1) for t in (key, value))
     # Where all heads share their keys, the kernel has a shortcut that can get the last query wrong.
     # Asking for the statistics turns it off. https://github.com/pytorch/pytorch/issues/191937
-    with_statistics = x.need_grad or key.stride(1) == 0
+    with_statistics = x.need_grad or not key.stride(1)
     output = private_api.efficient_attention(
         query, key, value, bias, with_statistics, x.dropout, x.causal, scale=x.scale
     )[0]
@@ -136,6 +136,9 @@ def _aligned_bias(mask: Tensor, query: Tensor, keys: int) -> Tensor:
         return mask
     if 0 in (steps := mask.stride()[:-1]):
         mask = mask[tuple(slice(None if step else 1) for step in steps)]
-    padded = (*mask.shape[:-1], (keys + ALIGNMENT - 1) // ALIGNMENT * ALIGNMENT)
+    padded = (
+        *mask.shape[:-1],
+        keys + ALIGNMENT - keys % ALIGNMENT,
+    )  # Never by 0, which a compiler would guard.
     bias = mask.new_full(padded, -torch.inf, dtype=query.dtype)[..., :keys]
     return bias.masked_fill_(mask, 0) if mask.dtype is torch.bool else bias.copy_(mask)

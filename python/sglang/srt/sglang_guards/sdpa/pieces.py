@@ -37,8 +37,9 @@ def cut(kernel: Kernel, x: Inputs) -> Cut:
     if kernel is kernels.flash:
         return Cut(None, has_room=True)
     piece = whole = _whole(x)
-    if not isinstance(needed := _extra_bytes(kernel, x, whole), int):
-        return Cut(None, has_room=False)  # A compiler's symbolic sizes may be any.
+    needed = _extra_bytes(kernel, x, whole)
+    if x.shape.is_symbolic:
+        return Cut(None, isinstance(needed, int) and needed <= SPARE_BYTES)
     if kernel is kernels.math and machine.is_deterministic():
         piece = piece._replace(batch=1)  # A matrix product's bits depend on its batch.
     while needed > SPARE_BYTES:

@@ -144,15 +144,13 @@ def _with_half_mask(x: Inputs) -> Tensor:
 
 def _describe(x: Inputs, stand_in: Kernel | None, mode: Mode) -> Call:
     shape = x.shape
-    # A compiler's symbolic length is never 1, and comparing it would add a guard.
-    has_sizes = all(isinstance(size, int) for size in shape)
-    one_query = isinstance(shape.queries, int) and shape.queries == 1
+    one_query = isinstance(shape.queries, int) and shape.queries == 1  # A symbolic length is never 1.
+    is_small = not shape.is_symbolic and shape.work <= sizes.SMALL
     if machine.is_deterministic():
         mode = Mode.DETERMINISTIC
     elif type(x.query) is not Tensor and private_api.is_fake(x.query):
-        mode = Mode.COMPILED if has_sizes else Mode.COMPILED_DYNAMIC
-    name = (stand_in or kernels.math).__name__
-    return Call(one_query, has_sizes and shape.work <= sizes.SMALL, name, _preference(stand_in), mode)
+        mode = Mode.COMPILED_DYNAMIC if shape.is_symbolic else Mode.COMPILED
+    return Call(one_query, is_small, (stand_in or kernels.math).__name__, _preference(stand_in), mode)
 
 
 def _preference(stand_in: Kernel | None) -> CudnnPreference:

@@ -25,6 +25,11 @@ class Shape(NamedTuple):
     width: int
 
     @property
+    def is_symbolic(self) -> bool:
+        """As under `torch.compile`, where comparing a size would tie the graph to the answer."""
+        return not isinstance(self.work, int)
+
+    @property
     def work(self) -> int:
         return self.batch * self.heads * self.queries * self.keys * self.width
 

@@ -171,7 +171,7 @@ def _composite(on_cpu: Any, choose: Callable[..., int]) -> Callable[..., Any]:
             scale = width**-0.5 if scale is None else scale
             flash: Any = torch._scaled_dot_product_flash_attention
             return flash(*padded, dropout, causal, scale=scale)[0][..., :width]
-        if mask is not None:
+        if mask is not None and backend == _EFFICIENT:
             keys = key.shape[2]
             mask = torch.nn.functional.pad(mask, (0, -keys % 8))[..., :keys].expand(*query.shape[:3], keys)
         operator = getattr(
