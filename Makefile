@@ -4,7 +4,7 @@ READY := .venv/ready
 # Without cached bytecode, every SGLang process compiles thousands of files.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long matrix survey mutants test-branch test-gpu test-torch lint bench
+.PHONY: demo test test-long matrix options survey mutants test-branch test-gpu test-torch lint bench
 
 demo: $(READY)
 	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
@@ -21,6 +21,10 @@ test-long: $(READY)
 # Goes on where it was stopped. For another release: make matrix MATRIX='--release 1.0.2'
 matrix: $(READY)
 	$(BIN)/python scripts/matrix.py $(MATRIX)
+
+# Goes on where it was stopped. For some of its servers: make options OPTIONS='--only qwen3-next v4'
+options: $(READY)
+	$(BIN)/python scripts/options.py $(OPTIONS)
 
 # Goes on where it was stopped: make survey COMMANDS=commands.json MODELS=models SURVEY='--only gpt-oss'
 survey: $(READY)
