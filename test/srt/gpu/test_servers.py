@@ -6,6 +6,7 @@ import time
 
 import pytest
 from sglang_guards.launch.model.presets import PRESETS
+from small_servers import EAGLE
 
 pytestmark = pytest.mark.usefixtures("hopper")
 
@@ -15,8 +16,6 @@ LIGHT = "SGLANG_DSV4_FP4_EXPERTS=0 --moe-runner-backend triton --mm-attention-ba
 DP2 = f"{LIGHT} --tp 2 --ep 2 --attn-dp-size 2"
 PADDED = f"{LIGHT} --tp 4 --ep 4 --attn-dp-size 2"
 TRITON = "--moe-runner-backend triton --attention-backend triton --sampling-backend pytorch"
-EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
-EAGLE += " --speculative-num-draft-tokens 3"
 FLASHINFER = "--attention-backend flashinfer --tp 4 --ep 4 --attn-dp-size 2"
 FLASHINFER += " --moe-runner-backend triton --fp8-gemm-backend triton --sampling-backend pytorch"
 # By patch: the check's options, the serve arguments and the ranks that fail without it.

@@ -6,6 +6,7 @@ import tarfile
 import pytest
 from sglang_guards.check.traffic.transport import Transport
 from sglang_guards.launch.model.presets import PRESETS
+from small_servers import EAGLE
 
 pytestmark = pytest.mark.long
 
@@ -52,9 +53,7 @@ def test_the_fused_all_reduce(collectives, dense_mla):
 
 
 def test_some_drafts_are_accepted_and_some_rejected(serve):
-    options = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
-    options += " --speculative-num-draft-tokens 3"
-    _, url = serve(sglang="1.0.1", preset="v3.2", serve_args=options.split())
+    _, url = serve(sglang="1.0.1", preset="v3.2", serve_args=EAGLE.split())
     sampling = {"max_new_tokens": 13, "temperature": 0, "ignore_eos": True}
     answer = Transport(url, None, 120).call(
         "/generate", {"input_ids": [11, 12, 13], "sampling_params": sampling}

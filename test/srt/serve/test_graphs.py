@@ -7,10 +7,9 @@ import pytest
 from sglang_guards.check.traffic.client import Client
 from sglang_guards.check.traffic.rounds import Prompt, tokens
 from sglang_guards.check.traffic.transport import Transport
+from small_servers import EAGLE
 
 PIECEWISE = "SGLANG_GUARDS_DECODE_GRAPH=piecewise"
-EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
-EAGLE += " --speculative-num-draft-tokens 3"
 
 
 def logged(outcome):

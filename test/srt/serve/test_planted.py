@@ -26,6 +26,7 @@ def test_the_copy_passes_with_nothing_planted(planted):
     assert report["warnings"] == report["unproven"] == [] and report["requests"]["scored"] == 1
 
 
+@pytest.mark.long
 def test_a_zero_grid(planted):
     lines = (
         "from sglang.kernels.ops.layernorm.mhc import hc_split_sinkhorn_kernel as build",
@@ -48,17 +49,20 @@ def test_an_operation_on_an_empty_tensor(planted, tmp_path):
     assert where in failure.text
 
 
+@pytest.mark.long
 def test_an_unhandled_mode(planted):
     outcome, where = planted(LAYER, "{'EXTEND': 0, 'DECODE': 1}[forward_batch.forward_mode.name]")
     assert (outcome.fault["where"], outcome.fault["message"]) == (where, "KeyError: 'IDLE'")
 
 
+@pytest.mark.long
 def test_a_padded_count(planted):
     outcome, where = planted(IDLE_STEP, "forward_batch.positions.view(forward_batch._original_batch_size)")
     assert (outcome.fault["ranks"], outcome.fault["where"]) == ([1], where)
     assert "padded-idle" in outcome.report["ranks"]["1"]["warmup"]
 
 
+@pytest.mark.long
 def test_stale_metadata(planted):
     lines = (
         "stale = model_runner.attn_backend.forward_metadata",
@@ -80,6 +84,7 @@ def test_a_skipped_collective(planted):
     assert f"rank 0: all_reduce of [16384] bfloat16 at {where} in layer 0; rank 1: " in fault["message"]
 
 
+@pytest.mark.long
 def test_ranks_that_meet_in_different_layers(planted):
     lines = (
         "if self.layer_id == forward_batch.forward_mode.is_idle():",
@@ -90,6 +95,7 @@ def test_ranks_that_meet_in_different_layers(planted):
     assert outcome.fault["kind"] == "collective" and f"{where} in layer 0" in outcome.fault["message"]
 
 
+@pytest.mark.long
 def test_a_graph_against_an_eager_step(planted):
     place = (
         "srt/model_executor/runner/decode_cuda_graph_runner.py",
@@ -102,6 +108,7 @@ def test_a_graph_against_an_eager_step(planted):
     assert fault["message"].count(" at srt/layers/") == 2
 
 
+@pytest.mark.long
 def test_a_fault_that_a_capture_wraps_in_its_own_error(planted):
     command = f"{QWEN} --cuda-graph-backend-prefill disabled"
     outcome, where = planted(LAYER, "assert not forward_batch.forward_mode.is_decode()", command=command)

@@ -1,6 +1,5 @@
-"""Faults that people reported to SGLang, with their commands. FlashInfer's two are in test_models.py."""
+"""Faults that people reported to SGLang, with their commands. More are in test_pairs.py."""
 
-import json
 import re
 
 import pytest
@@ -8,32 +7,6 @@ import pytest
 pytestmark = pytest.mark.long
 
 DP2 = "--dp-size 2 --enable-dp-attention"
-
-
-@pytest.fixture
-def pooled_indexer(tmp_path):
-    """The config of a GLM-5.3-Flash with two layers. The sizes that are left out are SGLang's defaults."""
-    text = {"model_type": "glm5_next_text", "dtype": "bfloat16", "vocab_size": 154880, "hidden_size": 4096}
-    text |= {"num_hidden_layers": 2, "layer_types": ["linear_attention", "deepseek_sparse_attention"]}
-    text |= {"num_attention_heads": 64, "num_key_value_heads": 64, "kv_lora_rank": 512, "q_lora_rank": 1536}
-    text |= {"qk_head_dim": 256, "qk_nope_head_dim": 256, "qk_rope_head_dim": 0, "v_head_dim": 256}
-    text |= {"mla_use_nope": True, "gate_lower_bound": -5.0, "first_k_dense_replace": 1}
-    text |= {"index_n_heads": 32, "index_head_dim": 128, "index_topk": 2048, "index_kpool": 4}
-    text |= {"index_kpool_compress": True, "index_kpool_always_select_tail": True}
-    config = {"architectures": ["Glm5NextForConditionalGeneration"], "model_type": "glm5_next"}
-    config |= {"language_model_only": True, "dtype": "bfloat16", "text_config": text}
-    config |= {"vision_config": {"model_type": "glm5_next_vision", "depth": 1, "swiglu_limit": 10.0}}
-    (path := tmp_path / "glm.json").write_text(json.dumps(config))
-    return path
-
-
-def test_unequal_prompts_in_a_prefill_graph(check, pooled_indexer):
-    """https://github.com/sgl-project/sglang/issues/40629"""
-    serve = f"-- --tp 2 {DP2} --ep-size 2 --cuda-graph-backend-prefill breakable --model-path"
-    command = "--sglang 0.5.20 --gpu b200 --no-shrink", serve, pooled_indexer
-    fault = check("--stock", *command).fault
-    assert "/kpool_prefill_cuda_graph.py:" in fault["where"] and fault["patch"] == "kpool-graph-padding"
-    assert check(*command).passed
 
 
 def test_negative_lengths_in_a_draft_graph(check, plant):

@@ -55,21 +55,10 @@ def test_blackwell_never_reaches_the_sinkhorn_kernel(check):
     assert check("--sglang 0.5.23 --gpu gb300 --stock --regress sinkhorn", DP2, "--ep-size 2").passed
 
 
-def test_stock_0_5_21_dies_in_an_eager_decode_step(check):
-    fault = check("--sglang 0.5.21 --stock", DP2, "--disable-cuda-graph").fault
-    assert (fault["kind"], fault["ranks"], fault["patch"]) == ("exception", [1], "dsv4-engram-idle")
-
-
 @long
 def test_stock_0_5_21_dies_at_dp4_once_half_of_the_ranks_decode(check):
     fault = check("--sglang 0.5.21 --stock -- --tp 4 --ep 4 --attn-dp-size 4").fault
     assert (fault["scenario"], fault["ranks"], fault["patch"]) == ("no-graph", [0, 2], "dsv4-engram-idle")
-
-
-@long
-def test_0_5_21_dies_on_a_padded_prompt_without_that_patch(check):
-    fault = check("--sglang 0.5.21", SGLANG_GUARDS_DISABLE="dsv4-low-ratio-padding").fault
-    assert (fault["ranks"], fault["patch"]) == ([0, 1], "dsv4-low-ratio-padding")
 
 
 @long

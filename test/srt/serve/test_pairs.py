@@ -1,0 +1,162 @@
+"""Each command fails without one patch, and passes with all. One patched server serves several such pairs.
+
+The Sinkhorn regression is one more pair, in test_verdicts.py.
+"""
+
+from typing import NamedTuple
+
+import pytest
+from sglang_guards.patches import PATCHES
+from small_servers import EAGLE, SEEDLESS, eagle, model_arguments
+
+DP2, TP4DP2, DP4 = "--tp 2 --attn-dp-size 2", "--tp 4 --attn-dp-size 2", "--tp 4 --attn-dp-size 4"
+EAGER = "--cuda-graph-backend-decode disabled --cuda-graph-backend-prefill disabled"
+OVERLAP = "--moe-a2a-backend deepep --enable-two-batch-overlap"
+FLASHINFER = f"{TP4DP2} --ep 4 {EAGER} --attention-backend flashinfer"
+
+
+class Server(NamedTuple):
+    patches: str
+    """Without any one of these it fails."""
+    release: str
+    model: str
+    flags: str
+    gpu: str = "h200"
+    reaches: str = "padded-busy"
+    """A kind of step that the patched server's first rank must have run."""
+    fault: dict | None = None
+    """More fields of the fault."""
+
+
+IN_CI = (
+    Server(
+        "dsa-idle-draft dsa-draft-lengths dsa-fa3-padding logits-copy-bounds",
+        "0.5.20",
+        "v3.2",
+        f"{TP4DP2} {EAGER} {EAGLE}",
+    ),
+    Server(
+        "verify-padding triton-draft-padding",
+        "1.0.1",
+        "qwen3-next",
+        f"{TP4DP2} {EAGER} {eagle(top_k=2)} --attention-backend triton --disable-radix-cache",
+    ),
+    Server("dsv4-engram-idle dsv4-low-ratio-padding", "0.5.21", "v4.1-text", f"{TP4DP2} --ep 4 {EAGER}"),
+    Server("nemotron-padded-idle", "1.0.1", "nemotron-3-nano", f"{DP2} {EAGER}", reaches="padded-idle"),
+    Server("moe-padded-idle", "1.0.1", "qwen3-30b-a3b", f"{DP2} {EAGER} {OVERLAP}", reaches="empty-half"),
+    Server("moe-fine-blocks", "1.0.1", "qwen3-30b-a3b", f"--tp 4 {EAGER}", reaches="decode"),
+    Server(
+        "flashinfer-padding",
+        "0.5.21",
+        "qwen3-30b-a3b",
+        FLASHINFER,
+        fault={"ranks": [0, 1], "where": "srt/layers/attention/flashinfer_backend.py:1415"},
+    ),
+)
+LONG = (
+    Server("verify-padding", "1.0.1", "v4-flash", f"{TP4DP2} {EAGER} {EAGLE}"),
+    Server("dsa-draft-padding", "1.0.1", "v3.2", f"{TP4DP2} {EAGER} {EAGLE}", gpu="b200"),
+    Server("dsa-flashmla-padding", "0.5.21", "v3.2", f"{TP4DP2} {EAGER} {EAGLE} --kv-cache-dtype fp8_e4m3"),
+    Server("overlap-verify", "1.0.1", "v3.2", f"{DP2} {EAGER} {EAGLE} {OVERLAP}", reaches="empty-half"),
+    Server("flashinfer-padding", "1.0.1", "qwen3-next", f"{FLASHINFER} {EAGLE} --disable-radix-cache"),
+    Server("flashinfer-mla-padding", "0.5.21", "v3", FLASHINFER),
+    Server("flashinfer-mla-padding", "1.0.1", "v3", f"{FLASHINFER} {EAGLE}"),
+    Server(
+        "moe-mxfp4-empty",
+        "0.5.20",
+        "v4-flash",
+        f"{DP2} {EAGER} --moe-runner-backend flashinfer_mxfp4 --enable-two-batch-overlap",
+        reaches="empty-half",
+    ),
+    Server(
+        "hybrid-empty-verify",
+        "1.0.1",
+        "qwen3-next",
+        f"{DP4} {EAGER} {EAGLE} --attention-backend trtllm_mha --disable-radix-cache",
+        gpu="b200",
+        reaches="idle-as-verify",
+    ),
+    Server(
+        "hybrid-decode-padding",
+        "0.5.20",
+        "nemotron-3-nano",
+        f"{DP4} --cuda-graph-backend-prefill disabled",
+        reaches="decode-beside-prefill",
+        fault={"fixed_in": "0.5.21"},
+    ),
+    Server(
+        "draft-graph-vote",
+        "0.5.20",
+        "v3.2",
+        f"{DP2} {EAGLE} {SEEDLESS}",
+        reaches="idle-in-graph",
+        fault={"kind": "collective", "fixed_in": "0.5.21"},
+    ),
+    Server(
+        "kpool-graph-padding",
+        "0.5.20",
+        "glm-5.3-flash",
+        f"{DP2} --ep 2 --cuda-graph-backend-prefill breakable",
+        gpu="b200",
+        reaches="prefill",
+    ),
+)
+
+
+def pairs(servers):
+    return [(server, patch) for server in servers for patch in server.patches.split()]
+
+
+def cases(quick, long):
+    return [*quick, *(pytest.param(case, marks=pytest.mark.long) for case in long)]
+
+
+@pytest.fixture
+def run(check, tmp_path):
+    def run(server, *options, **settings):
+        model = model_arguments(server.model, tmp_path)
+        return check(
+            f"--sglang {server.release} --gpu {server.gpu}", *options, *model, server.flags, **settings
+        )
+
+    return run
+
+
+def test_ci_runs_at_least_half_of_the_pairs():
+    assert len(pairs(IN_CI)) >= len(pairs(LONG))
+
+
+def test_each_patch_that_names_a_fault_has_a_pair():
+    paired = {patch for _, patch in pairs(IN_CI + LONG)}
+    # The other groups' servers are in test_verdicts.py, test_sdpa_tower.py and test_graphs.py.
+    others = ("mhc", "sdpa", "graphs")
+    assert paired == {patch.name for patch in PATCHES if patch.mends and patch.group not in others}
+
+
+@pytest.mark.parametrize(
+    "pair", cases(pairs(IN_CI), pairs(LONG)), ids=lambda pair: f"{pair[1]}-{pair[0].model}"
+)
+def test_it_fails_without_the_patch(run, pair):
+    server, patch = pair
+    outcome = run(server, "--no-shrink", SGLANG_GUARDS_DISABLE=patch)
+    assert outcome.status == 1, str(outcome)
+    for fault in outcome.report["faults"]:
+        assert fault.items() >= {"patch": patch, **(server.fault or {})}.items()
+
+
+@pytest.mark.parametrize(
+    "server", cases(IN_CI, LONG), ids=lambda each: f"{each.patches.split()[0]}-{each.model}"
+)
+def test_it_passes_with_the_patches(run, server):
+    report = run(server).passed
+    assert set(server.patches.split()) <= set(report["patches"])
+    assert any(server.reaches in steps for steps in report["ranks"]["0"].values())
+    assert not {"unwritten-rows", "index"} & {warning["kind"] for warning in report["warnings"]}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "server", [each for each in LONG if "fixed_in" in (each.fault or {})], ids=lambda each: each.patches
+)
+def test_it_passes_on_the_release_that_the_fault_names(run, server):
+    assert run(server._replace(release=server.fault["fixed_in"])).passed
