@@ -28,6 +28,10 @@ def zeros_for_the_mixer(hidden_states: Any) -> Any:
     return hidden_states.new_zeros
 
 
+def zeros_for_the_tail(output: Any) -> Any:
+    return output.new_zeros
+
+
 def zero_output(o: Any, forward_batch: Any) -> None:
     # The kernel writes only the requests' rows. Later layers read DP attention's pad rows too.
     written_rows = forward_batch._original_num_tokens
@@ -56,74 +60,84 @@ def zero_mha_output_and_lse(output: Any, lse: Any, forward_batch: Any) -> None:
         lse[forward_batch._original_num_tokens :] = 0
 
 
+_EDITS = (
+    Edit(
+        "srt/layers/attention/base_attn_backend.py",
+        ("AttentionBackend.forward",),
+        f"{_PARAMS} kwargs",
+        zeros_when_idle,
+        at=replace("q.new_empty"),
+    ),
+    *(
+        Edit(
+            "srt/layers/attention/hybrid_linear_attn_backend.py",
+            ("HybridLinearAttnBackend.forward",),
+            f"{_PARAMS} mixed_qkv a b kwargs",
+            code,
+            at=replace(place),
+        )
+        for code, place in (
+            (zeros_when_idle, "q.new_empty"),
+            (zeros_for_linear_attention, "mixed_qkv.new_empty"),
+        )
+    ),
+    *(
+        Edit(
+            f"srt/layers/attention/{file}.py",
+            (f"{backend}._forward_attention", f"{backend}.forward"),
+            _V4_PARAMS,
+            zeros_when_idle,
+            at=replace("if self.mtp_enabled and _.is_idle(): ...", "q.new_empty"),
+        )
+        for file, backend in (
+            ("deepseek_v4_backend", "DeepseekV4AttnBackend"),
+            ("deepseek_v4_backend_hip_radix", "DeepseekV4HipRadixBackend"),
+        )
+    ),
+    Edit(
+        "srt/layers/attention/triton_backend.py",
+        ("TritonAttnBackend.forward_extend",),
+        f"{_PARAMS} sinks score_mod aux_tensors rel_bias? return_lse? rel_bias_scale_after_add? pack_gqa?"
+        " gate_sink?",
+        zero_ahead_of_the_kernel,
+        at=before("if k is None and v is None: ..."),
+    ),
+    Edit(
+        "srt/models/minicpm.py",
+        ("MiniCPMLightningMixer.forward",),
+        "self positions hidden_states forward_batch",
+        zeros_for_the_mixer,
+        at=replace("hidden_states.new_empty"),
+    ),
+    *(
+        Edit(
+            "srt/layers/attention/flashattention_backend.py",
+            ("FlashAttentionBackend.forward_extend",),
+            _FLASH_PARAMS,
+            code,
+            at=before(place),
+        )
+        for code, place in (
+            (zero_mha_output_and_lse, "return output, lse"),
+            (zero_mha_output, "return output"),
+            (zero_output, "o.view(-1, _.tp_q_head_num * _.v_head_dim)"),
+        )
+    ),
+    Edit(
+        "srt/models/nemotron_h_utils.py",
+        ("pad_to_original_num_tokens",),
+        "output original_num_tokens",
+        zeros_for_the_tail,
+        expected_with="def pad_to_",
+        at=replace("output.new_empty"),
+    ),
+)
+
 PATCH = Patch(
     name="attention-pad-rows",
     group="attention",
     title="Zero the attention output of pad rows",
     reason="Attention leaves pad rows unwritten, and later layers read whatever is there, NaN included.",
     report="https://github.com/sgl-project/sglang/issues/28487",
-    edits=(
-        Edit(
-            "srt/layers/attention/base_attn_backend.py",
-            ("AttentionBackend.forward",),
-            f"{_PARAMS} kwargs",
-            zeros_when_idle,
-            at=replace("q.new_empty"),
-        ),
-        *(
-            Edit(
-                "srt/layers/attention/hybrid_linear_attn_backend.py",
-                ("HybridLinearAttnBackend.forward",),
-                f"{_PARAMS} mixed_qkv a b kwargs",
-                code,
-                at=replace(place),
-            )
-            for code, place in (
-                (zeros_when_idle, "q.new_empty"),
-                (zeros_for_linear_attention, "mixed_qkv.new_empty"),
-            )
-        ),
-        *(
-            Edit(
-                f"srt/layers/attention/{file}.py",
-                (f"{backend}._forward_attention", f"{backend}.forward"),
-                _V4_PARAMS,
-                zeros_when_idle,
-                at=replace("if self.mtp_enabled and _.is_idle(): ...", "q.new_empty"),
-            )
-            for file, backend in (
-                ("deepseek_v4_backend", "DeepseekV4AttnBackend"),
-                ("deepseek_v4_backend_hip_radix", "DeepseekV4HipRadixBackend"),
-            )
-        ),
-        Edit(
-            "srt/layers/attention/triton_backend.py",
-            ("TritonAttnBackend.forward_extend",),
-            f"{_PARAMS} sinks score_mod aux_tensors rel_bias? return_lse? rel_bias_scale_after_add? pack_gqa?"
-            " gate_sink?",
-            zero_ahead_of_the_kernel,
-            at=before("if k is None and v is None: ..."),
-        ),
-        Edit(
-            "srt/models/minicpm.py",
-            ("MiniCPMLightningMixer.forward",),
-            "self positions hidden_states forward_batch",
-            zeros_for_the_mixer,
-            at=replace("hidden_states.new_empty"),
-        ),
-        *(
-            Edit(
-                "srt/layers/attention/flashattention_backend.py",
-                ("FlashAttentionBackend.forward_extend",),
-                _FLASH_PARAMS,
-                code,
-                at=before(place),
-            )
-            for code, place in (
-                (zero_mha_output_and_lse, "return output, lse"),
-                (zero_mha_output, "return output"),
-                (zero_output, "o.view(-1, _.tp_q_head_num * _.v_head_dim)"),
-            )
-        ),
-    ),
+    edits=tuple(edit._replace(stands_alone=True) for edit in _EDITS),
 )

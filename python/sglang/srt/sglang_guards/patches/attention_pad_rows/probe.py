@@ -29,6 +29,11 @@ def on_an_idle_rank(target: str) -> None:
         assert method(**arguments).flatten(1).tolist() == [[0] * 8] * 2
 
 
+def after_nemotrons_mixer(target: str) -> None:
+    with mock.patch.object(torch.Tensor, "new_empty", lambda self, shape: unwritten(shape)):
+        assert pkgutil.resolve_name(target)(torch.ones(1, 2), 2).tolist() == [[1, 1], [0, 0]]
+
+
 def in_tritons_prefill() -> None:
     """Of 3 tokens in 4 rows."""
     from sglang.srt.layers.attention.triton_backend import TritonAttnBackend
@@ -82,5 +87,7 @@ def probe(*targets: str) -> None:
             in_flash_attentions_prefill()
         elif target.endswith("TritonAttnBackend.forward_extend"):
             in_tritons_prefill()
+        elif target.endswith("pad_to_original_num_tokens"):
+            after_nemotrons_mixer(target)
         else:
             on_an_idle_rank(target)
