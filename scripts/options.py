@@ -63,7 +63,7 @@ def possible_rows():
     for name, server in reach.SERVERS.items():
         choices = [server.values.get(option, values[:1]) for option, values in reach.VALUES.items()]
         rows = (Row(name, dict(zip(reach.VALUES, each, strict=True))) for each in itertools.product(*choices))
-        yield from (row for row in rows if reach.can_start(row.values))
+        yield from (row for row in rows if reach.can_start(server, row.values))
 
 
 def covering_rows():

@@ -34,6 +34,8 @@ class Server(NamedTuple):
     values: dict[str, tuple]
     """For the options that it varies or sets."""
     flags: str = ""
+    cannot: dict | None = None
+    """Values that stock SGLang cannot warm up together, for this model alone."""
 
 
 def varying(names="", **values):
@@ -103,6 +105,7 @@ SERVERS = {
         "0.5.21",
         "v4.1-text",
         varying("attention-tp gpu", draft=("none", "dspark"), context=("off", "interleave"), graphs=EAGER),
+        cannot={"context": "interleave", "gpu": "h200"},
     ),
     "nemotron": Server(
         "1.0.1", "nemotron-mtp", varying("top-k attention-tp pipeline", draft=MAYBE_EAGLE, graphs=EAGER)
@@ -172,16 +175,17 @@ def ranks(values):
     return tp_size(values) * values["pipeline"]
 
 
-def can_start(values):
-    """False for what stock SGLang does not start, and for a server that is too large."""
-    drafts = values["draft"] != "none"
+def can_start(server, values):
+    """False for a server that is too large, and for what stock SGLang refuses or cannot warm up."""
+    drafts, splits_context = values["draft"] != "none", values["context"] != "off"
+    two_batches, prefill_graphs = values["overlap"] == "two-batch", values["graphs"] == "prefill"
     return ranks(values) <= MOST_RANKS and not any(
         (
             values["top-k"] > 1 and not drafts,
             values["pipeline"] > 1 and drafts,
             values["context"] == "interleave" and values["attention-tp"] > 1,
-            values["context"] == "zigzag" and values["overlap"] == "two-batch",
-            values["context"] == "zigzag" and values["graphs"] == "prefill",
+            splits_context + two_batches + prefill_graphs > 1,
+            server.cannot and server.cannot.items() <= values.items(),
         )
     )
 
