@@ -14,6 +14,7 @@ _IMPORT = re.compile(r"\n *(?:from ([\w.]+) )?import (\([^)]*\)|.*)")
 _ASSIGNED = re.compile(r" ?(:|=[^=])|(, [\w.]+)+ = ")
 _REGISTERED = re.compile(r'self\.register_(?:buffer|parameter)\(\s*"(\w+)"')
 _NEXT_DEFINITION = re.compile(r"\n(?:class|def) ")
+_BASES = re.compile(r"class \w+\(([^)]*)\)")
 _NOT_AT_IMPORT = ("class ", "def ", "async def ", "if TYPE_CHECKING")
 
 
@@ -48,7 +49,7 @@ class Definitions:
         holder, _, attribute = path.partition(".")
         if holder == "*":
             whole = self._module(module)
-            return whole.path if whole and _has_attribute(whole.text, attribute) else None
+            return whole.path if whole and _has_attribute(whole.text, attribute, 0, len(whole.text)) else None
         found = self._global(module, holder)
         if found and attribute:
             is_class = found.position is not None
@@ -83,10 +84,9 @@ class Definitions:
         """The class that defines the attribute: this one, or one of its bases."""
         text, start = owner.module.text, owner.position or 0
         following = _NEXT_DEFINITION.search(text, start)
-        body = text[start : following.start() if following else None]
-        if _has_attribute(body, attribute):
+        if _has_attribute(text, attribute, start, following.start() if following else len(text)):
             return owner
-        header = re.match(r"class \w+\(([^)]*)\)", body)
+        header = _BASES.match(text, start)
         for name in re.findall(r"(?<![.=\[\w])\w+", header[1]) if header else ():
             base = self._global(owner.module.name, name)
             is_new = base and base.position is not None and base not in heirs
@@ -95,25 +95,25 @@ class Definitions:
         return None
 
 
-def _mentions(text: str, name: str) -> Iterator[tuple[int, str, str]]:
+def _mentions(text: str, name: str, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, str, str]]:
     """For each time that the word stands: where its line starts, and that line before and after it."""
-    position = text.find(name)
+    position = text.find(name, start, stop)
     while position >= 0:
         end = position + len(name)
         if not (f"_{text[position - 1]}".isidentifier() or f"_{text[end]}".isidentifier()):
             line = text.rfind("\n", 0, position) + 1
             yield line, text[line:position], text[end : text.find("\n", end) + 1]
-        position = text.find(name, end)
+        position = text.find(name, end, stop)
 
 
-def _has_attribute(class_text: str, name: str) -> bool:
-    for _, before, after in _mentions(f"\n{class_text}\n", name):
+def _has_attribute(text: str, name: str, start: int, stop: int) -> bool:
+    for _, before, after in _mentions(text, name, start, stop):
         if before in ("    def ", "    async def "):
             return True
         is_field, is_set = before == "    ", before.endswith(" self.") and "#" not in before
         if (is_field or is_set) and _ASSIGNED.match(after):
             return True
-    return name in _REGISTERED.findall(class_text)
+    return name in _REGISTERED.findall(text, start, stop)
 
 
 def _runs_at_import(text: str, line: int) -> bool:
