@@ -194,7 +194,7 @@ def test_autocast(function):
 @torch.inference_mode()
 def test_torch_compile(function, dynamic, backend):
     torch.compiler.reset()
-    compiled, inputs = torch.compile(lambda *x: function(*x), fullgraph=True, dynamic=dynamic), image(3001)
+    compiled, inputs = torch.compile(lambda *x: function(*x), fullgraph=True, dynamic=dynamic), image(4001)
     compiled(*inputs)
     output, ran = run(compiled, *inputs)
     assert_close(output, reference(*inputs))

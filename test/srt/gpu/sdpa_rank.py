@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from sglang_guards import sdpa
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention as attention
 
 LAYERS = 32
@@ -29,6 +30,8 @@ def tower(patches, masked, seed):
 
 def capture(patches):
     query = torch.zeros(1, patches, 16, 64, device="cuda", dtype=torch.bfloat16).transpose(1, 2)
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+        attention(query, query, query)  # cuDNN cannot start in a thread during a capture.
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         for _ in range(10 * LAYERS):
             attention(query, query, query)

@@ -345,8 +345,8 @@ def test_an_expanded_mask_is_copied_once(efficient_calls):
 
 
 def test_a_large_cache_is_not_repeated_for_each_head(efficient_calls):
-    query, cache = image(8)[0], image(30_000)[0][:, :4]
-    attention(query, cache, cache, rand(8, 30_000), enable_gqa=True)
+    query, cache = image(8)[0], image(20_000)[0][:, :4]
+    attention(query, cache, cache, rand(8, 20_000), enable_gqa=True)
     assert [key.data_ptr() for _, key, *_ in efficient_calls] == [cache.data_ptr()] * 4
 
 

@@ -122,11 +122,32 @@ def test_only_plain_eager_calls_are_counted(mode, route):
 
 
 @pytest.mark.parametrize("stand_in", ["flash", "efficient", "math"])
-@pytest.mark.parametrize("patches", range(500, 30_000, 1500))
+@pytest.mark.parametrize("patches", range(1100, 30_000, 1500))
 def test_a_plan_is_built_at_a_shapes_first_call_or_after_its_first_pass(patches, stand_in):
     shape = Shape(1, 16, patches, patches, 64)
-    assert sizes.pays_for_a_plan(shape, stand_in, 1) == sizes.pays_for_a_plan(shape, stand_in, 64)
-    assert sizes.pays_for_a_plan(shape, stand_in, 10**6)
+    assert sizes.pays_for_a_plan(shape, stand_in, 1, 1) == sizes.pays_for_a_plan(shape, stand_in, 1, 64)
+    assert sizes.pays_for_a_plan(shape, stand_in, 1, 10**6)
+
+
+def test_a_masked_decode_step_gets_a_plan_only_over_a_cache_of_fixed_length():
+    shape = Shape(1, 32, 1, 500_000, 128)
+    assert not sizes.pays_for_a_plan(shape, "efficient", 1, 126)
+    assert sizes.pays_for_a_plan(shape, "efficient", 1, 2000)
+
+
+def test_a_few_queries_never_leave_flash():
+    shape = Shape(1, 32, 64, 100_000, 128)
+    assert not sizes.suits_flash3(shape) and not sizes.pays_for_a_plan(shape, "flash", 1, 10**6)
+
+
+def test_a_batch_of_short_sequences_suits_cudnn_and_not_flash3():
+    shape = Shape(665, 16, 197, 197, 64)
+    assert not sizes.suits_flash3(shape) and sizes.pays_for_a_plan(shape, "flash", 1, 1000)
+
+
+def test_a_call_in_small_pieces_pays_for_a_plan_sooner():
+    shape = Shape(1, 32, 512, 32768, 128)
+    assert [sizes.pays_for_a_plan(shape, "efficient", pieces, 1) for pieces in (1, 4)] == [False, True]
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,7 @@ def run(kernel: Kernel, x: Inputs, piece: Piece | None) -> Tensor:
         return layout.as_by_cudnn(x.query, kernel(x))
     whole, result = _whole(x), layout.empty_result(x.query, x.value.shape[3])
     mask = None if x.mask is None else x.mask.expand(*x.query.shape[:3], x.key.shape[2])
-    starts = (range(0, size, step) for size, step in zip(whole, piece, strict=True))
-    for sample, query, kv_head, member in itertools.product(*starts):
+    for sample, query, kv_head, member in itertools.product(*_starts(x, piece)):
         samples, last = slice(sample, sample + piece.batch), kv_head + piece.kv_heads
         heads = slice(kv_head * whole.group + member, last * whole.group, whole.group // piece.group)
         rows = samples, heads, slice(query, query + piece.queries)
@@ -69,6 +68,14 @@ def run(kernel: Kernel, x: Inputs, piece: Piece | None) -> Tensor:
         inputs = x.query[rows], x.key[cache], x.value[cache], None if mask is None else mask[rows]
         result[rows] = kernel(Inputs(*inputs, *x[4:]))
     return result
+
+
+def count(x: Inputs, piece: Piece | None) -> int:
+    return 1 if piece is None else math.prod(map(len, _starts(x, piece)))
+
+
+def _starts(x: Inputs, piece: Piece) -> list[range]:
+    return [range(0, size, step) for size, step in zip(_whole(x), piece, strict=True)]
 
 
 def _whole(x: Inputs) -> Piece:

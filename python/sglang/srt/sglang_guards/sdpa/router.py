@@ -129,10 +129,11 @@ def _run(stand_in: Kernel, decision: Decision, x: Inputs) -> Tensor:
     if not has_room and decision.route is not Route.STAND_IN:
         log.runs_on("cuDNN", "another kernel would need more memory")
         return kernels.torchs_choice(x)
-    if by_size and sizes.pays_for_a_plan(x.shape, stand_in.__name__, recurrence.count(x)):
+    name = stand_in.__name__
+    if by_size and sizes.pays_for_a_plan(x.shape, name, pieces.count(x, piece), recurrence.count(x)):
         log.runs_on("cuDNN", "the call's shape has recurred enough, or is large enough, to pay for a plan")
         return kernels.torchs_choice(x)
-    log.runs_on(stand_in.__name__, decision.reason, decision.warn)
+    log.runs_on(name, decision.reason, decision.warn)
     return pieces.run(stand_in, x, piece)
 
 
