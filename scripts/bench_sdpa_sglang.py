@@ -1,22 +1,27 @@
-"""Times SGLang's own V4.1 tower and Whisper encoder on a real GPU, and compares their outputs."""
+"""Times SGLang's own V4.1 tower and Whisper encoder on a real GPU, and compares their outputs.
+
+The CPU bounds these models, and two processes differ by more than the kernels do. So the contenders take
+turns at each input in one process, and cuDNN off runs twice to show the noise.
+"""
 
 import argparse
-import logging
-import multiprocessing
+import contextlib
 import os
 import random
+import statistics
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from threading import BrokenBarrierError
 from types import SimpleNamespace
+from unittest import mock
 
 import torch
 from sglang_guards import plugin
+from sglang_guards.sdpa import entry
 
-STOCK, OFF, PATCHED, NO_ATTENTION = CONTENDERS = "stock", "cuDNN off", "patched", "no attention"
+CONTENDERS = "stock", "cuDNN off", "cuDNN off again", "patched", "no attention"
+STOCK, OFF, OFF_AGAIN, PATCHED, NO_ATTENTION = CONTENDERS
 V41_TOWER = SimpleNamespace(
     vision_n_layers=32,
     vision_dim=1024,
@@ -25,7 +30,6 @@ V41_TOWER = SimpleNamespace(
     vision_patch_size=14,
     vision_rope_theta=10000,
 )
-MOST_SECONDS = 6  # For each contender. Stock would take minutes over images of mixed sizes.
 
 
 def tower(options):
@@ -67,9 +71,8 @@ def whisper(options):
 WORK = {tower: 120, whisper: 600}
 
 
-def start_sglang(contender, folder):
-    os.environ["SGLANG_GUARDS_DISABLE"] = "" if contender == PATCHED else "all"
-    os.environ["CUDA_CACHE_PATH"] = folder
+def start_sglang(folder):
+    os.environ |= {"SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
     from sglang.srt.configs.load_config import LoadConfig
     from sglang.srt.distributed import init_distributed_environment, initialize_model_parallel
     from sglang.srt.model_loader import loader
@@ -77,61 +80,61 @@ def start_sglang(contender, folder):
     from sglang.srt.runtime_context import get_context, get_parallel
 
     load_plugins()
-    if ("sdpa-policy" in plugin.applied()) != (contender == PATCHED):
-        raise RuntimeError("the patch was not applied: is sglang-guards installed?")
+    if "sdpa-policy" not in plugin.applied():
+        sys.exit("the patch was not applied: is sglang-guards installed?")
     get_context().override_server_args(mm_attention_backend="sdpa").install()
     init_distributed_environment(1, 0, f"file://{folder}/store", 0, backend="gloo")
     initialize_model_parallel()
     get_parallel().override_permanently(tp_rank=0)
     loader.get_model_loader(LoadConfig(load_format="dummy"))
-    torch.backends.cuda.enable_cudnn_sdp(contender != OFF)
+
+
+def switch_to(contender):
+    """The policy has no public way out, so this takes its kernel off torch's operator."""
+    registration = entry._register()
+    if contender != PATCHED:
+        registration._destroy()
+        entry._register.cache_clear()
+    torch.backends.cuda.enable_cudnn_sdp(contender in (STOCK, PATCHED))
     if contender == NO_ATTENTION:
-        torch.nn.functional.scaled_dot_product_attention = lambda query, *args, **kwargs: query
+        return mock.patch("torch.nn.functional.scaled_dot_product_attention", lambda query, *_, **__: query)
+    return contextlib.nullcontext()
+
+
+def step(contender, model, inputs):
+    """Its seconds, and its output."""
+    with switch_to(contender):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        output = model(*inputs)
+        torch.cuda.synchronize()
+        return time.perf_counter() - start, output.float()
 
 
 @torch.no_grad()
-def run(work, contender, options, all_loaded, turn):
-    """The seconds of each step, and the outputs for three more inputs."""
-    logging.getLogger("sglang_guards.sdpa").setLevel(logging.INFO)
-    logging.getLogger("sglang_guards.sdpa").addHandler(logging.StreamHandler())
-    with tempfile.TemporaryDirectory() as folder:
-        try:
-            start_sglang(contender, folder)
-            torch.manual_seed(0)
-            model, draw = work(options)
-            model(*draw(random.Random(-1)))  # As a server's warmup does.
-        except BaseException:
-            all_loaded.abort()
-            raise
-        all_loaded.wait()
-        with turn:
-            chance, times = random.Random(options.seed), []
-            while len(times) < WORK[work] * options.share and sum(times) < MOST_SECONDS:
-                inputs = draw(chance)
-                torch.cuda.synchronize()
-                start = time.perf_counter()
-                model(*inputs)
-                torch.cuda.synchronize()
-                times.append(time.perf_counter() - start)
-            print(f"{work.__name__}, {contender}: {len(times)} steps in {sum(times):.2f} s", file=sys.stderr)
-            torch.manual_seed(1)
-            outputs = [model(*draw(random.Random(seed))).flatten()[::7] for seed in (0, 5, 6)]
-            return times, torch.cat(outputs).float().cpu().numpy()
-
-
-def report(work, results):
-    (_, stock), (off, _) = results[STOCK], results[OFF]
-    rest = results[NO_ATTENTION][0]
-    print(f"{work.__name__:14}   ms a step   of off  attention  stall, ms  from stock")
-    for contender in (STOCK, OFF, PATCHED):
-        times, output = results[contender]
-        steps = min(len(times), len(off), len(rest))
-        ours, theirs, other = (sum(each[:steps]) for each in (times, off, rest))
-        stall = max(a - b for a, b in zip(times, off, strict=False))
-        distance = torch.dist(torch.tensor(output), torch.tensor(stock)) / torch.tensor(stock).norm()
+def run(work, options):
+    torch.manual_seed(0)
+    model, draw = work(options)
+    inputs = draw(random.Random(-1))
+    for contender in CONTENDERS:  # As a server's warmup does.
+        step(contender, model, inputs)
+    sizes, order = random.Random(options.seed), random.Random(0)
+    times, distances = ({contender: [] for contender in CONTENDERS} for _ in range(2))
+    for _ in range(max(2, round(WORK[work] * options.share))):
+        inputs = draw(sizes)
+        step(OFF, model, inputs)  # The first to meet a size pays for its memory and its matrix kernels.
+        results = {name: step(name, model, inputs) for name in order.sample(CONTENDERS, len(CONTENDERS))}
+        stock = results[STOCK][1]
+        for name, (seconds, output) in results.items():
+            times[name].append(seconds)
+            distances[name].append((torch.dist(output, stock) / stock.norm()).item())
+    print(f"{work.__name__:16} ms a step   of off  median step  stall, ms  from stock")
+    for name, steps in times.items():
+        pairs = list(zip(steps, times[OFF], strict=True))
         print(
-            f"{contender:14}{ours / steps * 1e3:12.2f}{ours / theirs:9.2f}"
-            f"{(ours - other) / (theirs - other):11.2f}{stall * 1e3:11.1f}{distance:12.5f}"
+            f"{name:16}{statistics.mean(steps) * 1e3:10.2f}{sum(steps) / sum(times[OFF]):9.3f}"
+            f"{statistics.median(a / b for a, b in pairs):13.3f}{max(a - b for a, b in pairs) * 1e3:11.1f}"
+            f"{max(distances[name]):12.5f}"
         )
 
 
@@ -145,19 +148,11 @@ def main():
     options = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("this benchmark needs an NVIDIA GPU")
-    os.environ |= {"SGLANG_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
-    spawn, works = multiprocessing.get_context("spawn"), [*WORK] if options.whisper else [tower]
-    cells = [(work, name) for work in works for name in CONTENDERS]
-    # They load side by side, and are then timed one after another.
-    with spawn.Manager() as shared, ProcessPoolExecutor(len(cells), spawn) as processes:
-        order = shared.Barrier(len(cells)), shared.Lock()
-        results = {cell: processes.submit(run, *cell, options, *order) for cell in cells}
-        failures = [error for result in results.values() if (error := result.exception())]
-    if failures:
-        raise min(failures, key=lambda error: isinstance(error, BrokenBarrierError))
-    print(torch.cuda.get_device_name())
-    for work in works:
-        report(work, {name: results[work, name].result() for name in CONTENDERS})
+    with tempfile.TemporaryDirectory() as folder:
+        start_sglang(folder)
+        print(torch.cuda.get_device_name())
+        for work in WORK if options.whisper else [tower]:
+            run(work, options)
 
 
 if __name__ == "__main__":
