@@ -39,7 +39,7 @@ class Shape(NamedTuple):
 
 
 def suits_flash3(shape: Shape) -> bool:
-    """Given that it is not small. Its tiles are larger than flash's, and a short sequence would waste them."""
+    """Given that it is not small. A short sequence would waste its tiles, which are larger than flash's."""
     return shape.queries > 2 * _TILE and _fills_the_gpu(shape)
 
 
