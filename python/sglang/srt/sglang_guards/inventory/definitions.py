@@ -95,7 +95,9 @@ class Definitions:
         return None
 
 
-def _mentions(text: str, name: str, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, str, str]]:
+def _mentions(
+    text: str, name: str, start: int = 0, stop: int | None = None
+) -> Iterator[tuple[int, str, str]]:
     """For each time that the word stands: where its line starts, and that line before and after it."""
     position = text.find(name, start, stop)
     while position >= 0:

@@ -107,9 +107,6 @@ def _judge_all(
     if sign and not any(each.target for each in edits) and sign[1] in (read(sign[0]) or ""):
         lost = f"{sign[0]} shows that it is needed, but {edits[0].detail}"
         edits = [each._replace(state=State.DRIFTED, detail=lost) for each in edits]
-    if patch.fixed_with and _has_fix(read, *patch.fixed_with):
-        elsewhere = f"{patch.fixed_with[1]} has a fix"
-        edits = [each._replace(state=State.FIXED_UPSTREAM, detail=elsewhere) for each in edits]
     return edits
 
 
@@ -121,14 +118,6 @@ def _with_names(patch: Patch, judged: JudgedEdit, definitions: Definitions) -> J
         return judged
     detail = f"this SGLang no longer has {', '.join(map(str, missing))}"
     return judged._replace(state=State.DRIFTED, detail=detail, missing=tuple(missing))
-
-
-def _has_fix(read: Callable[[str], str | None], path: str, name: str, pattern: str) -> bool:
-    try:
-        function = source.find(read(path) or "", name)
-    except SyntaxError:
-        return False
-    return bool(function and search((function.node,), pattern))
 
 
 def _all_or_none(judged: JudgedEdit, edits: Sequence[JudgedEdit]) -> JudgedEdit:

@@ -110,8 +110,6 @@ class Patch(NamedTuple):
     """What the check must have seen to name this patch as the cure."""
     needed_with: tuple[str, str] | None = None
     """A file, and text that shows the patch is needed: it has drifted if no edit then finds its target."""
-    fixed_with: tuple[str, str, str] | None = None
-    """For a fix that makes all the edits needless: its file, its function, and a pattern that finds it."""
 
     @property
     def folder(self) -> str:
