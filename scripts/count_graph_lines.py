@@ -3,7 +3,7 @@
     python scripts/count_graph_lines.py [CHECK_OPTIONS] -- SERVE_ARGS
 
 It counts in SGLang, FlashInfer and this package, from the first segment's replay to the last. It also counts
-what the host launches meanwhile, segments aside. For another commit, put its python/sglang/srt on PYTHONPATH.
+what the host launches meanwhile, segments aside.
 This file is also the SGLang plugin that does the counting.
 """
 

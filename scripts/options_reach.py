@@ -184,6 +184,7 @@ def can_start(server, values):
             values["top-k"] > 1 and not drafts,
             values["pipeline"] > 1 and drafts,
             values["context"] == "interleave" and values["attention-tp"] > 1,
+            values["draft"] == "dspark" and values["attention-tp"] > 1,
             splits_context + two_batches + prefill_graphs > 1,
             server.cannot and server.cannot.items() <= values.items(),
         )
