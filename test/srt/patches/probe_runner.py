@@ -91,7 +91,8 @@ def warmups(folder):
         "DP4 prefill server": {"dp_ranks": 4, "disaggregation_mode": "prefill"},
         "DP4 embedding": {"dp_ranks": 4, "generates": False},
         "DP4 that streams rarely": {"dp_ranks": 4, "tokens_per_event": 64},
-        "refused": {"dp_ranks": 2, "routed_status": 400},
+        "HTTP 400": {"dp_ranks": 2, "routed_status": 400},
+        "HTTP 500": {"dp_ranks": 2, "routed_status": 500},
     }
     if shutil.which("openssl"):
         cases["TLS"] = {"dp_ranks": 2, **tls_settings(folder)}

@@ -133,7 +133,8 @@ def test_no_idle_warmup_without_dp_attention(run):
     assert ready and len(requests) == 1
 
 
-def test_a_server_that_refuses_the_idle_warmup_still_starts(run):
-    ready, _ = run["patched"]["warmups"]["refused"]
+@pytest.mark.parametrize("answer", ["HTTP 400", "HTTP 500"])
+def test_a_server_that_refuses_the_idle_warmup_still_starts(run, answer):
+    ready, _ = run["patched"]["warmups"][answer]
     assert ready
-    assert "no idle warmup: HTTP 400" in run["log"]
+    assert f"no idle warmup: {answer}" in run["log"]

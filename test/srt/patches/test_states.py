@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from sglang_guards.check import known_faults
+from sglang_guards.common.versions import RELEASES
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source, tree
 from sglang_guards.patching.assessment import assess, judge
@@ -15,7 +16,6 @@ from sglang_guards.patching.patch import State
 from sglang_guards.status import command as status
 
 A, F, N = State.APPLIED, State.FIXED_UPSTREAM, State.NOT_APPLICABLE
-VERSIONS = ("0.5.20", "0.5.21", "0.5.22", "0.5.23", "1.0.1")
 STATES = {
     "mhc-sinkhorn": (A, F, F, F, F),
     "mhc-pre-post": (A, A, A, A, A),
@@ -69,7 +69,7 @@ def applied_edits(release):
 
 
 def test_states(release):
-    column = VERSIONS.index(release.version)
+    column = RELEASES.index(release.version)
     found = {each.name: each.state for each in status.survey(release.root)}
     assert found == {name: states[column] for name, states in STATES.items()}
 
