@@ -1,10 +1,14 @@
 """Fetching libraries, from a folder of small wheels that stands for the package index."""
 
+import os
+import socket
+import subprocess
+import sys
 import zipfile
 from importlib.metadata import version as version_of
 
 import pytest
-from sglang_guards.common import releases
+from sglang_guards.common import releases, wheels
 from sglang_guards.common.errors import CouldNotTell
 from sglang_guards.sim.fetch import libraries
 
@@ -103,7 +107,33 @@ def test_a_release_that_has_lost_a_file_gets_it_back_or_names_it(publish):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(root, set(archive.namelist()) - {"sglang/a.py"})
     hidden = wheel.rename(wheel.with_suffix(".hidden"))
-    with pytest.raises(CouldNotTell, match=r"releases/0\.5\.21 lacks sglang/a\.py, and pip could not"):
+    with pytest.raises(CouldNotTell, match=r"releases/0\.5\.21 lacks sglang/a\.py or a part of it, and pip"):
         releases.locate("0.5.21")
     hidden.rename(wheel)
     assert (releases.locate("0.5.21") / "sglang/a.py").read_text() == "x = 1"
+
+
+def test_a_file_that_was_cut_short_is_fetched_again(publish):
+    publish("sglang-kernel", "0.4.7", {"sgl_kernel/a.py": "x = 1"})
+    file = libraries.kernel_libraries({"sglang-kernel": "0.4.7"})[0].folder / "sgl_kernel/a.py"
+    file.write_text("x")
+    libraries.kernel_libraries({"sglang-kernel": "0.4.7"})
+    assert file.read_text() == "x = 1"
+
+
+def test_a_killed_download_takes_pip_along_and_the_next_run_clears_up(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as index:
+        settings = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
+        settings |= {"PIP_INDEX_URL": f"http://127.0.0.1:{index.getsockname()[1]}", "NO_PROXY": "127.0.0.1"}
+        settings |= {"PIP_CONFIG_FILE": os.devnull, "SGLANG_GUARDS_CACHE": str(tmp_path)}
+        command = [sys.executable, "-m", "sglang_guards", "status", "--sglang", "0.5.21"]
+        index.settimeout(120)
+        with subprocess.Popen(command, env=settings) as status, index.accept()[0] as pip:
+            wheels.clear_abandoned(tmp_path)
+            assert len(os.listdir(tmp_path / "releases")) == 2
+            status.kill()
+            pip.settimeout(10)
+            while pip.recv(4096):  # Until pip's end is closed.
+                pass
+    wheels.clear_abandoned(tmp_path)
+    assert os.listdir(tmp_path / "releases") == []

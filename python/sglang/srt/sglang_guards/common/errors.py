@@ -17,3 +17,11 @@ class CouldNotTell(CommandError):
     """This machine lacks something that the command needs."""
 
     exit_status = 3
+
+
+def described(error: OSError | MemoryError) -> str:
+    """The system's own errors are the machine's trouble, which needs no traceback."""
+    if isinstance(error, MemoryError):
+        return "this machine is in the way: it is out of memory"
+    place = f": {error.filename}" if error.filename else ""
+    return f"this machine is in the way: {error.strerror or error}{place}"

@@ -3,15 +3,14 @@
 import functools
 import importlib.util
 import os
-import re
 import zipfile
 from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
 
 from . import settings, wheels
 from .errors import BadInput, CouldNotTell
 from .versions import NEWEST
-
-_RELEASE = re.compile(r"v?(\d+(?:\.\d+)+(?:(?:a|b|rc)\d+)?(?:\.post\d+)?)")
 
 
 def cache_dir() -> Path:
@@ -28,11 +27,20 @@ def locate(spec: str | None) -> Path:
     for root in (folder, folder / "python", folder.parent if folder.name == "sglang" else folder):
         if _holds_sglang(root):
             return root
-    if release := _RELEASE.fullmatch(spec):
-        return _download(release[1], cache_dir())
+    if release := number(spec):
+        return _download(release, cache_dir())
     if folder.is_dir():
         raise BadInput(f"{spec} is no SGLang checkout: it has neither sglang/ nor python/sglang/")
     raise BadInput(f"--sglang {spec!r} is neither a release number nor a directory")
+
+
+def number(text: str) -> str | None:
+    """The published release that the text names, if it names one."""
+    try:
+        version = Version(text)
+    except InvalidVersion:
+        return None
+    return str(version) if version.release[1:] and not (version.local or version.is_devrelease) else None
 
 
 def locate_or_newest(spec: str | None) -> Path:
@@ -53,6 +61,7 @@ def _holds_sglang(root: Path) -> bool:
 @functools.cache  # Looking for each of a release's files takes a twentieth of a second.
 def _download(version: str, cache: Path) -> Path:
     root = cache / "releases" / version
+    wheels.clear_abandoned(cache)
     missing = wheels.missing_file(root)
     try:
         if missing:
@@ -64,7 +73,8 @@ def _download(version: str, cache: Path) -> Path:
     except wheels.NotFetched as error:
         if root.exists():
             raise CouldNotTell(
-                f"the cached SGLang in {root} lacks {missing}, and pip could not download it again: {error}"
+                f"the cached SGLang in {root} lacks {missing} or a part of it,"
+                f" and pip could not download it again: {error}"
             ) from error
         if error.offered:
             raise BadInput(f"unknown SGLang release {version}; the newest is {error.offered[-1]}") from error

@@ -2,15 +2,20 @@
 
 import contextlib
 import csv
+import ctypes
 import os
 import re
+import signal
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import scratch
 from .errors import CouldNotTell
+
+_DOWNLOADING, _UNPACKING = ".download-", ".unpack-"
+_PR_SET_PDEATHSIG = 1
 
 
 class NotFetched(Exception):
@@ -26,22 +31,35 @@ class NotFetched(Exception):
 def downloaded(requirement: str, folder: Path) -> Iterator[Path]:
     """The wheel, for as long as the block lasts. On a terminal, pip draws its progress."""
     pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "--no-cache-dir"]
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".download-") as scratch:
+    with scratch.folder(_DOWNLOADING, folder) as work:
         done = subprocess.run(
-            [*pip, "--retries", "2", "--dest", scratch, requirement],
+            [*pip, "--retries", "2", "--dest", work, requirement],
             stdout=sys.stderr if sys.stderr.isatty() else subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
+            env=os.environ | {"TMPDIR": str(work)},
+            preexec_fn=_die_with_parent if sys.platform == "linux" else None,
         )
         if done.returncode:
             raise NotFetched(done.stderr)
-        yield next(Path(scratch).glob("*.whl"))
+        yield next(work.glob("*.whl"))
+
+
+def _die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def clear_abandoned(cache: Path) -> None:
+    """What a killed download has left."""
+    for folder in cache.glob("*/"):
+        for prefix in (_DOWNLOADING, _UNPACKING):
+            scratch.clear_abandoned(prefix, folder)
 
 
 def missing_file(folder: Path) -> str | None:
-    """One that the wheel unpacked there has lost, as to a cleaner of old files or a copy cut short."""
+    """One that the wheel unpacked there has lost in whole or in part, as to a cleaner or a copy cut short."""
     for name in ("METADATA", "RECORD"):
-        if not any(folder.glob(f"*.dist-info/{name}")):
+        if not any(each.stat().st_size for each in folder.glob(f"*.dist-info/{name}")):
             return name
     lines = (
         line
@@ -49,20 +67,28 @@ def missing_file(folder: Path) -> str | None:
         for line in each.read_text("utf-8", "replace").splitlines()
     )
     # Where pip did the unpacking, it also lists scripts and bytecode.
-    names = (row[0] for row in csv.reader(lines) if row and not re.search(r"^\.\./|\.pyc$", row[0]))
-    return next((name for name in names if not os.path.exists(f"{folder}/{name}")), None)
+    rows = (row for row in csv.reader(lines) if row and not re.search(r"^\.\./|\.pyc$", row[0]))
+    return next((row[0] for row in rows if _is_short(f"{folder}/{row[0]}", "".join(row[2:]))), None)
+
+
+def _is_short(file: str, size: str) -> bool:
+    try:
+        return os.stat(file).st_size < int(size or 0)
+    except (OSError, ValueError):
+        return True
 
 
 @contextlib.contextmanager
 def filling(folder: Path) -> Iterator[Path]:
     """A scratch folder that becomes `folder` once it is whole, or gives it the files that it lacks."""
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(dir=folder.parent, prefix=".unpack-")
-    except OSError as error:
-        raise CouldNotTell(f"cannot write to the cache (set SGLANG_GUARDS_CACHE): {error}") from error
-    with scratch:
-        (unpacked := Path(scratch.name) / folder.name).mkdir()
+    clear_abandoned(folder.parent.parent)
+    with contextlib.ExitStack() as stack:
+        try:
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            work = stack.enter_context(scratch.folder(_UNPACKING, folder.parent))
+        except OSError as error:
+            raise CouldNotTell(f"cannot write to the cache (set SGLANG_GUARDS_CACHE): {error}") from error
+        (unpacked := work / folder.name).mkdir()
         yield unpacked
         try:
             unpacked.rename(folder)
@@ -71,10 +97,10 @@ def filling(folder: Path) -> Iterator[Path]:
 
 
 def _add_missing(whole: Path, folder: Path) -> None:
-    """The files that are there stay, since another process may be using them."""
+    """The files that are whole stay, since another process may be using them."""
     try:
         for file in [path for path in whole.rglob("*") if path.is_file()]:
-            if not (target := folder / file.relative_to(whole)).exists():
+            if _is_short(str(target := folder / file.relative_to(whole)), str(file.stat().st_size)):
                 target.parent.mkdir(parents=True, exist_ok=True)
                 file.replace(target)
     except OSError as error:

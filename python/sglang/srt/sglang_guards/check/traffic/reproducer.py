@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from ...common import inputs
 from ...common.errors import BadInput
 from .rounds import Round
 
@@ -30,11 +31,7 @@ def to_field(rounds: list[Round], is_smallest: bool) -> dict[str, Any]:
 
 def read(file: Path) -> list[Round]:
     try:
-        if file.stat().st_size > _MOST_BYTES:
-            raise BadInput(f"{file} is over {_MOST_BYTES >> 20} MiB, too large for a report")
-        report = msgspec.convert(json.loads(file.read_bytes()), _Report)
-    except OSError as error:
-        raise BadInput(f"cannot read {file}: {error.strerror}") from error
+        report = msgspec.convert(json.loads(inputs.read(file, _MOST_BYTES, "a report")), _Report)
     except (ValueError, RecursionError) as error:
         raise BadInput(f"{file} is not a report from `sglang-guards check --report`: {error}") from error
     if report.reproducer is None:

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from ...common import inputs
 from ...common.errors import BadInput
 from . import config_fields
 
@@ -42,14 +43,7 @@ def read_json(path: Path) -> Config:
 
 
 def _content(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from error
-    if len(content) > _MOST_BYTES:
-        raise BadInput(f"{path} is over {_MOST_BYTES >> 20} MiB, too large for a model's config")
-    return content
+    return inputs.read(path, _MOST_BYTES, "a model's config")
 
 
 def _decode(text: str | bytes, source: str) -> Config:

@@ -51,8 +51,8 @@ def pins_or_nearest(root: Path | None) -> dict[str, str]:
     """A bare `sglang/` folder has no pins, so it gets those of its release, or of the newest."""
     if root and _KERNEL_LIBRARIES[0] in (own := pins(root)):
         return own
-    number = (root and versions.version(root)) or ""
-    return pins(releases.locate(number if re.fullmatch(r"[\d.]+", number) else versions.NEWEST))
+    number = releases.number((root and versions.version(root)) or "")
+    return pins(releases.locate(number or versions.NEWEST))
 
 
 def kernel_libraries(pinned: dict[str, str]) -> list[Library]:

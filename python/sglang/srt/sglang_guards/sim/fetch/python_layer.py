@@ -46,8 +46,8 @@ def _copy(names: Iterable[str], read: Callable[[str], IO[bytes]], folder: Path) 
             continue
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-        kept.append([name])
-    # As in a wheel, so that the loss of a file is noticed.
+        kept.append([name, "", str(len(content))])
+    # As in a wheel, so that a file that is lost or cut short is noticed.
     for details in folder.glob("*.dist-info"):
         with (details / "RECORD").open("w", encoding="utf-8", newline="") as record:
             csv.writer(record).writerows(kept)
