@@ -60,6 +60,7 @@ class ServerInfo(Struct):
     chunked_prefill_size: int | None = None
     page_size: int | None = None
     max_running_requests: int | None = None
+    max_queued_requests: int | None = None
     grammar_backend: str | None = None
     speculative_algorithm: str | None = None
     disaggregation_mode: str | None = None

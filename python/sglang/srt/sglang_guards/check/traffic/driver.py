@@ -18,7 +18,7 @@ from ..report.record import Finding, Report
 from . import at_random, scenarios
 from .answers import MetaInfo, ServerInfo
 from .client import Client
-from .rounds import Prompt, Round
+from .rounds import Prompt, Round, within_queue
 from .scenarios import Scenario
 from .transport import RequestFailed, in_background
 
@@ -168,6 +168,14 @@ class Driver:
     def _send(
         self, sent: Round, strict: bool = True, beside: Prompt | None = None, lengths: Sequence[int] = ()
     ) -> None:
+        for part in within_queue(
+            sent, self._info.max_queued_requests, self._watcher.gives_orders and not beside
+        ):
+            self._send_together(part, strict, beside, lengths)
+
+    def _send_together(
+        self, sent: Round, strict: bool, beside: Prompt | None, lengths: Sequence[int]
+    ) -> None:
         self.history.append(_as_one_round(sent, beside) if beside else sent)
         is_timed = self._watcher.gives_orders and not beside
         names = {f"{HELD * (is_timed and not each.image)}{uuid.uuid4().hex}": each for each in sent.prompts}
@@ -190,6 +198,8 @@ class Driver:
             except RequestFailed as error:
                 # A token that the simulation made up does not fit a grammar.
                 may_fail = prompt.aborted is not None or (prompt.has_grammar and not self._has_values)
+                # A retracted request goes back into the queue, which may be full by then.
+                may_fail |= StepOverride.RETRACT in sent.override and bool(self._info.max_queued_requests)
                 if strict or not (error.status == HTTPStatus.BAD_REQUEST or (may_fail and error.status)):
                     raise
 

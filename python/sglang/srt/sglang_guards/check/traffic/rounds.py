@@ -1,7 +1,8 @@
 """Requests, and the rounds in which they are sent. A report holds these, so add fields and change none."""
 
 import random
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 from msgspec import Meta
@@ -41,3 +42,21 @@ class Round:
 def tokens(length: int, text: int) -> tuple[int, ...]:
     """Of one text, a shorter prompt is the start of a longer one."""
     return tuple(random.Random(text).choices(range(10, 200), k=length))
+
+
+def within_queue(whole: Round, most_queued: int | None, is_timed: bool) -> list[Round]:
+    """In as few parts as it takes for no rank to refuse a request because its queue is full."""
+    if not most_queued or most_queued < 1:
+        return [whole]
+    # Two requests can still run together behind a queue of one, if the second comes a step later.
+    in_turn = is_timed and most_queued == 1
+    parts, sent = defaultdict[int, list[Prompt]](list), Counter[int | None]()
+    for prompt in whole.prompts:
+        part = parts[sent[prompt.dp_rank] // (2 if in_turn else most_queued)]
+        if in_turn and any(
+            each.dp_rank == prompt.dp_rank and each.arrives == prompt.arrives for each in part
+        ):
+            prompt = replace(prompt, arrives=prompt.arrives + 1)
+        part.append(prompt)
+        sent[prompt.dp_rank] += 1
+    return [Round(prompts, whole.override) for prompts in parts.values()]
