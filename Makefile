@@ -60,6 +60,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python scripts/bench_plugin_load.py
 	$(BIN)/python scripts/bench_check.py
+	$(BIN)/python scripts/bench_list.py
 
 # The torch that SGLang 0.5.21 pins. A CPU build and a CUDA build both do.
 $(READY): pyproject.toml

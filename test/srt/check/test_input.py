@@ -40,7 +40,10 @@ def refusal(capsys):
         ("-- --model-path=", "--model-path is empty"),
         ("-- --model-path ~nobody-at-all/x", "does not exist"),
         ("-- --tp 2 --dp 2 --enable-dp-attention /my/model", "put --model-path before it"),
-        ("-- nohup sglang serve --tp 2", "cannot make sense of 'nohup sglang'"),
+        ("--from /no/such.sh", "cannot read /no/such.sh"),
+        ("--replay /dev/zero", "is over 64 MiB"),
+        ("-- --config=/dev/null", "SGLang ignores --config=/dev/null"),
+        ("-- --config a.yaml --config b.yaml", "more than one --config"),
         ("-- SGLANG_GUARDS_DISABLE=typo sglang serve --tp 2", "names 'typo'"),
         ("--preset v5", "unknown preset 'v5'"),
         ("--regress softmax", "softmax"),
@@ -115,17 +118,21 @@ def test_a_draft_has_the_same_limits(refusal, tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("tp: 2\nserved-model-name: 2024-13-45", "line 2: YAML takes the value for a timestamp"),
-        ("tp: !!bool x", "line 1: YAML takes the value for a bool"),
+        ("tp: 2\nserved-model-name: 2024-13-45", "month must be in 1..12"),
+        ("tp:", "not 'None'"),
+        ("no-such-key: false", "unrecognized arguments: --no-such-key"),
         ("tp: 2.0", "not '2.0'"),
         ("tp: 2024-01-02", "not '2024-01-02'"),
         ("tp: &a [*a]", "an alias refers to itself"),
-        ("a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "over 65536"),
-        ("json-model-override-args: {a: 2024-01-02}", "'json-model-override-args' cannot be an argument"),
-        ('served-model-name: "a\\0"', "'served-model-name' cannot be an argument"),
+        (
+            "a0: &a0 1\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
+            "aliases stand for over",
+        ),
+        ("json-model-override-args: {a: 2024-01-02}", "not JSON serializable"),
+        ('served-model-name: "a\\0"', "cannot be an argument"),
         ("tp: " + "[" * 2000, "cannot read --config"),
-        ("on: 1", "must map option names to values"),
-        ("- tp", "must map option names to values"),
+        ("on: 1", "SGLang refuses --config"),
+        ("- tp", "must contain a dictionary"),
         ("api-key: hunter2: x", "line 1: mapping values are not allowed"),
         ("context-length: 1.0e+12", "takes at most 33554432"),
     ],
@@ -162,3 +169,8 @@ def test_an_option_that_sglang_does_not_know(check):
     outcome = check("--sglang 0.5.21 -- --no-such-option")
     assert outcome.status == 2, str(outcome)
     assert "unrecognized arguments: --no-such-option" in outcome.err.splitlines()[-1]
+
+
+def test_a_model_hub_that_cannot_be_reached_is_not_the_users_fault(check, tmp_path):
+    outcome = check("--sglang 1.0.1 -- some/model", HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path))
+    assert outcome.status == 3 and "model hub failed" in outcome.err and "Traceback" not in outcome.err

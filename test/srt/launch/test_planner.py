@@ -2,9 +2,11 @@
 
 import copy
 import json
+from pathlib import Path
 
 import pytest
 from sglang_guards.common import releases
+from sglang_guards.deployment import typed_command
 from sglang_guards.launch import planner
 from sglang_guards.launch.model import depth
 from sglang_guards.launch.model.presets import PRESETS
@@ -15,7 +17,8 @@ from tokenizers import Tokenizer
 
 
 def parse(text, version="0.5.21"):
-    return ServeArgs(text.split(), releases.locate(version))
+    (server,) = typed_command.from_words(text.split())
+    return ServeArgs(server, releases.locate(version), Path())
 
 
 @pytest.mark.parametrize(
@@ -31,11 +34,6 @@ def test_commands_as_users_have_them(command):
     args = parse(command)
     assert (args.get("--model-path"), args.layout()) == ("m", Layout(tp=4, attention_dp=2))
     assert args.environment == ({"A": "1"} if command.startswith("A=") else {})
-
-
-def test_a_quoted_command_with_env():
-    args = ServeArgs(["env A=1 sglang serve 'my model' \\\n --tp 2"], releases.locate("0.5.21"))
-    assert (args.environment, args.words()) == ({"A": "1"}, ["--model-path", "my model", "--tp-size", "2"])
 
 
 def test_keys_stay_out_of_the_servers_log_and_overridden_layers_are_not_cut(tmp_path):

@@ -13,12 +13,12 @@ from typing import Any, NoReturn
 
 from .check.report import files
 from .common import gpus, releases, streams
-from .common.errors import BadInput, CommandError, CouldNotTell
+from .common.errors import BadInput, CommandError, CouldNotTell, described
 from .common.text import printable, without_secrets
 from .common.versions import NEWEST
+from .deployment.secrets import in_words
 from .launch.model.presets import PRESETS
 from .launch.options import Options
-from .launch.server.secrets import secrets_in
 
 _EXIT_HELP = "Exit status: 0 pass, 1 fault found, 2 bad input, 3 could not tell."
 
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     split = words.index("--") if "--" in words else len(words)
     ours, serve_args = words[:split], words[split + 1 :]
-    secrets = secrets_in(ours, os.environ) | secrets_in(serve_args, {})
+    secrets = in_words(ours, os.environ) | in_words(serve_args, {})
     with streams.guarded():
         try:
             return _run(ours, serve_args, secrets)
@@ -49,6 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
             line = " ".join(filter(None, map(str.strip, str(error).splitlines())))
             _complain([f"sglang-guards: {line}"], secrets)
             return error.exit_status
+        except (OSError, MemoryError) as error:
+            _complain([f"sglang-guards: {described(error)}"], secrets)
+            return CouldNotTell.exit_status
         except Exception:
             # Python's own exit status for this would read as "fault found".
             _complain(traceback.format_exc().splitlines(), secrets)
@@ -59,8 +62,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: list[str], serve_args: list[str], secrets: set[str]) -> int:
-    if words[:1] == ["check"] and not {"-h", "--help"} & set(words):
-        files.remove_old_results(words[1:], serve_args)
+    if words[:1] == ["check"] and not {"-h", "--help", "--list"} & set(words):
+        files.remove_old_results(words[1:])
     parsed, unknown = _parser().parse_known_args(words)
     if unknown or (serve_args and parsed.run is not _check):
         hint = "; the server's arguments go after --" if parsed.run is _check else ""
@@ -98,10 +101,22 @@ def _parser() -> argparse.ArgumentParser:
         "check",
         help="start a server and drive its ranks through being idle",
         usage="%(prog)s [options] [-- SERVE_ARGS]",
-        description="SERVE_ARGS are the arguments of your `sglang serve` command, or the whole command.",
+        description="SERVE_ARGS are the arguments of your `sglang serve` command, or the whole command."
+        " With --from, they are added to each server's.",
         epilog=_EXIT_HELP,
     )
     check.set_defaults(run=_check)
+    check.add_argument(
+        "--from",
+        dest="sources",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a shell or Slurm script, a Compose file, Kubernetes resources or an srt-slurm recipe, whose"
+        " servers to check; may be repeated",
+    )
+    check.add_argument("--list", action="store_true", help="print the servers as JSON, and start nothing")
     _add_sglang(check)
     check.add_argument(
         "--on",
@@ -229,5 +244,7 @@ def _check(parsed: Any) -> int:
     options = Options(
         **{name: value for name, value in vars(parsed).items() if name in Options.__annotations__}
     )
+    if parsed.list:
+        return command.list_servers(options, parsed.secrets)
     results = files.Results(parsed.report, parsed.junit, parsed.markdown)
     return command.run(options, results, parsed.secrets, parsed.verbose)

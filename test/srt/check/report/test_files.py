@@ -33,27 +33,27 @@ def test_a_refusal_leaves_no_old_result(old, run, words):
     assert os.listdir() == []
 
 
+@pytest.mark.parametrize("more", [[], ["--typo"]])
 @pytest.mark.parametrize(
-    "words",
+    ("option", "name", "text"),
     [
-        ["--", "--model-path", "my model"],
-        ["--", "--model-path=my model/config.json"],
-        ["--", "sglang serve --model-path 'my model' --tp 2"],
-        ["--", "--config", "serve.yaml"],
-        ["--model-path", "my model"],
+        ("--markdown", "notes.md", "## PASS on the first try\n"),
+        ("--report", "config.json", '{"format": 1}'),
+        ("--junit", "junit.xml", '<testsuites><testsuite name="pytest"/></testsuites>'),
+        ("--logs", "trace.tar.gz", "a profile"),
     ],
 )
-@pytest.mark.parametrize("target", ["my model/config.json", "my model/tokenizer.json", "link.json"])
-def test_an_input_is_never_destroyed(run, tmp_path, monkeypatch, words, target):
-    monkeypatch.chdir(tmp_path)
-    Path("my model").mkdir()
-    for name in ("config.json", "tokenizer.json"):
-        Path("my model", name).write_text("{}")
-    Path("link.json").symlink_to("my model/config.json")
-    Path("serve.yaml").write_text("model-path: my model\n")
-    status, _, err = run("--report", target, *words)
-    assert (status, Path(target).read_text()) == (2, "{}")
-    assert ("among the inputs" if words[0] == "--" else "go after --") in err
+def test_a_users_file_is_never_destroyed(run, tmp_path, more, option, name, text):
+    (file := tmp_path / name).write_text(text)
+    status, _, err = run(option, tmp_path if option == "--logs" else file, *more)
+    assert (status, file.read_text()) == (2, text)
+    assert ("--typo" if more else "not the result of an earlier check") in err
+
+
+def test_a_result_with_the_users_notes_or_to_replay_stays(old, run):
+    Path("m.md").write_text(Path("m.md").read_text() + "My notes\n")
+    assert run(*old, "--replay", "r.json")[0] == 2
+    assert sorted(os.listdir()) == ["m.md", "r.json"]
 
 
 @not_as_root

@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -11,6 +12,7 @@ from sglang_guards import cli
 from sglang_guards.check.report import junit, sections
 from sglang_guards.check.report.record import Report
 from sglang_guards.common import releases, terminal
+from sglang_guards.deployment import typed_command
 from sglang_guards.launch import planner
 from sglang_guards.launch.options import Options
 from sglang_guards.launch.server import accepted_options, corrections, renamed_flags
@@ -18,7 +20,8 @@ from sglang_guards.launch.server.serve_args import ServeArgs
 
 
 def correct(command, version="1.0.1"):
-    return corrections.apply(ServeArgs([command], releases.locate(version)))
+    (server,) = typed_command.from_words([command])
+    return corrections.apply(ServeArgs(server, releases.locate(version), Path()))
 
 
 @pytest.mark.parametrize(
@@ -101,27 +104,27 @@ def test_a_config_file_stays_unless_it_needs_a_correction(tmp_path, version, sto
 
 
 def test_the_offered_command_is_the_users_own_without_its_secrets(tmp_path):
-    typed = """HF_TOKEN=hunter2 MAX_TOKENS_PER_RANK='1 2' python3 -u -m sglang.launch_server \\\r
-        --port 30000 --api-k=hunter2 --served-model-name 'a #b'  # the old way
+    typed = """HF_TOKEN=hunter2 CUDA_VISIBLE_DEVICES='1, 2' python3 -u -m sglang.launch_server \\\r
+        --port 30000 --api-k=hunter2 --served-model-name 'a #b' `# the old way` \\
         --hicache-storage-backend-extra-config '{"secret_key": "hunter2", "at": "s3://me:hunter2@store"}' \\
         --enable-deepep-moe"""
     made = planner.make(Options(sglang="1.0.1", serve_args=[typed]), tmp_path)
     assert shlex.split(made.corrected.command) == [
-        *("HF_TOKEN=***", "MAX_TOKENS_PER_RANK=1 2", "python3", "-u", "-m", "sglang.launch_server"),
+        *("CUDA_VISIBLE_DEVICES=1, 2", "HF_TOKEN=***", "python3", "-u", "-m", "sglang.launch_server"),
         *("--port", "30000", "--api-k=***", "--served-model-name", "a #b"),
-        *("--hicache-storage-backend-extra-config", '{"secret_key": "***", "at": "s3://***@store"}'),
+        *("--hicache-storage-backend-extra-config", '{"secret_key": "***", "at": "***"}'),
         *("--moe-a2a-backend", "deepep"),
     ]
 
 
 def test_exact_names_every_stale_flag_and_offers_the_command(capsys):
-    typed = "X=1 sglang serve --tp 2 --dp 2 --enable-dp-attention --cuda-graph-max-bs 8 --show-time-cost"
+    typed = "NCCL_X=1 sglang serve --tp 2 --dp 2 --enable-dp-attention --cuda-graph-max-bs 8 --show-time-cost"
     assert cli.main(["check", "--sglang", "1.0.1", "--exact", "--", typed]) == 2
     assert capsys.readouterr().err == (
         "sglang-guards: the command would not start as typed:"
         " --dp-size 2 --enable-dp-attention becomes --attn-dp-size 2;"
         " --cuda-graph-max-bs becomes --cuda-graph-max-bs-decode 8; --show-time-cost is left out."
-        " Corrected, it is: X=1 sglang serve --tp 2 --cuda-graph-max-bs-decode 8 --attn-dp-size 2\n"
+        " Corrected, it is: NCCL_X=1 sglang serve --tp 2 --cuda-graph-max-bs-decode 8 --attn-dp-size 2\n"
     )
 
 

@@ -8,12 +8,14 @@ from typing import Literal
 
 import msgspec
 
-from ..common import settings
+from ..common import inputs, settings
 from ..common.errors import BadInput
 from ..common.text import markdown_text, printable
+from ..deployment import secrets
 from .checkout import Checkout
 
 _FORMAT = 1
+_MOST_BYTES = 64 << 20
 _UNVERSIONED = "(unversioned)"
 
 
@@ -132,12 +134,10 @@ def bearing_on(patch: str, runs: Sequence[Run]) -> list[Run]:
 def read(file: Path, checkout: Checkout) -> Run:
     try:
         # Unlike msgspec's parser, this one takes what an editor or PowerShell saves: a BOM, or UTF-16.
-        fields = json.loads(file.read_bytes())
+        fields = json.loads(inputs.read(file, _MOST_BYTES, "a report"))
         if (found := msgspec.convert(fields, _Header).format) != _FORMAT:
             raise BadInput(f"{file} has report format {found}; this version reads {_FORMAT}")
         run = msgspec.convert(fields, Run)
-    except OSError as error:
-        raise BadInput(f"cannot read the report {file}: {error.strerror}") from error
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         why = printable(str(error))
         raise BadInput(f"{file} is not a report from `sglang-guards check --report`: {why}") from error
@@ -148,4 +148,9 @@ def read(file: Path, checkout: Checkout) -> Run:
             f"{file} is from SGLang {printable(run.sglang)}, but the branch is for {checkout}; "
             "make a report with `sglang-guards check --sglang CHECKOUT`"
         )
+    environ = checkout.copy(checkout.package / "srt/environ.py")
+    run.command = run.command and secrets.show_stored_command(run.command, environ and environ.parents[2])
+    run.notes = list(map(secrets.without_inline, run.notes))
+    for finding in (*run.faults, *run.unknowns, *run.warnings):
+        finding.message = secrets.without_inline(finding.message)
     return run

@@ -1,60 +1,124 @@
 """`sglang-guards check`, from options to exit status."""
 
 import contextlib
+import os
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..common import terminal
-from ..common.errors import BadInput, CouldNotTell
+from ..common import releases, terminal
+from ..common.blocks import Heading
+from ..common.errors import BadInput, CommandError, CouldNotTell, described
 from ..common.text import without_secrets
+from ..deployment import listing, secrets
+from ..launch import planner
 from ..launch.options import Options
 from . import launched, live
 from .progress import Progress
-from .report import files, junit, markdown, sections
-from .report.record import EXIT_STATUS, Finding, Report
+from .report import files, junit, markdown, record, sections, several
+from .report.record import Finding, Report
 
 
-def run(options: Options, results: files.Results, secrets: set[str], verbose: bool = False) -> int:
-    files.require_writable(
-        results, options.logs, [*options.serve_args, options.sglang or "", str(options.replay or "")]
-    )
-    report, progress = Report(options.mode), Progress(secrets)
+def list_servers(options: Options, hidden: set[str]) -> int:
+    servers = planner.servers(options)
+    try:
+        root = releases.locate_or_newest(options.sglang)
+    except CouldNotTell:
+        root = None  # It only says which settings are public, so without it more of them are masked.
+    hidden.update(*(secrets.of_server(server, root) for server in servers))
+    print(listing.to_json(servers, root, hidden))
+    return 0
 
-    def conclude(printed: bool) -> None:
-        progress.clear()
-        report.seconds = round(progress.seconds, 1)
-        clean = report.with_text(partial(without_secrets, secrets=secrets))
-        with _on_signals(signal.SIG_IGN):
-            _write(clean, results)
-        if printed:
-            if sys.stdout.isatty():
-                print()
-            terminal.show(sections.page(clean, verbose))
 
+def run(options: Options, results: files.Results, hidden: set[str], verbose: bool = False) -> int:
+    """Adds to `hidden` the secrets that it comes across."""
+    runs = _one_for_each_server(options)
+    hidden |= secrets.of_inherited(os.environ, [each.server for each in runs if each.server])
+    files.require_writable(results, [each.logs for each in runs if each.logs], options.replay)
+    reports = [_new_report(each) for each in runs]
+
+    def clean(report: Report) -> Report:
+        return report.with_text(partial(without_secrets, secrets=hidden))
+
+    def show(report: Report, number: int) -> None:
+        if sys.stdout.isatty() or number > 1:
+            print()
+        title = [Heading(several.title(clean(report), number, len(runs)))] if runs[1:] else []
+        terminal.show([*title, *sections.page(clean(report), verbose)])
+
+    number = 0
+    try:
+        for number, (each, report) in enumerate(zip(runs, reports, strict=True), 1):
+            _check(each, report, hidden, is_alone=not runs[1:])
+            if number < len(runs):
+                show(report, number)
+    except BadInput:
+        raise
+    except BaseException:
+        for report in reports[number:]:
+            report.unknowns.append(
+                Finding("setup", [], "startup", "", "the check was stopped before its turn")
+            )
+        _write([*map(clean, reports)], results)
+        # The caller prints an error, and before the first request there is no more to say.
+        if reports[number - 1].requests:
+            show(reports[number - 1], number)
+        raise
+    is_kept = all(report.is_refused for report in reports) or _write([*map(clean, reports)], results)
+    show(reports[-1], number)
+    if runs[1:]:
+        print()
+        terminal.show(several.summary([*map(clean, reports)]))
+    status = record.worst(reports).exit_status
+    # A pass whose report is lost must not open a gate.
+    return status if status or is_kept else CouldNotTell.exit_status
+
+
+def _one_for_each_server(options: Options) -> list[Options]:
+    if options.mode == "url":
+        return [options]
+    servers = planner.servers(options)
+    logs = options.logs if servers[1:] else None
+    return [
+        replace(options, server=server, logs=files.logs_of(logs, number) if logs else options.logs)
+        for number, server in enumerate(servers, 1)
+    ]
+
+
+def _new_report(options: Options) -> Report:
+    server = options.server
+    return Report(options.mode, role=server.role, source=server.source) if server else Report(options.mode)
+
+
+def _check(options: Options, report: Report, hidden: set[str], is_alone: bool) -> None:
+    """One of several servers that cannot be checked does not keep the others from their verdicts."""
+    progress = Progress(hidden)
     try:
         with _on_signals(_leave):
-            (live if options.mode == "url" else launched).check(options, report, progress)
-    except BadInput:
-        progress.clear()
-        raise
+            if options.mode == "url":
+                live.check(options, report, progress)
+            else:
+                launched.check(options, report, progress, hidden)
     except BaseException as error:
+        kind = "refused" if isinstance(error, BadInput) else "setup"
         scenario = next(reversed(report.requests), "startup")
-        report.unknowns.append(Finding("setup", [], scenario, "", _why_stopped(error)))
-        # The caller prints an error, and before the first request there is no more to say.
-        conclude(printed=bool(report.requests))
-        raise
-    conclude(printed=True)
-    return EXIT_STATUS[report.verdict]
+        report.unknowns.append(Finding(kind, [], scenario, "", _why_stopped(error)))
+        if is_alone or not isinstance(error, CommandError):
+            raise
+    finally:
+        progress.clear()
+        report.seconds = round(progress.seconds, 1)
 
 
-def _write(report: Report, results: files.Results) -> None:
-    forms = (Report.to_json, junit.to_xml, markdown.to_markdown)
-    for file, form in zip(results, forms, strict=True):
-        if file:
-            files.write(file, form(report))
+def _write(reports: Sequence[Report], results: files.Results) -> bool:
+    """Whether all of them are kept."""
+    forms = (record.to_json, junit.to_xml, markdown.to_markdown)
+    with _on_signals(signal.SIG_IGN):
+        kept = [files.write(file, form(*reports)) for file, form in zip(results, forms, strict=True) if file]
+    return all(kept)
 
 
 def _leave(number: int, _: object) -> None:
@@ -76,8 +140,10 @@ def _on_signals(handler: Callable[[int, Any], None] | signal.Handlers) -> Iterat
 
 def _why_stopped(error: BaseException) -> str:
     match error:
-        case CouldNotTell():
+        case CommandError():
             return str(error)
+        case OSError() | MemoryError():
+            return described(error)
         case KeyboardInterrupt():
             return "the check was stopped by SIGINT"
         case SystemExit(code=int(status)) if status > 128:

@@ -1,34 +1,41 @@
 """The check on a server that it starts itself."""
 
+import io
 import os
 import shlex
-import shutil
 import tarfile
-import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ..common import settings, versions
+from ..common import scratch, settings, versions
+from ..common.text import without_secrets
+from ..deployment import secrets
 from ..launch import planner
 from ..launch.options import Options
-from ..launch.server import secrets
 from ..launch.server.corrections import Corrected
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
 from . import follow_up
 from .progress import Progress
 from .report import files
+from .report.earlier import LOG_FILES
 from .report.record import Report
 from .session import ExpertsRefused, Session
 from .traffic import reproducer
 from .traffic.rounds import Round
 
+_WORK = "sglang-guards-"
 
-def check(options: Options, report: Report, progress: Progress) -> None:
+
+def check(options: Options, report: Report, progress: Progress, hidden: set[str]) -> None:
+    """Adds the server's secrets to `hidden`."""
+    scratch.clear_abandoned(_WORK)
+    if options.server:
+        hidden |= secrets.of_server(options.server, planner.sglang_for(options, options.server))
     try:
-        _check(options, report, progress)
+        _check(options, report, progress, hidden)
     except ExpertsRefused as refused:
         # The user chose no expert layout, and asked about idle ranks: tell them both answers.
         option = ["--ep-size", str(refused.ranks)]
@@ -39,7 +46,7 @@ def check(options: Options, report: Report, progress: Progress) -> None:
             raise corrected.refusal() from None
         progress.stage(f"SGLang refuses its own default expert layout; trying {added}")
         try:
-            _check(replace(options, added_args=tuple(option)), report, progress)
+            _check(replace(options, added_args=tuple(option)), report, progress, hidden)
         finally:
             report.corrections, report.corrected_command = corrected.changes, corrected.command
         refused.finding.message = (
@@ -49,16 +56,17 @@ def check(options: Options, report: Report, progress: Progress) -> None:
         report.warnings.insert(0, refused.finding)
 
 
-def _check(options: Options, report: Report, progress: Progress) -> None:
+def _check(options: Options, report: Report, progress: Progress, hidden: set[str]) -> None:
     rounds = reproducer.read(options.replay) if options.replay else None
-    history = _run(options, report, progress, rounds)
-    follow_up.after_a_fault(options, report, history, partial(_run, progress=progress), progress)
+    run = partial(_run, progress=progress, hidden=hidden)
+    follow_up.after_a_fault(options, report, run(options, report, rounds=rounds), run, progress)
 
 
-def _run(options: Options, report: Report, progress: Progress, rounds: Iterable[Round] | None) -> list[Round]:
+def _run(
+    options: Options, report: Report, progress: Progress, hidden: set[str], rounds: Iterable[Round] | None
+) -> list[Round]:
     """Starts one server. Returns the rounds that it was sent."""
-    with tempfile.TemporaryDirectory(prefix="sglang-guards-") as name:
-        folder = Path(name)
+    with scratch.folder(_WORK) as folder:
         plan = planner.make(options, folder)
         report.gpu, report.sglang = plan.gpu, versions.version(plan.root) or "(unversioned)"
         report.model, report.layout, report.notes = plan.model.name, str(plan.layout), plan.args.notes
@@ -72,8 +80,9 @@ def _run(options: Options, report: Report, progress: Progress, rounds: Iterable[
                 session.run()
                 return session.driver.history
         finally:
-            if options.logs or (report.verdict != "pass" and not options.is_follow_up):
-                report.logs = files.keep(lambda kept: _copy_logs(folder, kept, options), options.logs)
+            is_wanted = options.logs or (report.verdict != "pass" and not options.is_follow_up)
+            if is_wanted and (folder / "server.log").exists():
+                report.logs = files.keep(partial(_copy_logs, folder, options, hidden), options.logs)
 
 
 def _command(options: Options, plan: Plan) -> str:
@@ -100,14 +109,26 @@ def _command(options: Options, plan: Plan) -> str:
     }
     serve = ["--", plan.corrected.command] if plan.corrected.command else []
     return " ".join(
-        [*secrets.show_settings(inherited), "sglang-guards check", *map(shlex.quote, words), *serve]
+        [
+            *secrets.show_settings(inherited, plan.root),
+            "sglang-guards check",
+            *map(shlex.quote, words),
+            *serve,
+        ]
     )
 
 
-def _copy_logs(folder: Path, kept: Path, options: Options) -> str:
-    log, trace, config = (kept / name for name in files.LOG_FILES)
+def _copy_logs(folder: Path, options: Options, hidden: set[str], kept: Path) -> str:
+    def clean(file: Path) -> bytes:
+        return os.fsencode(without_secrets(os.fsdecode(file.read_bytes()), hidden))
+
+    log, trace, config = (kept / name for name in LOG_FILES)
     if options.logs:
-        with tarfile.open(trace, "w:gz") as archive:
-            archive.add(folder / "trace", ".")
-        shutil.copyfile(folder / "model/config.json", config)
-    return str(shutil.copyfile(folder / "server.log", log))
+        with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
+            for file in (folder / "trace").iterdir():
+                member, content = archive.gettarinfo(file, f"./{file.name}"), clean(file)
+                member.size = len(content)
+                archive.addfile(member, io.BytesIO(content))
+        files.replace(trace, packed.getvalue())
+        files.replace(config, (folder / "model/config.json").read_bytes())
+    return files.replace(log, clean(folder / "server.log"))

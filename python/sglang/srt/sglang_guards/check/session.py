@@ -9,11 +9,12 @@ from pathlib import Path
 
 from ..common.errors import BadInput
 from ..launch import model_folder
+from ..launch.hooks import as_typed
 from ..launch.options import Options
-from ..launch.server import corrections
+from ..launch.server import corrections, machine
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
-from . import known_faults
+from . import known_faults, statements
 from .analysis import coverage, findings, frozen_kernels, hangs, unproven
 from .analysis.timeline import Timeline
 from .progress import Progress
@@ -159,6 +160,7 @@ class Session:
             # If the server is dying, its own account is the better one.
             deadline = time.monotonic() + 1
             self.watch.until(lambda: time.monotonic() > deadline)
+            machine.require_room()
             self.report.unknowns.append(self._failed_request(self.driver.scenario, str(error)))
 
     def _failed_request(self, scenario: str, message: str) -> Finding:
@@ -175,6 +177,7 @@ class Session:
         failures = findings.failures(
             self.timeline, partial(known_faults.mending_patch, self.plan.root, regressed=self.regressed)
         )
+        machine.raise_if_in_the_way(finding.message for finding in failures)
         report.unknowns += [finding for finding in failures if finding.kind == "gap"]
         if not report.unknowns and not timed_out:
             self._raise_if_refused(failures)
@@ -202,6 +205,8 @@ class Session:
             found.append(Finding("exit", self.watch.lost, scenario, "", message))
 
     def _raise_if_refused(self, failures: list[Finding]) -> None:
+        if refusals := as_typed.refusals(self.plan.setup):
+            raise BadInput(f"SGLang refuses the command: {'; '.join(map(self._briefly, refusals))}")
         for failure in failures if not self.timeline.passes else ():
             model_folder.raise_if_incomplete(
                 self.plan.model, self.plan.draft, self.plan.args, failure.message, failure.stack
@@ -215,12 +220,19 @@ class Session:
             return
         # Until then the launcher has done nothing but read its arguments, the config and the tokenizer.
         if failures:
-            place = f" ({failures[0].where})" if failures[0].where else ""
-            raise BadInput(f"SGLang refuses the command or the model{place}: {failures[0].message}")
+            where, message = failures[0].where, failures[0].message
+            place = f" ({where})" if where else ""
+            if ":" not in message and where:  # An error with no words, as from a bare `assert`.
+                path, _, line = where.rpartition(":")
+                message += f" at `{statements.at(self.plan.root / 'sglang' / path, int(line))}`"
+            raise BadInput(f"SGLang refuses the command or the model{place}: {message}")
         if usage := re.search(r"^sglang.*?: error: (.*)", self._log(), re.MULTILINE):
-            flags = re.findall(r" (--[^\s=]+)", usage[1]) if usage[1].startswith("unrecognized") else []
-            unknown = corrections.name_unknown(flags, self.plan.args.declared)
-            raise BadInput(f"SGLang refuses the command: {unknown or usage[1]}")
+            raise BadInput(f"SGLang refuses the command: {self._briefly(usage[1])}")
+
+    def _briefly(self, complaint: str) -> str:
+        """Argparse's, less the values of flags that it does not know, which may be keys."""
+        flags = re.findall(r" (--[^\s=]+)", complaint) if complaint.startswith("unrecognized") else []
+        return corrections.name_unknown(flags, self.plan.args.declared) or complaint
 
     def _log(self) -> str:
         return self.server.log.read_text("utf-8", errors="replace")

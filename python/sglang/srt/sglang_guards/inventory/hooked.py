@@ -17,6 +17,7 @@ TAKE_REQUESTS = _srt("managers.scheduler:Scheduler.process_input_requests")
 RUN_BATCH = _srt("managers.scheduler:Scheduler.run_batch")
 HAS_ROOM_TO_DECODE = _srt("managers.schedule_batch:ScheduleBatch.check_decode_mem")
 ABORT_REQUEST = _srt("managers.tokenizer_manager:TokenizerManager.abort_request")
+PARSE_ARGUMENTS = _srt("server_args:prepare_server_args")
 WAIT_FOR_PORT = _srt("server_args:wait_port_available")
 
 # Loading

@@ -11,7 +11,7 @@ from ..common.errors import BadInput, CouldNotTell
 from .model import config as configs
 from .model import depth, fewer_experts, processor, tokenizer
 from .model.draft import Reader
-from .model.model import Model
+from .model.model import Model, NotHere
 from .options import Options
 from .server import fitting
 from .server.layout import Layout
@@ -27,10 +27,16 @@ _LOADS_TOKENIZER = re.compile(r"hf_transformers/(tokenizer|processor)\.py|srt/mu
 
 def choose(options: Options, args: ServeArgs, root: Path) -> Model:
     has_v41 = (root / "sglang/srt/configs/deepseek_v41.py").exists()
+    if options.preset and options.sources and "--model-path" not in args.added:
+        args.drop("--model-path", "--tokenizer-path", "--revision", why="--preset stands in for the model")
     if location := args.get("--model-path"):
         if options.preset:
             raise BadInput("give either --preset or a model path, not both")
-        model = Model.at(location, args.get("--revision"))
+        try:
+            model = Model.at(location, args.get("--revision"))
+        except NotHere as error:
+            hint = "; add `-- --model-path FOLDER`, with its config.json" * bool(options.sources)
+            raise BadInput(f"{error}{hint}") from error
     else:
         model = Model.preset(options.preset or ("v4.1-flash" if has_v41 else "v4-flash"))
     if model.config["model_type"] == "deepseek_v41" and not has_v41:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..common.errors import BadInput
+from ..deployment.server import Server
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,9 @@ class Options:
     timeout: float = 600
     logs: Path | None = None
     serve_args: list[str] = field(default_factory=list)
+    sources: list[Path] = field(default_factory=list)  # The files of --from.
+    # Of the servers that those two give, the one to check. It may be left out if there is just one.
+    server: Server | None = None
     all_graphs: bool = False
     exact: bool = False
     # What the check puts after the user's command when it tries again.
@@ -47,6 +51,10 @@ class Options:
         ]
 
     @property
+    def has_command(self) -> bool:
+        return bool(self.serve_args or self.sources)
+
+    @property
     def mode(self) -> str:
         return self.on if self.on in ("sim", "gpu") else "url"
 
@@ -71,8 +79,10 @@ class Options:
                 "node",
                 "logs",
                 "serve_args",
+                "sources",
             ]
         for name in misplaced:
             if getattr(self, name) != getattr(Options, name, []):
-                option = "a serve command" if name == "serve_args" else f"--{name.replace('_', '-')}"
+                named = {"serve_args": "a serve command", "sources": "--from"}
+                option = named.get(name, f"--{name.replace('_', '-')}")
                 raise BadInput(f"{option} does not go with --on {self.mode}")

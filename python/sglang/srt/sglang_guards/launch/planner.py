@@ -4,16 +4,21 @@ import importlib.util
 import os
 from pathlib import Path
 
+from packaging.version import Version
+
 from ..common import gpus, releases, settings, versions
 from ..common.errors import BadInput, CouldNotTell
 from ..common.text import MASK, without_secrets
+from ..deployment import deployment_files, secrets, typed_command
+from ..deployment.server import Server
 from ..patches import PATCHES, setting_errors
 from ..sim.fetch import libraries
 from . import model_folder, regress
+from .hooks import as_typed
 from .hooks.setup import Setup
 from .model.model import Model
 from .options import Options
-from .server import accepted_options, cards, corrections, fitting, network, secrets, size_limits
+from .server import accepted_options, cards, corrections, fitting, network, open_values, size_limits
 from .server.layout import Layout
 from .server.plan import Plan
 from .server.serve_args import ServeArgs
@@ -23,18 +28,42 @@ _DAY_SECONDS = "86400"
 _DEFAULT_ARGS = ["--tp-size", "4", "--ep-size", "4", "--attn-dp-size", "2"]
 
 
+def servers(options: Options) -> list[Server]:
+    if options.sources:
+        return deployment_files.from_files(options.sources, options.serve_args)
+    return typed_command.from_words(options.serve_args or _DEFAULT_ARGS)
+
+
+def sglang_for(options: Options, server: Server) -> Path:
+    if options.sglang or not server.release:
+        return releases.locate_or_newest(options.sglang)
+    if Version(server.release) < Version(versions.OLDEST):
+        raise BadInput(
+            f"the image {server.image} has SGLang {server.release}, and the check takes {versions.OLDEST} or"
+            " later: name one with --sglang"
+        )
+    return releases.locate(server.release)
+
+
 def make(options: Options, folder: Path) -> Plan:
     simulated = options.on == "sim"
     gpu_key = options.gpu or "h200"
     gpu = gpus.find(gpu_key).name
-    root = releases.locate_or_newest(options.sglang)
+    (server,) = [options.server] if options.server else servers(options)
+    root = sglang_for(options, server)
     try:
-        args, corrected, model, layout = _read_command(options, root)
+        args = ServeArgs(server, root, folder, options.added_args)
+        corrected = _correct(args, server, options)
+        typed = args.for_the_parser()
+        model, layout = _read_command(args, corrected, options)
     except BadInput as error:
         # A refusal quotes the word that is wrong, which may be a key that has lost its flag.
-        raise BadInput(without_secrets(str(error), secrets.secrets_in(options.serve_args, {}))) from None
+        hidden = secrets.in_words([*server.args, *server.added], {}) | secrets.of_server(server, root)
+        raise BadInput(without_secrets(str(error), hidden)) from None
+    if server.image and not (options.sglang or server.release):
+        args.notes.append(f"The image {server.image} names no SGLang release: choose one with --sglang.")
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]
-    environment = _environment(options, args)
+    environment = _environment(options, args, server)
     if simulated:
         shared_cards = 0
         fitting.to_simulation(args, environment)
@@ -73,16 +102,18 @@ def make(options: Options, folder: Path) -> Plan:
         architectures=model.architectures + (draft.architectures if draft else []),
     )
     environment |= setup.to_environment()
+    as_typed.submit(setup, typed)
     return Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft)
 
 
-def _read_command(options: Options, root: Path) -> tuple[ServeArgs, corrections.Corrected, Model, Layout]:
-    args = ServeArgs(options.serve_args or _DEFAULT_ARGS, root, options.added_args)
+def _read_command(
+    args: ServeArgs, corrected: corrections.Corrected, options: Options
+) -> tuple[Model, Layout]:
+    root = args.root
     setting_errors.refuse(os.environ | args.environment)
-    corrected = _correct(args, options, root)
     size_limits.enforce(args)
     model = model_folder.choose(options, args, root)
-    corrected.changes.extend(model.complete_quantization())
+    corrected.changes.extend([*model.encoding_corrections(), *model.complete_quantization()])
     if options.exact and corrected.changes:
         raise corrected.refusal()
     layout = args.layout()
@@ -90,18 +121,21 @@ def _read_command(options: Options, root: Path) -> tuple[ServeArgs, corrections.
     if options.node is not None and options.node not in range(layout.nodes):
         raise BadInput(f"--node {options.node} is not below the command's --nnodes {layout.nodes}")
     args.respell_dp_attention()
-    if not options.serve_args:
+    if not options.has_command:
         args.notes.clear()
     if options.regress:
         regress.validate(options.regress, root)
         args.notes.append(f"SGLang's own {options.regress} early-out was taken out, in memory (--regress).")
     _require("torch", "triton", "tilelang", "transformers", "fastapi")
-    return args, corrected, model, layout
+    return model, layout
 
 
-def _correct(args: ServeArgs, options: Options, root: Path) -> corrections.Corrected:
+def _correct(args: ServeArgs, server: Server, options: Options) -> corrections.Corrected:
+    root = args.root
+    of_the_text = [*server.corrections, *open_values.settle(args, server)]
     corrected = corrections.apply(args)
-    if not options.serve_args:
+    corrected.changes[:0] = of_the_text
+    if not options.has_command:
         return corrections.Corrected([], "")
     unknown = corrections.name_unknown(corrections.unknown_flags(args), args.declared)
     if unknown and accepted_options.is_complete(root, os.environ | args.environment):
@@ -138,8 +172,9 @@ def keep_bytecode(environment: dict[str, str]) -> None:
         environment.setdefault("PYTHONPYCACHEPREFIX", str(releases.cache_dir() / "bytecode"))
 
 
-def _environment(options: Options, args: ServeArgs) -> dict[str, str]:
-    environment = {name: os.environ[name] for name in os.environ if name not in args.unset} | args.environment
+def _environment(options: Options, args: ServeArgs, server: Server) -> dict[str, str]:
+    environment = {name: os.environ[name] for name in os.environ if name not in args.unset}
+    environment |= open_values.settings_that_apply(args, server)
     keep_bytecode(environment)
     if options.stock:
         environment[settings.DISABLE] = "all"

@@ -1,24 +1,23 @@
-"""The files that a check leaves: none of an earlier run survives, and none of this run is lost."""
+"""The files that a check leaves: no earlier result survives, and no new one or user's file is lost."""
 
 import contextlib
+import errno
 import itertools
 import os
-import re
-import shlex
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+import uuid
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ...common.errors import BadInput
+from ...common.errors import BadInput, CommandError, CouldNotTell
 from ...common.text import printable
-from ...launch.server import pasted
+from .earlier import LOG_FILES, is_result
 
-LOG_FILES = ("checked-server.log", "trace.tar.gz", "ran-config.json")
 # Each option, after the shortest form in which argparse takes it.
-_OPTIONS = {"--repo": "--report", "--j": "--junit", "--m": "--markdown", "--l": "--logs"}
-_START_OF_A_RESULT = re.compile(rb'\{[^{}]*"verdict":|<testsuites?\b|## (PASS|FAULT|UNKNOWN) on |\Z')
+_OPTIONS = {"--repo": "--report", "--j": "--junit", "--m": "--markdown", "--lo": "--logs"}
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class Results(NamedTuple):
@@ -27,7 +26,12 @@ class Results(NamedTuple):
     markdown: Path | None = None
 
 
-def remove_old_results(words: Sequence[str], serve_args: Sequence[str]) -> None:
+def logs_of(logs: Path, number: int) -> Path:
+    """The folder for one of several servers."""
+    return logs / f"server-{number}"
+
+
+def remove_old_results(words: Sequence[str]) -> None:
     """Reads the check's words by itself, since they may yet be refused."""
     named, others = {}, []
     remaining = list(words)
@@ -39,27 +43,26 @@ def remove_old_results(words: Sequence[str], serve_args: Sequence[str]) -> None:
         if option and (equals or (remaining and not remaining[0].startswith("-"))):
             named[option] = Path(value if equals else remaining.pop(0))
         else:
-            others.append(word)
+            others += [Path(word), Path(value)]
     files = [file for option, file in named.items() if option != "--logs"]
-    files += [named["--logs"] / name for name in LOG_FILES if "--logs" in named]
+    if logs := named.get("--logs"):
+        files += [folder / name for folder in (logs, *logs.glob("server-[0-9]*")) for name in LOG_FILES]
     for file in files:
-        if not _is_input(file, [*serve_args, *others]):
+        # A report may be the input of --replay.
+        if not any(_same(file, other) for other in others):
             _remove(file)
 
 
-def require_writable(results: Results, logs: Path | None, words: Sequence[str]) -> None:
-    """Now, rather than after minutes of work. `words` name the run's inputs."""
-    try:
-        if logs:
-            logs.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=logs).close()
-    except OSError as error:
-        raise BadInput(f"cannot keep logs in {logs}: {error.strerror}") from error
+def require_writable(results: Results, logs: Sequence[Path], replay: Path | None) -> None:
+    """Now, rather than after minutes of work."""
+    for folder in logs:
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+        except OSError as error:
+            raise _refusal(f"cannot keep logs in {folder}", error) from error
     wanted = [(f"--{name}", file) for name, file in results._asdict().items() if file]
-    wanted += [("--logs", logs / name) for name in LOG_FILES if logs]
-    for option, file in wanted:
-        if _is_input(file, words):
-            raise BadInput(f"{option} would overwrite {file}, which is among the inputs of this check")
+    wanted += [("--logs", folder / name) for folder in logs for name in LOG_FILES]
     for (option, file), (other, other_file) in itertools.combinations(wanted, 2):
         if os.path.realpath(file) == os.path.realpath(other_file) != os.devnull:
             raise BadInput(f"{option} and {other} name the same file")
@@ -68,22 +71,39 @@ def require_writable(results: Results, logs: Path | None, words: Sequence[str]) 
             _try_writing(file)
         except OSError as error:
             what = "logs" if option == "--logs" else "report"
-            raise BadInput(f"cannot write the {what} to {file}: {error.strerror}") from error
+            raise _refusal(f"cannot write the {what} to {file}", error) from error
+        if replay and _same(file, replay):
+            raise BadInput(f"{option} would overwrite {file}, which is among the inputs of this check")
+        if _is_the_users(file):
+            raise BadInput(f"{option} would overwrite {file}, which is not the result of an earlier check")
 
 
-def write(file: Path, text: str) -> None:
+def write(file: Path, text: str) -> bool:
+    """Whether it is kept anywhere."""
+
     def write_in(folder: Path) -> str:
-        try:
-            with (folder / file.name).open(
-                "a" if _is_a_stream(folder / file.name) else "w", encoding="utf-8"
-            ) as opened:
-                opened.write(text)
-        except OSError:
-            _remove(folder / file.name)  # Half a report is worse than none.
-            raise
-        return str(folder / file.name)
+        return replace(folder / file.name, text.encode(errors="backslashreplace"))
 
-    keep(write_in, file.parent, str(file))
+    return keep(write_in, file.parent, str(file)) is not None
+
+
+def replace(file: Path, content: bytes) -> str:
+    """Through a temporary file, so that no reader and no kill finds half of it. Returns its path."""
+    if _is_the_users(file):
+        raise FileExistsError(errno.EEXIST, "another file has appeared there")
+    target = Path(os.path.realpath(file))
+    # One that could not be removed has a read-only folder, or is mounted into a container.
+    if os.path.exists(file):
+        with file.open("ab" if _is_a_stream(file) else "wb") as opened:
+            opened.write(content)
+        return str(file)
+    whole = target.with_name(f".sglang-guards-{uuid.uuid4().hex}")
+    try:
+        whole.write_bytes(content)
+        whole.replace(target)
+    finally:
+        whole.unlink(missing_ok=True)
+    return str(file)
 
 
 def keep(save: Callable[[Path], str], folder: Path | None, what: str = "the logs") -> str | None:
@@ -104,6 +124,10 @@ def keep(save: Callable[[Path], str], folder: Path | None, what: str = "the logs
     return kept
 
 
+def _refusal(text: str, error: OSError) -> CommandError:
+    return (CouldNotTell if error.errno in _FULL else BadInput)(f"{text}: {error.strerror}")
+
+
 def _say(line: str) -> None:
     print(f"sglang-guards: {printable(line)}", file=sys.stderr)
 
@@ -117,9 +141,15 @@ def _try_writing(file: Path) -> None:
         file.open("a").close()
 
 
+def _is_the_users(file: Path) -> bool:
+    """An empty file, as from mktemp, is there to be written."""
+    holds_something = os.path.isfile(file) and os.path.getsize(file) > 0 and not _is_a_stream(file)
+    return holds_something and not is_result(file)
+
+
 def _remove(file: Path) -> None:
     """Spares a file that is write-protected, which the check goes on to refuse."""
-    if os.path.isfile(file) and os.access(file, os.W_OK) and not _is_a_stream(file):
+    if os.path.isfile(file) and os.access(file, os.W_OK) and not _is_a_stream(file) and is_result(file):
         try:
             os.unlink(os.path.realpath(file))
         except OSError:  # Its folder is read-only, or it is mounted into a container.
@@ -137,45 +167,3 @@ def _same(file: Path, other: Path | int) -> bool:
         return os.path.samestat(os.stat(file), os.stat(other))
     except (OSError, ValueError):
         return False
-
-
-def _is_input(file: Path, words: Sequence[str]) -> bool:
-    """Whether the words name it, or name its folder while it is no result of a check."""
-    if not os.path.isfile(file):
-        return False
-    paths = [Path(os.path.expanduser(word)) for word in _possible_paths(words) if word]
-    if any(_same(file, path) for path in paths):
-        return True
-    # A model's config may be given in place of its folder.
-    folders = [path.parent if path.name == "config.json" else path for path in paths]
-    around = {*Path(os.path.realpath(file)).parents, *file.absolute().parents}
-    in_folder = any(_same(parent, folder) for parent in around for folder in folders)
-    return in_folder and file.name not in LOG_FILES and not _START_OF_A_RESULT.match(_start_of(file))
-
-
-def _possible_paths(words: Sequence[str]) -> Iterator[str]:
-    """Errs towards too many, as the command may be one quoted word, and need not be valid."""
-    readings = [words, [part for word in words for part in _split(word)]]
-    with contextlib.suppress(BadInput):
-        readings.append(pasted.split(words))
-    for reading in readings:
-        for before, word in itertools.pairwise(["", *reading]):
-            flag, _, value = word.partition("=")
-            yield from (word, value)
-            config = value if flag.startswith("--conf") else word if before.startswith("--conf") else ""
-            if os.path.isfile(config := os.path.expanduser(config)):
-                for line in os.fsdecode(_start_of(Path(config))).splitlines():
-                    yield from (line.partition(":")[2].strip(), *_split(line))
-
-
-def _split(text: str) -> list[str]:
-    try:
-        return [word.strip() for word in shlex.split(text)]
-    except ValueError:
-        return [word.strip("'\"") for word in text.split()]
-
-
-def _start_of(file: Path) -> bytes:
-    with contextlib.suppress(OSError), file.open("rb") as opened:
-        return opened.read(1 << 16)
-    return b"?"

@@ -29,6 +29,7 @@ _UNKNOWNS = {
     "not-reached": ("the requests did not have the intended effect", None),
     "values": ("outputs could not be compared", None),
     "hook": ("this SGLang has changed where the check hooks into it", None),
+    "refused": ("its command is refused", None),
     "setup": ("the check did not get to its end", None),
 }
 

@@ -13,7 +13,17 @@ _NOT_IN_XML = re.compile(
 )
 
 
-def to_xml(report: Report) -> str:
+def to_xml(*reports: Report) -> str:
+    suites = Element("testsuites")
+    for report in reports:
+        suites.append(suite := _suite(report))
+        if reports[1:]:
+            suite.set("name", f"{suite.get('name')}, {report.role}, {report.source}")
+    indent(suites)
+    return _NOT_IN_XML.sub("?", tostring(suites, encoding="unicode")) + "\n"
+
+
+def _suite(report: Report) -> Element:
     """A fault is a failure. What could not be told is an error, so that no CI system takes it for a pass."""
     scenarios = ["startup", *report.requests, *(each.scenario for each in (*report.faults, *report.unknowns))]
     title = ", ".join(
@@ -39,7 +49,4 @@ def to_xml(report: Report) -> str:
         suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
     remarks = [*sections.corrections(report), *sections.cautions(report), *sections.routine_notes(report)]
     SubElement(suite, "system-out").text = terminal.plain(remarks)
-    suites = Element("testsuites")
-    suites.append(suite)
-    indent(suites)
-    return _NOT_IN_XML.sub("?", tostring(suites, encoding="unicode")) + "\n"
+    return suite

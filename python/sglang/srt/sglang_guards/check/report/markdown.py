@@ -7,7 +7,8 @@ from functools import partial
 from ...common import shell_lines, terminal
 from ...common.blocks import Block, Code, Command, Heading, Item, Paragraph, Rows
 from ...common.text import markdown_code, markdown_text, printable
-from . import sections
+from . import sections, several
+from .earlier import MARKDOWN_END
 from .record import Report
 
 # Of two parts or more, and neither in a URL nor one of the server's routes.
@@ -16,11 +17,21 @@ _ABSOLUTE_PATH = re.compile(
 )
 
 
-def to_markdown(report: Report) -> str:
-    public = replace(report, logs=None).with_text(partial(_without_paths, typed=report.command or ""))
-    title, *blocks = sections.page(public, verbose=True)
-    parts = [_markdown(title).removeprefix("#"), *map(_markdown, blocks)]
-    return "\n\n".join([*parts, "Written by `sglang-guards check --markdown`."]) + "\n"
+def to_markdown(*reports: Report) -> str:
+    public = [
+        replace(each, logs=None).with_text(partial(_without_paths, typed=each.command or ""))
+        for each in reports
+    ]
+    parts = _under_title(several.summary(public)) if public[1:] else []
+    for number, report in enumerate(public, 1):
+        title, *blocks = sections.page(report, verbose=True)
+        which = [Paragraph(several.title(report, number, len(public)))] if public[1:] else []
+        parts += _under_title([title, *which, *blocks])
+    return "\n\n".join([*parts, MARKDOWN_END]) + "\n"
+
+
+def _under_title(blocks: list[Block]) -> list[str]:
+    return [_markdown(blocks[0]).removeprefix("#"), *map(_markdown, blocks[1:])]
 
 
 def _without_paths(text: str, typed: str) -> str:

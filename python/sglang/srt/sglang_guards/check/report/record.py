@@ -2,12 +2,13 @@
 
 import copy
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 FORMAT = 1
-EXIT_STATUS = {"pass": 0, "fault": 1, "unknown": 3}
+_EXIT_STATUS = {"pass": 0, "fault": 1, "unknown": 3}
+_REFUSED = 2
 
 
 @dataclass
@@ -79,10 +80,21 @@ class Report:
     pad_rows_lost_in: list[str] = field(default_factory=list)
     # How far apart one prompt's logprobs were in batches where no rank idled.
     noise: float | None = None
+    # Of a server that the check started: prefill, decode or both, and where the deployment has it.
+    role: str | None = None
+    source: str | None = None
 
     @property
     def verdict(self) -> str:
         return "fault" if self.faults else "unknown" if self.unknowns else "pass"
+
+    @property
+    def is_refused(self) -> bool:
+        return any(finding.kind == "refused" for finding in self.unknowns)
+
+    @property
+    def exit_status(self) -> int:
+        return _REFUSED if self.is_refused and not self.faults else _EXIT_STATUS[self.verdict]
 
     @property
     def findings(self) -> list[Finding]:
@@ -95,6 +107,7 @@ class Report:
         new.notes, new.corrections = [*map(change, self.notes)], [*map(change, self.corrections)]
         new.patches = self.patches and [*map(change, self.patches)]
         new.graphs = {change(phase): change(mode) for phase, mode in self.graphs.items()}
+        new.source = self.source and change(self.source)
         new.command = self.command and change(self.command)
         new.corrected_command = self.corrected_command and change(self.corrected_command)
         for finding in new.findings:
@@ -102,5 +115,19 @@ class Report:
         return new
 
     def to_json(self) -> str:
-        fields: dict[str, Any] = {"format": FORMAT, "verdict": self.verdict, **asdict(self)}
-        return json.dumps(fields, indent=2) + "\n"
+        return to_json(self)
+
+
+def worst(reports: Sequence[Report]) -> Report:
+    """A fault, then a refusal, then an unknown, as their exit statuses rise."""
+    return min(reports, key=lambda report: (not report.exit_status, report.exit_status))
+
+
+def to_json(*reports: Report) -> str:
+    """Of several, the worst stands at the top, where a reader of one report looks."""
+
+    def fields(report: Report) -> dict[str, Any]:
+        return {"format": FORMAT, "verdict": report.verdict, **asdict(report)}
+
+    servers = {"servers": [*map(fields, reports)]} if reports[1:] else {}
+    return json.dumps(fields(worst(reports)) | servers, indent=2) + "\n"

@@ -8,7 +8,7 @@ from ...common.blocks import Block, Code, Command, Heading, Item, Paragraph, Row
 from . import findings, wording
 from .record import Report
 
-_TONES: dict[str, Tone] = {"pass": "good", "fault": "bad", "unknown": "warning"}
+TONES: dict[str, Tone] = {"pass": "good", "fault": "bad", "unknown": "warning"}
 _MOST_FINDINGS, _MOST_REQUESTS = 4, 6
 _STATUSES = {
     "reached": "reached",
@@ -39,7 +39,7 @@ def verdict(report: Report) -> list[Block]:
     facts = (report.sglang and f"SGLang {report.sglang}{patches}", report.model, report.layout)
     gist += "; your command would not start as typed" if report.corrections else ""
     return [
-        Heading(f"{report.verdict.upper()} on {wording.hardware(report)}: {gist}", _TONES[report.verdict]),
+        Heading(f"{report.verdict.upper()} on {wording.hardware(report)}: {gist}", TONES[report.verdict]),
         Paragraph(", ".join(filter(None, (*facts, f"{report.seconds:.0f} s")))),
     ]
 

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 
-from . import fork_server
+from . import as_typed, fork_server
 from .prepare import prepare
 from .setup import Setup
 
@@ -25,6 +25,7 @@ if __name__ in ("__main__", "__mp_main__"):
 if __name__ == "__main__":
     if Setup.from_environment().simulated_gpu:
         fork_server.put_aside()
+    as_typed.install()
     from sglang.cli.main import main
 
     main()

@@ -19,6 +19,10 @@ _QUANTIZATION = "hf_quant_config.json"
 _WEIGHTS = ("*.safetensors", "*.bin", "*.pt", "*.gguf")
 
 
+class NotHere(BadInput):
+    """There is no model at that path, or under that name."""
+
+
 @dataclass
 class Model:
     name: str
@@ -40,9 +44,9 @@ class Model:
     ) -> "Model":
         """A folder, a config file, or a name on the Hugging Face hub."""
         path = Path(os.path.expanduser(location))
-        if not os.path.exists(path):
+        if not _exists(path):
             if not _HUB_ID.fullmatch(location) or os.path.exists(path.parent):
-                raise BadInput(f"the model path {location} does not exist")
+                raise NotHere(f"the model path {location} does not exist")
             path = _fetch_description(location, revision)
         file = path if path.is_file() else path / "config.json"
         if file.name != "config.json":
@@ -101,6 +105,17 @@ class Model:
             usual = {"rope_type": "default", "rope_theta": self.config["rope_theta"]}
             self.config.setdefault("rope_parameters", self.config.get("rope_scaling") or usual)
 
+    def encoding_corrections(self) -> list[str]:
+        """The check's copy is plain UTF-8, and SGLang reads nothing else."""
+        files = [
+            self.source / name for name in ("config.json", _QUANTIZATION) if self.source and self.has(name)
+        ]
+        return [
+            f"the model's {file.name} is saved as UTF-8 with no byte order mark"
+            for file in files
+            if json.detect_encoding(file.read_bytes()) != "utf-8"
+        ]
+
     def complete_quantization(self) -> list[str]:
         """Says what it added. NVFP4 has one group size, which SGLang still insists on being told."""
         given = (self.quantization or {}).get("quantization")
@@ -128,6 +143,17 @@ class Model:
                 (folder / entry.name).symlink_to(entry)
 
 
+def _exists(path: Path) -> bool:
+    """Behind a folder that may not be read there is no telling."""
+    try:
+        path.stat()
+    except PermissionError:
+        raise
+    except (OSError, ValueError):
+        return False
+    return True
+
+
 def _fetch_description(name: str, revision: str | None) -> Path:
     """Everything but the weights."""
     try:
@@ -143,4 +169,11 @@ def _fetch_description(name: str, revision: str | None) -> Path:
         return Path(huggingface_hub.snapshot_download(name, revision=revision, allow_patterns=wanted))
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
-        raise BadInput(f"{name} is no folder, and fetching it from the model hub failed: {cause}") from error
+        # Only the hub can say that a name is wrong. Anything else is the network's trouble, or the disk's.
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        blame = (
+            NotHere
+            if status in (401, 403, 404) or type(error).__name__ == "HFValidationError"
+            else CouldNotTell
+        )
+        raise blame(f"{name} is no folder, and fetching it from the model hub failed: {cause}") from error

@@ -19,7 +19,7 @@ from packaging.version import Version
 from ...common import releases, versions
 
 # `sglang serve` takes these out itself, before it parses the rest.
-_OF_THE_LAUNCHER = ("--model-type", "--dry-run")
+OF_THE_LAUNCHER = ("--model-type", "--dry-run")
 _NO_PLAIN_SWITCH = ("BooleanOptionalAction", "DeprecatedStoreTrueAction")
 _PLUGIN_GROUPS = ("sglang.srt.plugins", "sglang.srt.platforms")
 
@@ -77,7 +77,7 @@ def read(sglang_root: Path) -> Declared:
             declared.value_counts[spellings[0]] = count
         if isinstance(choices := _value(details.get("choices"), tables), list):
             declared.choices[spellings[0]] = list(map(str, choices))
-    declared.names |= {name: name for name in _OF_THE_LAUNCHER}
+    declared.names |= {name: name for name in OF_THE_LAUNCHER}
     return declared
 
 

@@ -7,7 +7,8 @@ import shlex
 from dataclasses import dataclass
 
 from ...common.errors import BadInput
-from . import renamed_flags, secrets
+from ...deployment import secrets
+from . import renamed_flags
 from .accepted_options import Declared
 from .serve_args import OLD_DP_SPELLING, ServeArgs, as_words
 

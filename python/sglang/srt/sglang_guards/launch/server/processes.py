@@ -5,17 +5,18 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import psutil
 
+from ...common import scratch
 from ..hooks.setup import Setup
+from . import machine, shared_memory
 from .network import OTHER_NODES_OFFSET
 from .plan import Plan
 
 _SERVE = Setup.__module__.replace(".setup", ".serve")
-_SEGMENTS = tuple(f"/dev/shm/{prefix}" for prefix in ("psm_", "sgl_shm_", "sglang_loads_", "nccl-"))
+_SOCKETS = "sg-"
 
 
 class Server:
@@ -25,8 +26,15 @@ class Server:
         self._nodes: list[subprocess.Popen[bytes]] = []
 
     def __enter__(self) -> "Server":
-        # SGLang leaves its socket files behind, and their paths must be short.
-        self._scratch = tempfile.TemporaryDirectory(prefix="sg-", ignore_cleanup_errors=True)
+        self._files = contextlib.ExitStack()
+        shared_memory.clear_abandoned()
+        scratch.clear_abandoned(_SOCKETS, parent := machine.folder_for_sockets())
+        machine.require_room()
+        with self._files:
+            # SGLang leaves its socket files behind.
+            self._sockets = self._files.enter_context(scratch.folder(_SOCKETS, parent))
+            self._segments = self._files.enter_context(shared_memory.tracked(self._pids))
+            self._files = self._files.pop_all()
         try:
             for node in self._plan.nodes:
                 self._start(node)
@@ -44,7 +52,7 @@ class Server:
             self._nodes.append(
                 subprocess.Popen(
                     command,
-                    env=self._plan.environment | {"TMPDIR": self._scratch.name},
+                    env=self._plan.environment | {"TMPDIR": str(self._sockets)},
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
@@ -57,7 +65,8 @@ class Server:
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT, signal.SIGTERM, signal.SIGHUP})
         try:
             processes = self.processes()
-            shared_memory = {path for process in processes for path in _shared_memory_of(process)}
+            known = {*(each.pid for each in processes), *(node.pid for node in self._nodes)}
+            self._segments.note(dead=known)
             for node in self._nodes:
                 with contextlib.suppress(ProcessLookupError):
                     os.killpg(node.pid, signal.SIGKILL)
@@ -67,19 +76,18 @@ class Server:
             for node in self._nodes:
                 node.communicate()
             _wait_until_dead(processes)
-            traced = [path.stem for path in Path(self._plan.setup.trace_dir).iterdir()]
-            for pid in {*traced, *(each.pid for each in processes), *(node.pid for node in self._nodes)}:
-                for pattern in (f"sgl_shm_*_{pid}_*", f"multi_tokenizer_args_{pid}"):
-                    shared_memory.update(Path("/dev/shm").glob(pattern))
-            for path in shared_memory:
-                path.unlink(missing_ok=True)
-            self._scratch.cleanup()
+            traced = [int(path.stem) for path in Path(self._plan.setup.trace_dir).glob("[0-9]*")]
+            self._segments.note(dead={*known, *traced})
+            self._files.close()
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def exit_status(self) -> int | None:
         """None while every node runs."""
         return next((status for node in self._nodes if (status := node.poll()) is not None), None)
+
+    def _pids(self) -> list[int]:
+        return [process.pid for process in self.processes()]
 
     def processes(self) -> list[psutil.Process]:
         """By session, which also finds those whose parent has died."""
@@ -114,12 +122,3 @@ def _wait_until_dead(processes: list[psutil.Process]) -> None:
         if not (processes := [process for process in processes if is_alive(process.pid)]):
             return
         psutil.wait_procs(processes, timeout=0.1)
-
-
-def _shared_memory_of(process: psutil.Process) -> list[Path]:
-    """The segments that SGLang's message queues made, which a killed process cannot remove."""
-    try:
-        mappings = Path(f"/proc/{process.pid}/maps").read_text().split()
-    except OSError:
-        return []
-    return [Path(word) for word in mappings if word.startswith(_SEGMENTS)]

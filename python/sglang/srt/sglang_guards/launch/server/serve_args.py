@@ -1,13 +1,17 @@
 """A user's `sglang serve` command, as options that can be read and changed."""
 
 import itertools
-import os
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from ...common.errors import BadInput
-from . import accepted_options, config_file, pasted, renamed_flags, secrets
+from ...deployment import secrets
+from ...deployment.files import Files
+from ...deployment.server import Server, by_flag, values_of
+from . import accepted_options, config_file, renamed_flags
+from .accepted_options import OF_THE_LAUNCHER
 from .layout import Layout
 
 _ALIASES = {
@@ -29,19 +33,27 @@ OLD_DP_SPELLING = "--enable-dp-attention"
 class ServeArgs:
     """Options by their full names. Every change to what the user gave leaves a note."""
 
-    def __init__(self, words: Sequence[str], sglang_root: Path, added: Sequence[str] = ()) -> None:
-        self.declared = accepted_options.read(sglang_root)
+    def __init__(self, server: Server, sglang_root: Path, folder: Path, added: Sequence[str] = ()) -> None:
+        """`folder` takes a --config file that the deployment holds only as text."""
+        self.root, self.declared = sglang_root, accepted_options.read(sglang_root)
         # `unset` names the inherited settings that the server must not see.
-        self.environment, self.unset, self._launcher, arguments = pasted.parts(words)
+        self.environment, self.unset = dict(server.environment), list(server.unset)
+        self._launcher = ["sglang", "serve"] if "dynamo" in server.launcher[-1] else server.launcher
         self.options: dict[str, list[str]] = {}
-        self.notes: list[str] = []
-        # The words in which each option was typed, and the option behind each key of a --config file.
+        self.notes = list(server.notes)
+        # The words in which each option was last typed, and the option behind each key of a --config file.
         self.typed: dict[str, list[str]] = {}
         self.file_keys: dict[str, str] = {}
         self.keeps_file = True
-        self._parse([*arguments, *added])
+        # The options that the user gave after `--`, in place of the deployment's.
+        self.added = {self.full_name(flag) for flag, _ in by_flag(server.added)}
+        self._overridden: list[tuple[str, list[str]]] = []
+        for words in (server.args, server.added, added):
+            self._parse(words, open_flags={*server.unknown, *server.lacking})
+        if server.nodes > 1:
+            self.options.setdefault("--nnodes", [str(server.nodes)])
         if "--config" in self.options:
-            self._merge_file(Path(os.path.expanduser(self.get("--config") or "")))
+            self._merge_file(Files() if "--config" in self.added else server.files, folder)
         self.given = dict(self.options)
         for flag, values in self.options.items():
             self._refuse_stray(flag, values)
@@ -66,36 +78,46 @@ class ServeArgs:
         numbers = len(list(itertools.takewhile(lambda value: value[:1].isdigit(), values)))
         return numbers or (1 if is_old else len(values))
 
-    def _parse(self, words: list[str]) -> None:
-        name = "--model-path"
-        if words and not words[0].startswith("-"):
-            self.options[name], self.typed[name] = [], []
-        for word in words:
-            flag, equals, value = word.partition("=")
-            if re.fullmatch(r"--\S*", flag):
-                name = self._full_name(flag)
+    def _parse(self, words: Sequence[str], open_flags: set[str]) -> None:
+        for flag, group in by_flag(words):
+            if not flag and group[0].startswith("-"):
+                raise BadInput(f"cannot make sense of the serve argument {group[0]!r}")
+            name = self.full_name(flag) if flag else "--model-path"
+            if name in self.options:
                 # A later value replaces an earlier one, but not the stray words after it.
-                self._refuse_stray(name, self.options.get(name, []))
-                self.options[name], self.typed[name] = [value] if equals else [], []
-            elif self.options:
-                self.options[name].append(word)
-            else:
-                raise BadInput(f"cannot make sense of the serve argument {word!r}")
-            self.typed[name].append(word)
+                self._refuse_stray(name, self.options[name])
+                if self.typed[name][0].partition("=")[0] not in open_flags:
+                    self._overridden.append((name, self.typed[name]))
+            self.options[name], self.typed[name] = values_of(flag, group), group
 
-    def _full_name(self, flag: str) -> str:
+    def full_name(self, flag: str) -> str:
         meanings = self.declared.meanings(flag) or [
             name for name in (OLD_DP_SPELLING, "--attn-dp-size") if name.startswith(flag)
         ]
         name = meanings[0] if len(meanings) == 1 else flag
         return _ALIASES.get(name, name)
 
-    def _merge_file(self, path: Path) -> None:
+    def _merge_file(self, files: Files, folder: Path) -> None:
+        if (typed := self.typed["--config"][0]) != "--config":
+            raise BadInput(f"SGLang ignores {typed}, and would start without that file: write --config FILE")
+        if "--config" in dict(self._overridden) and "--config" not in self.added:
+            raise BadInput("SGLang refuses more than one --config file")
+        written = self.get("--config") or ""
         del self.options["--config"]
-        for key, values in config_file.read(path).items():
-            flag = self.file_keys[key] = self._full_name("--" + key.replace("_", "-"))
-            if values is not None:
-                self.options.setdefault(flag, values)
+        if (text := files.written(written)) is not None:
+            (path := folder / f"config{Path(written).suffix}").write_text(text, "utf-8", "surrogateescape")
+            self.keeps_file = False
+        elif (found := files.locate(written)) is None:
+            raise BadInput(f"cannot read --config {written}: there is no such file here")
+        elif (path := found) != Path(written).absolute():
+            self.typed["--config"] = ["--config", str(path)]
+        for key, group in by_flag(config_file.words(path, self.root, self.declared)):
+            flag = self.file_keys[key[2:]] = self.full_name(key.replace("_", "-"))
+            values = values_of(key, group)
+            # SGLang's reader gives a value to a switch that it does not know, such as one that is gone.
+            is_switch = values in (["true"], ["false"]) and not self._value_count(flag, values)
+            if not (is_switch and values == ["false"]):
+                self.options.setdefault(flag, [] if is_switch else values)
 
     def get(self, flag: str) -> str | None:
         values = self.options.get(flag)
@@ -123,6 +145,14 @@ class ServeArgs:
         dropped = [flag for flag in flags if self.options.pop(flag, None) is not None]
         if dropped:
             self.notes.append(f"Left out {', '.join(dropped)}: {why}.")
+
+    def leave_out(self, name: str) -> None:
+        """An option or a setting."""
+        self.options.pop(name, None)
+        self.environment.pop(name, None)
+
+    def lacks_value(self, flag: str) -> bool:
+        return self.given.get(flag) == [] and self.declared.value_counts.get(flag) != 0
 
     def replace(self, flag: str, new: dict[str, list[str]]) -> dict[str, list[str]]:
         """Puts options where the flag was, except those that are there already, and returns the rest."""
@@ -175,20 +205,38 @@ class ServeArgs:
     def words(self) -> list[str]:
         return [word for flag, values in self.options.items() for word in as_words(flag, values)]
 
-    def show(self) -> str:
-        """The command as it now stands, in the user's own words wherever they still hold."""
+    def as_typed(self) -> list[tuple[str, list[str]]]:
+        """The options as they now stand, in the user's own words wherever those still hold."""
         same = {flag for flag, values in self.given.items() if self.options.get(flag) == values}
         in_file = self.given.keys() & self.file_keys.values()
         # A file that needs a correction gives way to its options.
         keeps_file = self.keeps_file and in_file <= same and "--config" in self.typed
+        options = [
+            (flag, self.typed[flag] if flag in same and flag in self.typed else as_words(flag, values))
+            for flag, values in self.options.items()
+            if not (keeps_file and flag in in_file and flag not in self.typed)
+        ]
+        return [*options, ("--config", self.typed["--config"])] if keeps_file else options
+
+    def for_the_parser(self) -> list[list[str]]:
+        """The words of each option that SGLang's parser would get, also those that a later one replaces."""
+        earlier = [(flag, words) for flag, words in self._overridden if flag in self.options]
+        options = [
+            (flag, words) for flag, words in (*earlier, *self.as_typed()) if flag not in OF_THE_LAUNCHER
+        ]
+        if "--model-path" not in self.options:
+            options.append(("--model-path", ["--model-path", "MODEL"]))
+        # Only `sglang serve` takes a model without its flag.
+        names_it = self._launcher[-1] == "serve"
+        return [
+            [flag, *words] if names_it and not words[0].startswith("-") else words for flag, words in options
+        ]
+
+    def show(self) -> str:
+        """For a shell, and without its secrets."""
         shown = [f"env -u {' -u '.join(self.unset)}"] * bool(self.unset)
-        shown += [*secrets.show_settings(self.environment), secrets.show_option("", self._launcher)]
-        for flag, values in self.options.items():
-            if flag in same and flag in self.typed:
-                shown.append(secrets.show_option(flag, self.typed[flag]))
-            elif not (keeps_file and flag in in_file):
-                shown.append(secrets.show_option(flag, as_words(flag, values)))
-        return " ".join([*shown, secrets.show_option("", self.typed["--config"])] if keeps_file else shown)
+        shown += [*secrets.show_settings(self.environment, self.root), shlex.join(self._launcher)]
+        return " ".join([*shown, *(secrets.show_option(flag, words) for flag, words in self.as_typed())])
 
 
 def as_words(flag: str, values: list[str]) -> list[str]:

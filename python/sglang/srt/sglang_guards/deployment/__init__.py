@@ -1,0 +1,1 @@
+"""Scripts, manifests and commands in; a list of servers out. It starts nothing."""

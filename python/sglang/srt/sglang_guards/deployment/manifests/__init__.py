@@ -1,0 +1,1 @@
+"""The YAML forms of a deployment, each turned into the commands that it would run."""
