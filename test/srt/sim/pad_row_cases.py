@@ -81,6 +81,14 @@ def test_reading_unwritten_rows_is_a_warning_at_the_line_that_left_them(suspicio
     assert (warning.kind, warning.where, warning.is_fault) == ("unwritten-rows", "attention.py:1", False)
 
 
+def test_a_buffer_that_a_kernel_is_to_fill_does_not_go_to_a_slot(suspicions):
+    output, states = torch.empty(4, 2048, device="cuda"), torch.ones(64, 16, device="cuda")
+    output[3:].zero_()
+    slots = torch.tensor([2], device="cuda")
+    kernel_calls.opaque("scan", {"state": states, "out": output[None, :3], "state_indices": slots})
+    assert suspicions == []
+
+
 @pytest.mark.parametrize(("slot", "faults"), [(0, 0), (15, 0), (16, 1)])
 def test_a_pad_row_may_go_only_to_the_caches_spare_page(slot, faults, suspicions):
     slots = torch.tensor([17, 18, 19, slot], device="cuda")

@@ -89,6 +89,14 @@ class Rows:
                 found.append((first, end, mark))
         return found
 
+    def awaits_its_values(self) -> bool:
+        """Given a tensor whose first row is still unwritten, a kernel is taken to fill it."""
+        # On an idle rank the first row is a pad row, and no real one is there to be blamed.
+        is_busy = bool(step and step.tokens)
+        return is_busy and (
+            self.count < 0 or any(at == 0 and mark.unwritten_by for at, _, mark in self.read())
+        )
+
     def write(self, spans: list[Span], first: int = 0, end: int | None = None) -> None:
         """Gives these rows, by default all, those marks and no others."""
         block, (low, high) = self._block, self._bytes(first, abs(self.count) if end is None else end)

@@ -45,14 +45,11 @@ def after(name: str, tensors: list[torch.Tensor], outputs: list[torch.Tensor], e
 
 
 def _may_be_written(tensors: list[torch.Tensor]) -> None:
-    """Given a tensor whose first row is still unwritten, a kernel is taken to fill it."""
     views = [*map(Rows, tensors)]
 
     def rule(where: str) -> None:
-        # On an idle rank the first row is a pad row, and no real one is there to be blamed.
-        for rows in views if marks.step and marks.step.tokens else ():
-            if rows.count < 0 or any(first == 0 and mark.unwritten_by for first, _, mark in rows.read()):
-                rows.write([])
+        for rows in filter(Rows.awaits_its_values, views):
+            rows.write([])
 
     marks.follow(rule)
 

@@ -102,7 +102,8 @@ def _check_slots(kernel: str, name: str, slots: torch.Tensor, tensors: list[torc
         if marks.step and holds_known_integers(slots):
             # SGLang keeps the first page of a cache, and the first slot of a state pool, for pad rows.
             first_live = marks.step.first_live_slot if _CACHE_SLOTS.search(name) else 1
-            for first, end, mark in (span for view in views for span in view.read()):
+            read = (view for view in views if not view.awaits_its_values())
+            for first, end, mark in (span for view in read for span in view.read()):
                 if (slot := int(storage.host_view(slots)[first:end].max())) >= first_live:
                     marks.report(
                         f"{kernel} writes {mark} to slot {slot} by {name}, which is a request's", where, True
