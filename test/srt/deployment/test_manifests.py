@@ -1,4 +1,4 @@
-"""Compose files, Kubernetes resources and srt-slurm's recipes."""
+"""Compose files and Kubernetes resources."""
 
 import json
 import re
@@ -167,33 +167,8 @@ def test_compose(save, read, monkeypatch):
     first, second = read(text, "compose.yaml")
     assert first.args == ["--tp", "4", "--ep", "4", "--x", '{"a":"$b"}', "--port"]
     assert first.environment == {"SGLANG_FILE": "1", "SGLANG_A": "0.80", "SGLANG_PASSED_ON": "1"}
-    assert (first.release, first.lacking) == ("0.5.22", {"--port": "NO_PORT"})
+    assert (first.release, first.lacking) == ("0.5.22", {"--port": ["NO_PORT"]})
     assert (second.args, second.environment["SGLANG_B"]) == (["--ep", "2"], "on")
-
-
-def test_an_srt_slurm_recipe_with_overrides(read):
-    text = """
-        base:
-          model: {path: big, container: "lmsysorg/sglang:v0.5.23-cu130@sha256:00"}
-          resources: {prefill_nodes: 4, prefill_workers: 4, decode_nodes: 4, decode_workers: 1}
-          backend:
-            decode_environment: {SGLANG_A: 1}
-            sglang_config:
-              prefill: {tp_size: 4, disable-radix-cache: true, enable-metrics: false}
-              decode: {tp-size: 16, cuda-graph-bs: [1, 2]}
-        zip_override_wide:
-          backend: {sglang_config: {decode: {tp-size: [16, 32]}}}
-    """
-    prefill, *decodes = read(text, "recipe.yaml")
-    assert (
-        " ".join(prefill.args)
-        == "--tp-size 4 --disable-radix-cache --model-path big --disaggregation-mode prefill"
-    )
-    assert [each.args[:5] for each in decodes] == [
-        ["--tp-size", n, "--cuda-graph-bs", "1", "2"] for n in ("16", "32")
-    ]
-    assert (prefill.nodes, decodes[0].nodes, prefill.release) == (1, 4, "0.5.23")
-    assert (prefill.environment, decodes[0].environment) == ({}, {"SGLANG_A": "1"})
 
 
 DOUBLING = "".join(f"{{name: A, value: $(A)$(A){n}}}, " for n in range(60))

@@ -136,7 +136,7 @@ def test_files_that_it_reads(save, read):
     )
     (server,) = read(text)
     assert (server.args, server.environment) == (["--tp", "8", "--ep", "8"], {"SGLANG_A": "1"})
-    assert server.lacking == {"--ep": "MORE"} and "what gone.sh sets is not known" in server.notes[0]
+    assert server.lacking == {"--ep": ["MORE"]} and "what gone.sh sets is not known" in server.notes[0]
     assert server.unknown == {"$MORE": "gone.sh"}
 
 
@@ -184,4 +184,4 @@ def test_servers_that_differ_are_all_kept(commands):
 def test_a_server_behind_a_test_for_a_file_is_judged_like_any_other(read):
     with pytest.raises(BadInput, match="bash takes --ep"):
         read("[ -d /no/model ] || exit\nsglang serve --tp 2\n --ep 2")
-    assert read("[ -d /no/model ] || exit\nsglang serve --tp $NO_SUCH")[0].lacking == {"--tp": "NO_SUCH"}
+    assert read("[ -d /no/model ] || exit\nsglang serve --tp $NO$SUCH")[0].lacking == {"--tp": ["NO", "SUCH"]}

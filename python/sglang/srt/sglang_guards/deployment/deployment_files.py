@@ -19,7 +19,7 @@ from .server import Server
 from .shell import scripts
 from .shell.run import Script
 
-_YAML_START = re.compile(r"""^\W*["']?(apiVersion|kind|services|backend)["']?:""", re.MULTILINE)
+_YAML_START = re.compile(r"""^\W*["']?(apiVersion|kind|services|backend|roles)["']?:""", re.MULTILINE)
 # Helm's and Jinja's. Docker's --format and an escaped brace in JSON look otherwise.
 _TEMPLATE = re.compile(
     r"\{\{-?\s*( \.|\.(Values|Release|Chart)\b|[a-z_$][\w.]*\s*[\s|}(\[-]).*|\{%-?\s*\w+.*%\}"

@@ -45,7 +45,7 @@ def finished_servers(servers: list[Server], added: Sequence[str]) -> list[Server
                 added=words,
                 environment=server.environment | settings,
                 unknown={key: cause for key, cause in server.unknown.items() if key not in settings},
-                lacking={key: name for key, name in server.lacking.items() if key not in settings},
+                lacking={key: names for key, names in server.lacking.items() if key not in settings},
                 corrections=list(dict.fromkeys([*server.corrections, *corrections])),
             )
         )

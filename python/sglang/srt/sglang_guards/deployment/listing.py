@@ -38,7 +38,7 @@ def _fields(server: Server, sglang_root: Path | None, hidden: Collection[str]) -
         "image": server.image,
         "release": server.release,
         "unknown": server.unknown,
-        "not_set": sorted(set(server.lacking.values())),
+        "not_set": sorted({name for names in server.lacking.values() for name in names}),
         "corrections": server.corrections,
         "notes": list(map(clean, server.notes)),
     }

@@ -26,8 +26,8 @@ class Server:
     added: list[str] = field(default_factory=list)  # The user's arguments after `--`, which follow `args`.
     # By flag or setting, what its value depends on that only the running deployment has.
     unknown: dict[str, str] = field(default_factory=dict)
-    # By flag or setting, a variable that it takes and that is not set.
-    lacking: dict[str, str] = field(default_factory=dict)
+    # By flag or setting, the variables that it takes and that are not set.
+    lacking: dict[str, list[str]] = field(default_factory=dict)
     # What must change in the text before bash runs it as it was meant.
     corrections: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -1,93 +1,96 @@
-"""The workers of an srt-slurm recipe."""
+"""The workers of an srt-slurm recipe, in either of its layouts: with `roles`, or with a `backend`."""
 
 import json
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+
+import msgspec
 
 from ...common.errors import BadInput
 from ..place import Place
 from ..programs import launchers
 from ..server import Server
+from .recipe_jobs import Table, jobs
 from .shapes import convert
 
-# Each mode, and how `resources` abbreviates it.
-_MODES = {"prefill": "prefill", "decode": "decode", "aggregated": "agg"}
-_Table = dict[str, Any]
+# Each role, and what a `backend` calls it.
+_ROLES = {"prefill": "prefill", "decode": "decode", "agg": "aggregated"}
+
+
+class _Role(msgspec.Struct):
+    args: Table = {}
+    env: Table = {}
+    nodes: int | str = 1  # Or "colocate", for those of the prefill workers.
+    workers: int = 1
+    gpus: int = 0  # Of each worker. By default they share out the nodes.
+    engine: str | Table | None = None
+    container: str | None = None
 
 
 def is_one(document: Any) -> bool:
     recipe = document.get("base", document) if isinstance(document, dict) else None
-    return isinstance(recipe, dict) and isinstance(recipe.get("backend"), dict) and "resources" in recipe
+    return (
+        isinstance(recipe, dict)
+        and "resources" in recipe
+        and any(isinstance(recipe.get(key), dict) for key in ("roles", "backend"))
+    )
 
 
-def servers(document: _Table, place: Place) -> Iterator[Server]:
-    for name, recipe in _variants(document, place):
-        yield from _workers(recipe, replace(place, source=", ".join(filter(None, (place.source, name)))))
+def servers(document: Table, place: Place) -> Iterator[Server]:
+    for name, recipe in jobs(document, place.source):
+        place.require_time_left()
+        job = replace(place, source=", ".join(filter(None, (place.source, name))))
+        roles = _table(recipe, "roles", job) or dict(_roles_of_backend(recipe, job))
+        for role, fields in convert(roles, dict[str, _Role], f"{job.source}, roles").items():
+            engine = fields.engine or recipe.get("engine") or "sglang"
+            if (
+                fields.workers > 0
+                and (engine.get("type") if isinstance(engine, dict) else engine) == "sglang"
+            ):
+                yield _worker(recipe, role, fields, replace(job, source=f"{job.source}, {role}"))
 
 
-def _variants(document: _Table, place: Place) -> Iterator[tuple[str, _Table]]:
-    """A file may hold a base and overrides of it. A zipped one has lists, with an entry for each job."""
-    base = document.get("base", document)
-    overrides = {
-        key: each for key, each in document.items() if "override_" in str(key) and "base" in document
-    }
-    if not overrides:
-        yield "", base
-    for name, override in overrides.items():
-        if not name.startswith("zip_"):
-            yield name, _merged(base, convert(override, _Table, place.source))
-            continue
-        for job in range(max(map(len, _lists(override)), default=1)):
-            yield f"{name}[{job}]", _merged(base, convert(_picked(override, job), _Table, place.source))
+def _table(parent: Table, key: str, place: Place) -> Table:
+    return convert(parent.get(key) or {}, Table, f"{place.source}, {key}")
 
 
-def _lists(part: Any) -> Iterator[list[Any]]:
-    if isinstance(part, list):
-        yield part
-    for each in part.values() if isinstance(part, dict) else ():
-        yield from _lists(each)
+def _roles_of_backend(recipe: Table, place: Place) -> Iterator[tuple[str, Table]]:
+    backend, resources = _table(recipe, "backend", place), _table(recipe, "resources", place)
+    for role, mode in _ROLES.items():
+        if args := _table(backend, "sglang_config", place).get(mode):
+            sizes = {"nodes": f"{role}_nodes", "workers": f"{role}_workers", "gpus": f"gpus_per_{role}"}
+            fields = {"args": args, "env": backend.get(f"{mode}_environment"), "engine": backend.get("type")}
+            yield role, fields | {name: resources.get(key) for name, key in sizes.items()}
 
 
-def _picked(part: Any, job: int) -> Any:
-    if isinstance(part, dict):
-        return {key: _picked(each, job) for key, each in part.items()}
-    return part[min(job, len(part) - 1)] if isinstance(part, list) and part else part
-
-
-def _merged(base: Any, over: Any) -> Any:
-    if not (isinstance(base, dict) and isinstance(over, dict)):
-        return over
-    return base | {key: _merged(base.get(key), each) for key, each in over.items()}
-
-
-def _workers(recipe: _Table, place: Place) -> Iterator[Server]:
-    def table(parent: _Table, key: str) -> _Table:
-        return convert(parent.get(key) or {}, _Table, f"{place.source}, {key}")
-
-    backend, model, resources = (table(recipe, key) for key in ("backend", "model", "resources"))
-    uses_dynamo = table(recipe, "frontend").get("type", "dynamo") == "dynamo"
+def _worker(recipe: Table, name: str, role: _Role, place: Place) -> Server:
+    model = _table(recipe, "model", place)
+    options = {key.replace("_", "-"): value for key, value in role.args.items()}
+    # srt-slurm adds these two by itself.
+    if "model-path" not in options and "path" in model:
+        options["model-path"] = str(model["path"]).removeprefix("hf:")
+    if name != "agg":
+        options.setdefault("disaggregation-mode", name)
+    uses_dynamo = _table(recipe, "frontend", place).get("type", "dynamo") == "dynamo"
     launcher = ["python3", "-m", launchers.DYNAMO if uses_dynamo else "sglang.launch_server"]
-    for mode, short in _MODES.items():
-        config = table(table(backend, "sglang_config"), mode)
-        counts = [resources.get(f"{short}_nodes") or 1, resources.get(f"{short}_workers", 1)]
-        nodes, workers = convert(counts, tuple[int, int], f"{place.source}, resources")
-        if not config or not workers:
-            continue
-        options = {key.replace("_", "-"): value for key, value in config.items()}
-        # srt-slurm adds these two by itself.
-        if "model-path" not in options and "path" in model:
-            options["model-path"] = model["path"]
-        if mode != "aggregated":
-            options.setdefault("disaggregation-mode", mode)
-        settings = table(recipe, "environment") | table(backend, f"{mode}_environment")
-        inside = place.in_container(str(model.get("container", "")) or None, {}, None)
-        inside = replace(inside, source=f"{place.source}, {mode}", nodes=max(1, nodes // workers))
-        inside = inside.setting({name: str(value) for name, value in settings.items()})
-        yield launchers.server(launcher, [*_words(options, inside.source)], inside)
+    settings = _table(recipe, "environment", place) | role.env
+    inside = place.in_container(role.container or str(model.get("container", "")) or None, {}, None)
+    inside = replace(inside, nodes=_nodes_of_a_worker(recipe, role, place))
+    inside = inside.setting({key: str(value) for key, value in settings.items() if value is not None})
+    return launchers.server(launcher, [*_words(options, place.source)], inside)
 
 
-def _words(options: _Table, source: str) -> Iterator[str]:
+def _nodes_of_a_worker(recipe: Table, role: _Role, place: Place) -> int:
+    stated = _table(recipe, "resources", place).get("gpus_per_node", 0)
+    if role.gpus > 0 and (per_node := convert(stated, int, f"{place.source}, gpus_per_node")) > 0:
+        return math.ceil(role.gpus / per_node)
+    nodes = 1 if role.nodes == "colocate" else convert(role.nodes, int, f"{place.source}, nodes")
+    return max(1, nodes // role.workers)
+
+
+def _words(options: Table, source: str) -> Iterator[str]:
     for key, value in options.items():
         if value is not False and value is not None:
             yield f"--{key}"

@@ -9,9 +9,9 @@ from ...common.errors import BadInput
 _Shape = TypeVar("_Shape")
 
 
-def convert(part: Any, shape: type[_Shape], source: str) -> _Shape:
+def convert(part: Any, shape: type[_Shape], source: str, keep_nulls: bool = False) -> _Shape:
     try:
-        return msgspec.convert(_without_nulls(part), shape, strict=False)
+        return msgspec.convert(part if keep_nulls else _without_nulls(part), shape, strict=False)
     except msgspec.ValidationError as error:
         raise BadInput(f"{source}: {error}") from error
 

@@ -42,14 +42,15 @@ class Variants:
             if first := self._servers.get(identity):
                 there = _values(first)
                 lacking = {
-                    key: names[marker]
+                    key: taken
                     for key, values in _values(server).items()
-                    for marker in unknowns.markers_in(" ".join(values))
-                    if marker in names and (key in there or not key)
+                    if (key in there or not key)
+                    and (taken := [names[m] for m in unknowns.markers_in(" ".join(values)) if m in names])
                 }
                 unknown = {
                     f"${name}": missing
-                    for key, name in lacking.items()
+                    for key, taken in lacking.items()
+                    for name in taken
                     if missing
                     and there.get(key) not in ([], [""])
                     and unknowns.marker(f"${name}") in server.args

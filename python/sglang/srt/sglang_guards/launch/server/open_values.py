@@ -34,17 +34,20 @@ def settle(args: ServeArgs, server: Server) -> list[str]:
         args.leave_out(name)
         args.notes.append(f"Left out {name}: it depends on {cause}, and the verdict does not depend on it.")
     corrections = []
-    for key, variable in server.lacking.items():
+    for key, variables in server.lacking.items():
         name = _still_open(key, args)
         if name is None:
             continue
+        why = f"${' and $'.join(variables)} {'are' if variables[1:] else 'is'} not set"
         if not _is_empty(name, args):
-            args.notes.append(f"${variable} is not set here, so it stands for nothing in the command.")
+            args.notes += [
+                f"${each} is not set here, so it stands for nothing in the command." for each in variables
+            ]
         elif side_flags.matters(name):
-            raise BadInput(f"{name} has no value, as ${variable} is not set")
+            raise BadInput(f"{name} has no value, as {why}")
         else:
             args.leave_out(name)
-            corrections += [f"{name} is left out, as ${variable} is not set"] * (args.lacks_value(name))
+            corrections += [f"{name} is left out, as {why}"] * (args.lacks_value(name))
     _find_paths(args, server)
     return corrections
 
