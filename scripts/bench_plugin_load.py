@@ -12,6 +12,7 @@ from sglang_guards.common.errors import CommandError
 BUDGET_MS = 300
 TIMED = """
 import sys, time
+import importlib.metadata, multiprocessing, packaging.version, pathlib  # SGLang has these by then.
 start = time.perf_counter(), time.process_time()
 from sglang_guards import plugin
 plugin.load()

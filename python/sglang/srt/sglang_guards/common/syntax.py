@@ -8,8 +8,14 @@ import functools
 from typing import Any, TypeVar
 
 _Node = TypeVar("_Node", bound=ast.AST)
-_LEAVES = (ast.Name, ast.Constant)
-_NOT_NODES = {"ctx", "op", "ops"}  # One object stands for each of these wherever it is used.
+# One object stands for each of the first three wherever it is used, and the others hold no node.
+_NOT_NODES = {"ctx", "op", "ops", "id", "attr", "arg", "type_comment"}
+
+
+@functools.cache
+def _child_fields(kind: type) -> tuple[str, ...]:
+    fields: tuple[str, ...] = () if kind is ast.Constant else getattr(kind, "_fields", ())
+    return tuple(name for name in fields if name not in _NOT_NODES)
 
 
 class Index:
@@ -18,14 +24,14 @@ class Index:
         self._by_type: dict[type, list[Any]] = collections.defaultdict(list)
         queue = [root]
         for node in queue:
-            self._by_type[type(node)].append(node)
-            if type(node) not in _LEAVES:
-                for field in node._fields:
-                    value = None if field in _NOT_NODES else getattr(node, field, None)
-                    for child in value if type(value) is list else (value,):
-                        if isinstance(child, ast.AST):
-                            self._parents[child] = node
-                            queue.append(child)
+            kind: type = type(node)
+            self._by_type[kind].append(node)
+            for field in _child_fields(kind):
+                value = getattr(node, field, None)
+                for child in value if type(value) is list else (value,):
+                    if isinstance(child, ast.AST):
+                        self._parents[child] = node
+                        queue.append(child)
 
     def all(self, kind: type[_Node]) -> list[_Node]:
         """The outer ones first."""

@@ -16,7 +16,7 @@ from ..inventory.definitions import Definitions
 from ..inventory.name import Name
 from . import names, source, tree
 from .edit import inserted_text, ours
-from .patch import Edit, Patch, State
+from .patch import Edit, Patch, State, original
 from .pattern import Misplaced, locate, search
 
 
@@ -182,6 +182,12 @@ def _renamed_to(edit: Edit, module_text: str, known: Collection[str]) -> str | N
 def _carries(target: source.Function, edit: Edit) -> bool:
     if edit.decorates:
         return f"@{edit.code.__name__}\n" in target.module_text
+    # Mostly a word of the new code is not in the function, which spares a search of its tree.
+    words = (
+        vars(node).get("id") or vars(node).get("attr") for node in ast.walk(ours(edit.code).statements[-1])
+    )
+    if any(word not in target.text for word in words if word not in (None, "_", original.__name__)):
+        return False
     return tree.carries(target.node, edit.at, inserted_text(edit))
 
 

@@ -51,8 +51,8 @@ def search(scope: Trail, pattern: str) -> list[Trail]:
 
 
 def fits(pattern: object, code: object) -> bool:
-    if isinstance(pattern, ast.Name) and pattern.id == "_":
-        return code is not None
+    if isinstance(pattern, ast.Name):
+        return code is not None if pattern.id == "_" else isinstance(code, ast.Name) and code.id == pattern.id
     if type(pattern) is not type(code):
         return False
     if isinstance(pattern, list) and isinstance(code, list):

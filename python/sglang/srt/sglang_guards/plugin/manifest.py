@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.metadata
 from typing import Any
 
 carried: list[str] = []
@@ -20,6 +19,8 @@ def manifest() -> dict[str, Any]:
 
 @functools.cache
 def version() -> str:
+    import importlib.metadata  # Slow, and most processes never ask.
+
     try:
         return importlib.metadata.version("sglang-guards")
     except importlib.metadata.PackageNotFoundError:  # The folder was copied, not installed.
