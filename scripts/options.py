@@ -86,7 +86,8 @@ def outcome(report):
         return "silent warning" if SILENT_WARNINGS & {each["kind"] for each in report["warnings"]} else "pass"
     if report["verdict"] != "fault":
         return report["verdict"]
-    raises = all(
+    # One exception ends a server, whatever else is wrong with it.
+    raises = any(
         fault["kind"] in ("exception", "zero-grid", "exit") and not fault["message"].startswith("OutOfRange")
         for fault in report["faults"]
     )

@@ -19,6 +19,7 @@ def report(verdict, kind=None, message=""):
 PASS, UNKNOWN, REFUSED = report("pass"), report("unknown"), report("refused")
 RAISES = report("fault", "exception", "AssertionError")
 OVERRUNS = report("fault", "exception", "OutOfRange: the kernel writes element 9")
+BOTH = RAISES | {"faults": [*RAISES["faults"], {"kind": "pad-rows", "message": ""}]}
 HANGS, UNWRITTEN = report("fault", "hang"), report("pass", "unwritten-rows")
 
 
@@ -49,6 +50,7 @@ def test_the_commands_hold_every_pair_that_can_start():
         *((PASS, worse, "BROKEN") for worse in (RAISES, HANGS, REFUSED, UNWRITTEN)),
         *((RAISES, silent, "BROKEN") for silent in (OVERRUNS, HANGS, UNWRITTEN)),
         (UNWRITTEN, RAISES, "BROKEN"),
+        (BOTH, OVERRUNS, "BROKEN"),
         (RAISES, RAISES, "fails both ways"),
         (HANGS, OVERRUNS, "fails both ways"),
         (PASS, UNKNOWN, "unknown"),
