@@ -185,3 +185,8 @@ def test_a_server_behind_a_test_for_a_file_is_judged_like_any_other(read):
     with pytest.raises(BadInput, match="bash takes --ep"):
         read("[ -d /no/model ] || exit\nsglang serve --tp 2\n --ep 2")
     assert read("[ -d /no/model ] || exit\nsglang serve --tp $NO$SUCH")[0].lacking == {"--tp": ["NO", "SUCH"]}
+
+
+def test_the_routers_own_launcher_is_not_passed_over_in_silence(read):
+    (server,) = read("sglang serve --tp 2 &\npython -m sglang_router.launch_server --dp-size 2")
+    assert "sglang_router.launch_server starts are not followed" in server.notes[0]

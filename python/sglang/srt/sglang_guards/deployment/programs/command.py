@@ -78,6 +78,10 @@ def servers(words: list[str], place: Place, given: str = "") -> list[Server]:
         return _of_text(Script(given), place)
     if unknowns.markers_in(words[0] if words else "") and "/" not in words[0]:
         place.remark(f"it runs what {words[0]} prints, which is not known")
+    elif "sglang_router.launch_server" in words:
+        place.remark(
+            "the servers that sglang_router.launch_server starts are not followed: give one's command"
+        )
     elif launchers.MENTION.search(" ".join([*words, given])):
         place.remark(f"what {os.path.basename(words[0])} does with SGLang's command is not followed")
     return []
