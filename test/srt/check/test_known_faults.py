@@ -22,6 +22,7 @@ DOUBLED = "ValueError: q implies q_len_per_req=2 but plan() used 1; re-plan with
 FA3 = [
     ("kernels/ops/attention/flash_attention_v3.py", "_call_fa3_kernel"),
     ("srt/layers/attention/dsa_backend.py", "_forward_fa3"),
+    ("srt/layers/attention/dsa_backend.py", "forward_decode"),
 ]
 INDEXER = [("srt/layers/attention/dsa/dsa_indexer.py", "_chunked_fp8_paged_mqa_logits")]
 DEEP_GEMM = (
