@@ -5,6 +5,7 @@ import torch
 import triton
 import triton.language as tl
 from sglang_guards.sim import gaps
+from sglang_guards.sim.compilers.triton import pointers
 from sglang_guards.sim.tensors import kernel_calls, storage
 
 
@@ -163,3 +164,78 @@ def test_a_write_by_index_needs_a_row_for_each_place(width):
         table[numbers(0, 5)] = fitting
     with pytest.raises(RuntimeError, match="shape mismatch"):
         table[numbers(0, 5)] = rows
+
+
+@triton.jit
+def fill_pages(table, output, width, block: tl.constexpr):
+    row = tl.program_id(0)
+    for start in range(0, width, block):
+        columns = start + tl.arange(0, block)
+        pages = tl.load(table + row * 5 + columns // 8, mask=columns < width, other=0)
+        tl.store(output + row * width + columns, pages * 8 + columns % 8, mask=columns < width)
+
+
+def test_a_loop_of_separate_turns_runs_in_bulk_to_the_same_result(monkeypatch):
+    turns = []
+    monkeypatch.setattr(
+        pointers, "_extent", lambda *args, real=pointers._extent: turns.append(1) or real(*args)
+    )
+    table, output = torch.arange(15, device="cuda").view(3, 5) * 3, blank(3, 37)
+    fill_pages[(3,)](table, output, 37, 4)
+    assert output.tolist() == [[row[n // 8] * 8 + n % 8 for n in range(37)] for row in table.tolist()]
+    assert len(turns) == 4  # A load and a store for the first turn, and again for the other nine.
+    with pytest.raises(gaps.OutOfRange, match="writes element 110 of output"):
+        fill_pages[(3,)](table, blank(110), 37, 4)
+
+
+@triton.jit
+def follow_on(source, target, count):
+    for place in range(count):
+        tl.store(target + place + 1, tl.load(source + place) + 1)
+
+
+@triton.jit
+def running_total(source, target, count):
+    total = 0
+    for place in range(count):
+        total += tl.load(source + place)
+        tl.store(target + place, total)
+
+
+@triton.jit
+def sum_pairs(source, target, count):
+    for place in range(count // 2):
+        tl.store(target + place, tl.sum(tl.load(source + 2 * place + tl.arange(0, 2))))
+
+
+@triton.jit
+def keep_odd(source, target, count):
+    for place in range(count):
+        if tl.load(source + place) % 2:
+            tl.store(target + place, 1)
+
+
+@triton.jit
+def overwrite_the_next(source, target, count):
+    for place in range(count - 1):
+        tl.store(target + place, tl.load(source + place))
+        tl.store(target + place + 1, -1)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "expected"),
+    [
+        (running_total, [1, 3, 6, 10, 15, 21]),
+        (sum_pairs, [3, 7, 11, 0, 0, 0]),
+        (keep_odd, [1, 0, 1, 0, 1, 0]),
+        (overwrite_the_next, [1, 2, 3, 4, 5, -1]),
+    ],
+)
+def test_turns_that_are_not_separate_run_one_by_one(kernel, expected):
+    kernel[(1,)](numbers(1, 2, 3, 4, 5, 6), target := blank(6), 6)
+    assert target.tolist() == expected
+
+
+def test_a_turn_reads_what_the_last_wrote_through_another_argument():
+    follow_on[(1,)](cells := numbers(5, 0, 0, 0, 0), cells, 4)
+    assert cells.tolist() == [5, 6, 7, 8, 9]

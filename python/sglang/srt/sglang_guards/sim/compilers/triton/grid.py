@@ -24,7 +24,7 @@ def run(kernel: Any, grid: list[int], given: dict[str, Any], most_elements: floa
         name: source.constant(value) if name in constants else _as_value(name, value, arguments)
         for name, value in given.items()
     }
-    launch.grid, launch.most_elements, journal.accesses = (*grid, 1, 1)[:3], most_elements, 0
+    launch.grid, launch.most_elements, journal.accesses = (*grid, 1, 1)[:3], most_elements, []
     groups = [np.arange(math.prod(grid))]
     while groups and groups[-1].size:
         launch.programs, launch.on_a_guess, journal.undo = groups.pop(), False, []

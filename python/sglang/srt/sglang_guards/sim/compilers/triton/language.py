@@ -2,12 +2,13 @@
 
 import builtins
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from . import pointers
+from . import loops, pointers
 from .pointers import Pointer
 from .values import UNCOMPUTED, Block, NotRun, aligned, block, elementwise, launch, numpy_type, promoted
 
@@ -20,6 +21,7 @@ def _on_blocks(function: Callable[..., Any]) -> Callable[..., Any]:
             return value
         if type(value) is Pointer:
             raise NotRun
+        launch.is_elementwise = False
         return Block(function(block(value).data, *args, **options), block(value).known)
 
     return apply
@@ -101,7 +103,7 @@ def _range(*bounds: Any, **options: Any) -> Any:
         raise NotRun
     first = promoted(start, stop)[0]
     turns = _maximum((stop - first + step - _where(step > 0, 1, -1)) // step, 0)
-    return (first + turn * step for turn in range(turns))
+    return loops.Range(first, step, operator.index(turns))
 
 
 def _identity(value: Any, *args: Any, **options: Any) -> Any:

@@ -1,7 +1,9 @@
 """A kernel's loads and stores. One that leaves its tensor is what a GPU calls an illegal memory access."""
 
 import ctypes
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -28,13 +30,29 @@ class Argument:
         self.has_values = not (tensor.is_floating_point() or operators.is_bulk(tensor, indexed=True))
         self.known = storage.contents(tensor) is not Contents.MADE_UP
         self.written, self.spoiled = 0, False  # How many elements, and whether any with a made-up value.
+        self.memory = functools.cache(functools.partial(_memory, self.start, self.size))
+
+    def overlaps(self, other: "Argument") -> bool:
+        return self.start < other.start + other.size and other.start < self.start + self.size
+
+
+@dataclass(slots=True)
+class Access:
+    argument: Argument | None
+    verb: str
+    shape: tuple[int, ...] = ()  # Over all programs. Empty if its addresses were not worked out.
+
+
+def _memory(start: int, size: int, dtype: Any) -> Any:
+    window: Any = (ctypes.c_char * size).from_address(start)
+    return np.frombuffer(window, dtype, size // dtype.itemsize)
 
 
 class Journal:
     """Takes stores back, so that programs which diverge can start again apart."""
 
     undo: list[tuple[Any, Any, Any]]
-    accesses: int
+    accesses: list[Access]
 
 
 journal = Journal()
@@ -118,15 +136,16 @@ def atomic(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
         return Block(result, known and (pointer.argument is None or pointer.argument.known))
 
     def in_every_program(pointer: Pointer, *args: Any, **options: Any) -> Any:
+        launch.is_elementwise = False
         return update(pointer + Block(np.zeros_like(launch.programs)), *args, **options)
 
     return in_every_program
 
 
-_Access = tuple[Any, Any, Any, Any, bool]
+_Resolved = tuple[Any, Any, Any, Any, bool]
 
 
-def _writing(pointer: Pointer, value: Any, mask: Any) -> _Access | None:
+def _writing(pointer: Pointer, value: Any, mask: Any) -> _Resolved | None:
     access = _resolve(pointer, mask, value, "writes")
     if target := pointer.argument:
         target.spoiled |= access is None or not access[4] or launch.on_a_guess
@@ -136,10 +155,10 @@ def _writing(pointer: Pointer, value: Any, mask: Any) -> _Access | None:
     return access
 
 
-def _resolve(pointer: Pointer, mask: Any, value: Any, verb: str) -> _Access | None:
+def _resolve(pointer: Pointer, mask: Any, value: Any, verb: str) -> _Resolved | None:
     """The memory, the places in it, the lanes that take part, a value for each, and whether all is known."""
-    journal.accesses += 1
-    if journal.accesses > _MOST_ACCESSES_FOR_THE_MODEL and launch.most_elements < np.inf:
+    journal.accesses.append(access := Access(pointer.argument, verb))
+    if len(journal.accesses) > _MOST_ACCESSES_FOR_THE_MODEL and launch.most_elements < np.inf:
         raise NotRun
     if pointer.offsets is UNCOMPUTED or mask is UNCOMPUTED:
         return None
@@ -149,7 +168,8 @@ def _resolve(pointer: Pointer, mask: Any, value: Any, verb: str) -> _Access | No
     )
     if (arrays := aligned(pointer.offsets.data, mask.data, given.data)) is None:
         return None
-    offsets, active, values = np.broadcast_arrays(arrays[0], arrays[1] != 0, arrays[2])
+    shape = access.shape = np.broadcast(*arrays).shape
+    offsets, active, values = (_spread(each, shape) for each in (arrays[0], arrays[1] != 0, arrays[2]))
     addresses, certain = offsets[active] + pointer.address, pointer.offsets.known and mask.known
     start, size = _extent(pointer, addresses, certain)
     last = start + size - pointer.itemsize
@@ -166,9 +186,17 @@ def _resolve(pointer: Pointer, mask: Any, value: Any, verb: str) -> _Access | No
     ):
         return None
     dtype = numpy_type(pointer.element)
-    window: Any = (ctypes.c_char * size).from_address(start)
-    memory = np.frombuffer(window, dtype, size // dtype.itemsize)
+    memory = pointer.argument.memory(dtype) if pointer.argument else _memory(start, size, dtype)
     return memory, (addresses - start) // dtype.itemsize, active, values, certain and given.known
+
+
+def _spread(array: Any, shape: tuple[int, ...]) -> Any:
+    """For small arrays, a copy is several times quicker to make than a broadcast view."""
+    if array.shape == shape:
+        return array
+    result = np.empty(shape, array.dtype)
+    result[...] = array
+    return result
 
 
 def _extent(pointer: Pointer, addresses: Any, certain: bool) -> tuple[int, int]:

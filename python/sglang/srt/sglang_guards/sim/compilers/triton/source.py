@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from . import language
+from . import language, loops
 from .values import block
 
 
@@ -36,6 +36,16 @@ def _outer_names(kernel: Any) -> dict[str, Any]:
 
 class _AsTritonReadsIt(ast.NodeTransformer):
     """In a kernel, `and`, `or` and `not` work element by element, and an assigned number is a value."""
+
+    def __init__(self, kernel: ast.FunctionDef) -> None:
+        found = (node for node in ast.walk(kernel) if isinstance(node, ast.For))
+        self._separate_loops = {loop for loop in found if loops.keeps_to_itself(loop, kernel)}
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        self.generic_visit(node)
+        if node in self._separate_loops:
+            vars(node)["iter"] = self._call("_in_bulk", node.iter, node.iter)
+        return node
 
     def _call(self, name: str, node: ast.AST, *arguments: ast.expr) -> ast.AST:
         return ast.copy_location(ast.Call(ast.Name(name, ast.Load()), list(arguments), []), node)
@@ -77,6 +87,7 @@ _HELPERS = {
     "_or": _logical(operator.or_, decides=True),
     "_not": lambda value: not value if _is_constant(value) else value == 0,
     "_value": lambda value: block(value) if isinstance(value, (int, float)) else value,
+    "_in_bulk": loops.in_bulk,
     "__builtins__": language.BUILTINS,
 }
 
@@ -106,7 +117,7 @@ def runnable(kernel: Any) -> Callable[..., Any]:
         )
         is_tritons = str(home).startswith("triton") and type(value).__name__ != "constexpr"
         names[name] = language.stand_in(name, value) if is_tritons else constant(value)
-    tree = ast.fix_missing_locations(ast.Module([_AsTritonReadsIt().visit(node)], []))
+    tree = ast.fix_missing_locations(ast.Module([_AsTritonReadsIt(node).visit(node)], []))
     exec(compile(tree, kernel.fn.__code__.co_filename, "exec", __future__.annotations.compiler_flag), names)
     return names[node.name]  # type: ignore[return-value]
 

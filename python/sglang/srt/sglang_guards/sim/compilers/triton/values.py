@@ -1,8 +1,9 @@
 """A kernel's values, for all of its programs at once."""
 
+import functools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -22,6 +23,8 @@ class Diverged(Exception):
 class _Launch(threading.local):
     most_elements: float = math.inf
     on_a_guess = False  # A branch was taken on a made-up value.
+    # Cleared by whatever looks at a block as a whole: a branch on it, its shape, a sum over it.
+    is_elementwise = False
     grid: tuple[int, ...] = ()
     programs: Any = None
 
@@ -55,6 +58,7 @@ class Block:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        launch.is_elementwise = False
         return tuple(self.data.shape[1:])
 
     @property
@@ -64,6 +68,7 @@ class Block:
     type = dtype
 
     def __index__(self) -> int:
+        launch.is_elementwise = False
         if self.data.ndim > 1 and self.data[0].size != 1:
             raise NotRun
         if len(self.data) > 1 and (self.data != self.data[0]).any():
@@ -75,6 +80,7 @@ class Block:
         return bool(Block(self.data != 0, self.known).__index__())
 
     def __getitem__(self, axes: Any) -> "Block":
+        launch.is_elementwise = False
         return Block(self.data[(slice(None), *(axes if isinstance(axes, tuple) else (axes,)))], self.known)
 
     def __neg__(self) -> "Block":
@@ -84,6 +90,7 @@ class Block:
         return Block(~self.data, self.known)
 
 
+@functools.cache
 def numpy_type(dtype: Any) -> Any:
     return np.dtype(np.float32 if dtype.is_floating() else bool if dtype.name == "int1" else dtype.name)
 
@@ -102,30 +109,30 @@ def block(value: Any, beside: Any = None) -> Block:
         return Block(np.array([value], np.float32))
     if isinstance(value, bool):
         return Block(np.array([value]))
+    return Block(_number(value, beside))
+
+
+@functools.lru_cache(1024)
+def _number(value: int, beside: Any) -> Any:
     wanted = [beside] if beside is not None and beside.kind in "iu" else []
     fitting = (each for each in (*wanted, *_WIDER) if _RANGES[each][0] <= value <= _RANGES[each][1])
-    return Block(np.array([value], next(fitting)))
+    return np.array([value], next(fitting))
 
 
 _WIDER = [np.dtype(name) for name in ("int32", "int64", "uint64")]
 _RANGES = {np.dtype(code): (np.iinfo(code).min, np.iinfo(code).max) for code in "bhilBHIL"}
 
 
-def aligned(*arrays: Any) -> list[Any] | None:
+def aligned(*arrays: Any) -> Sequence[Any] | None:
     """With equal numbers of axes, or None if together they are too large to be worth computing."""
-    axes = max(array.ndim for array in arrays)
+    axes = max([array.ndim for array in arrays])
+    if axes == 1:
+        return arrays
     result = [
-        array
-        if array.ndim == axes
-        else array.reshape(len(array), *[1] * (axes - array.ndim), *array.shape[1:])
+        array if array.ndim == axes else array[(slice(None), *[None] * (axes - array.ndim))]
         for array in arrays
     ]
-    if (
-        axes > 1
-        and math.prod(map(max, zip(*(array.shape for array in result), strict=True))) > launch.most_elements
-    ):
-        return None
-    return result
+    return None if np.broadcast(*result).size > launch.most_elements else result
 
 
 def promoted(left: Any, right: Any) -> tuple[Any, Any]:
