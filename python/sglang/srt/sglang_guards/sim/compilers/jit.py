@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ...common import worked_out
 from ...common.gpus import Gpu
 from ...inventory import hooked
 from ...trace import collectives, hooking
@@ -52,7 +53,11 @@ def _row_groups(load: Callable[..., Any], options: dict[str, Any]) -> dict[str, 
     folder = Path(inspect.getfile(inspect.unwrap(load))).parents[2] / "csrc"
     files = (folder / name for name in options.get("cuda_files") or ())
     source = "".join(file.read_text("utf-8") for file in files if file.is_file())
-    return {export: jit_rows.groups(source, entry) for export, entry in options.get("cuda_wrappers") or ()}
+    exports = [*(options.get("cuda_wrappers") or ())]
+    return worked_out.kept(
+        (jit_rows.__file__, source, exports),
+        lambda: {export: jit_rows.groups(source, entry) for export, entry in exports},
+    )
 
 
 class _Module:
