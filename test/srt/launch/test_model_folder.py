@@ -121,10 +121,10 @@ def test_a_hidden_model_file_is_found_when_sglang_asks_for_its_class(tmp_path):
 import sys
 from sglang_guards.common import releases
 from sglang_guards import sim
-from sglang_guards.launch.hooks import speedups
+from sglang_guards.launch.hooks import fewer_models
 sys.path.insert(0, str(releases.locate("1.0.1")))
 sim.install("h200")
-speedups.import_only(["OPTForCausalLM"])
+fewer_models.install(["OPTForCausalLM"])
 from sglang.srt.models.registry import ModelRegistry
 assert "sglang.srt.models.mimo_mtp" not in sys.modules
 assert "MiMoMTP" in ModelRegistry.get_supported_archs()

@@ -10,11 +10,11 @@ class SimulateFirst:
             self.done = True
             gc.set_threshold(100_000, 100, 100)  # Imports get a quarter faster.
             from sglang_guards import sim
-            from sglang_guards.launch.hooks import loopback, speedups
+            from sglang_guards.launch.hooks import fewer_models, loopback, speedups
 
             loopback.install()
             sim.install("h200")
-            speedups.import_only(["LlamaForCausalLM"])
+            fewer_models.install(["LlamaForCausalLM"])
             speedups.nap_when_polling()
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from ..common.errors import BadInput
 from ..launch import model_folder
 from ..launch.hooks import as_typed
+from ..launch.hooks.setup import DAY_SECONDS
 from ..launch.options import Options
 from ..launch.server import corrections, machine
 from ..launch.server.plan import Plan
@@ -25,7 +26,6 @@ from .traffic.rounds import Round
 from .traffic.transport import RequestFailed
 from .watch import Stopped, Watch
 
-_DAY_SECONDS = 24 * 3600
 _CRASH = re.compile("Fatal Python error|terminate called|CUDA error")
 
 
@@ -53,7 +53,7 @@ class Session:
         self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
         # The watch decides when to give up, as it can tell a slow server from a stuck one.
         key = plan.args.get("--api-key") or plan.args.get("--admin-api-key")
-        self.client = Client(plan.url, key, _DAY_SECONDS)
+        self.client = Client(plan.url, key, DAY_SECONDS)
         self.driver = Driver(self.client, self.watch, report, progress, options)
         self.regressed = options.regress
         self._rounds = rounds
@@ -241,7 +241,7 @@ class Session:
         return self._log().strip().rpartition("\n")[2][:300]
 
 
-def _now_and_then(ask: Callable[[], bool], seconds: float = 0.5) -> Callable[[], bool]:
+def _now_and_then(ask: Callable[[], bool], seconds: float = 0.15) -> Callable[[], bool]:
     asked = 0.0
 
     def ask_if_due() -> bool:

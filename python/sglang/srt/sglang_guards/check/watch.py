@@ -13,6 +13,8 @@ from .progress import Progress
 from .report.record import Finding
 
 _POLL_SECONDS = 0.03
+# Most waits are short, so polling starts at this pace and slows down.
+_FIRST_POLL_SECONDS, _SLOWEST_POLL_SECONDS = 0.004, 0.1
 # The overlap scheduler starts one more pass just after a request is answered.
 _REST_SECONDS = 0.15
 _STALL_SECONDS = 1
@@ -71,7 +73,7 @@ class Watch:
         )
 
     def until(self, done: Callable[[], bool]) -> None:
-        timeline = self._timeline
+        timeline, began = self._timeline, time.monotonic()
         while True:
             # In this order: a process writes its last words before it dies.
             gone = [rank for rank, process in timeline.ranks.items() if not is_alive(process.pid)]
@@ -85,10 +87,11 @@ class Watch:
             if time.monotonic() - timeline.last_news > self._timeout:
                 raise Stopped(timed_out=True)
             self._show()
-            time.sleep(_POLL_SECONDS)
+            time.sleep(min(_FIRST_POLL_SECONDS + (time.monotonic() - began) / 10, _SLOWEST_POLL_SECONDS))
 
     def until_at_rest(self) -> None:
-        self.until(lambda: self._quiet_for(_REST_SECONDS) and not self._timeline.in_pass)
+        timeline = self._timeline
+        self.until(lambda: timeline.is_at_rest or (self._quiet_for(_REST_SECONDS) and not timeline.in_pass))
         # Such a fault ends no process, so every rank has had the whole round to show it.
         if self._timeline.has_silent_fault:
             raise Stopped
@@ -129,8 +132,4 @@ class Watch:
         return time.monotonic() - self._timeline.last_news > seconds
 
     def _show(self) -> None:
-        ranks = self._timeline.ranks
-        if passes := max((len(process.passes) for process in ranks.values()), default=0):
-            self._progress.detail(f"forward pass {passes}")
-        else:
-            self._progress.detail(f"{len(ranks)} of {self._layout.ranks} ranks started")
+        self._progress.detail(self._timeline.doing())

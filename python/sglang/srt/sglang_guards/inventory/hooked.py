@@ -23,11 +23,28 @@ WAIT_FOR_PORT = _srt("server_args:wait_port_available")
 # Loading
 MODEL_REGISTRY = _srt("models.registry:ModelRegistry")
 DUMMY_WEIGHTS = _srt("model_loader.weight_utils:initialize_dummy_weights")
+LOADING_TIME_LIMIT = _srt(
+    "model_executor.model_runner_components.load_model_utils:UNBALANCED_MODEL_LOADING_TIMEOUT_S",
+    is_optional=True,
+)
 GET_TOKENIZER = _srt(
     "hf_transformers.tokenizer:get_tokenizer", "utils.hf_transformers.tokenizer:get_tokenizer"
 )
 CHAT_ENCODING = _srt("entrypoints.openai.chat_encoding:resolve_chat_encoding_spec")
 ENGRAM_TOKENS = _srt("layers.engram:build_compressed_token_map", is_optional=True)
+
+# Only to save time
+WARM_UP = _srt("entrypoints.http_server:_execute_server_warmup", is_optional=True)
+ON_IDLE = _srt("managers.scheduler:Scheduler.on_idle", is_optional=True)
+
+# Only for the progress line
+_RUNNER = "model_executor.model_runner:ModelRunner"
+LOAD_MODEL = _srt(f"{_RUNNER}.load_model", is_optional=True)
+ALLOCATE_POOLS = _srt(f"{_RUNNER}.alloc_memory_pool", is_optional=True)
+START_ATTENTION = _srt(f"{_RUNNER}.init_attention_backends", is_optional=True)
+CAPTURE_GRAPH = _srt(
+    "model_executor.runner.base_cuda_graph_runner:BaseCudaGraphRunner.capture_one_shape", is_optional=True
+)
 
 # A step
 FORWARD = _srt("model_executor.model_runner:ModelRunner.forward")

@@ -18,12 +18,11 @@ from .hooks import as_typed
 from .hooks.setup import Setup
 from .model.model import Model
 from .options import Options
-from .server import accepted_options, cards, corrections, fitting, network, open_values, size_limits
+from .server import accepted_options, cards, corrections, fitting, network, open_values, patience, size_limits
 from .server.layout import Layout
 from .server.plan import Plan
 from .server.serve_args import ServeArgs
 
-_DAY_SECONDS = "86400"
 # The smallest layout in which ranks are both left idle and padded.
 _DEFAULT_ARGS = ["--tp-size", "4", "--ep-size", "4", "--attn-dp-size", "2"]
 
@@ -184,9 +183,7 @@ def _environment(options: Options, args: ServeArgs, server: Server) -> dict[str,
         )
     # /health then only tells whether warmup is over.
     environment["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] = "0"
-    # SGLang would take a kernel's first compilation for a hang. --timeout is what ends a real one.
-    args.options["--watchdog-timeout"] = [_DAY_SECONDS]
-    environment["SGLANG_WARMUP_TIMEOUT"] = _DAY_SECONDS
+    patience.lift_limits(args, environment)
     if environment.pop("SGLANG_ENABLE_CUDA_GRAPH_DEDUP", None):
         args.notes.append("Left out SGLANG_ENABLE_CUDA_GRAPH_DEDUP: such replays cannot be traced.")
     # As under the `sglang` script, the working directory is not searched for modules.

@@ -42,11 +42,25 @@ def load(*, in_worker: bool = False) -> None:
         raise
 
 
-def _load(chosen: selection.Selection, in_worker: bool) -> None:
+@functools.cache
+def judge(disabled: frozenset[str]) -> tuple[str | None, str | None, list[Patch], list[Assessment]]:
+    """Where SGLang is, why it is not supported, the patches that are on, and their and the features' states.
+
+    This takes most of the loading time, and a process that is forked later inherits it.
+    """
     root = _sglang_root()
     refusal = versions.unsupported(root) if root else "SGLang is not installed"
-    wanted = [patch for patch in PATCHES if patch.name not in chosen.disabled]
-    judged = assess(root, [*wanted, *FEATURES]) if root and wanted and not refusal else []
+    wanted = [patch for patch in PATCHES if patch.name not in disabled]
+    return (
+        root,
+        refusal,
+        wanted,
+        assess(root, [*wanted, *FEATURES]) if root and wanted and not refusal else [],
+    )
+
+
+def _load(chosen: selection.Selection, in_worker: bool) -> None:
+    root, refusal, wanted, judged = judge(chosen.disabled)
     patches, features = judged[: len(wanted)], judged[len(wanted) :]
     drifted = [_drift(each.patch, each.detail) for each in patches if each.state is State.DRIFTED]
     problems = [*chosen.problems, *drifted]

@@ -83,6 +83,11 @@ class BatchEnd(Event):
 
 
 @dataclass
+class Resting(Event):
+    """The scheduler has found nothing to do since its last batch."""
+
+
+@dataclass
 class Step(Event):
     """The start of a forward pass. The launches and collectives that follow belong to it."""
 
@@ -115,6 +120,13 @@ class Rank(Event):
     tp: int
     pp: int
     dp: int
+
+
+@dataclass
+class Activity(Event):
+    """What a rank that is starting has turned to."""
+
+    text: str
 
 
 @dataclass

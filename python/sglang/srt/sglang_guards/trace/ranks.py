@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from . import events, hooking
 
 # Which of "start", "batch" and "pass" this scheduler is in.
 under_way: list[str] = []
+_resting = threading.Event()
 # Whether the check holds the graphs back.
 is_kept_eager: Callable[[], bool] = bool
 
@@ -19,6 +21,7 @@ def install() -> None:
     hooking.wrap(hooked.SCHEDULER_START, functools.partial(_stage, "start", None))
     hooking.wrap(hooked.OVERLAP_LOOP, _loop_with_overlap)
     hooking.wrap(hooked.RUN_BATCH, functools.partial(_stage, "batch", events.BatchEnd))
+    hooking.wrap(hooked.ON_IDLE, _rest)
     hooking.wrap(hooked.FORWARD, _step)
     hooking.wrap(hooked.PAD_BATCH, _pad)
 
@@ -32,6 +35,7 @@ def _arrive(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 def _stage(
     name: str, end: type[events.Event] | None, method: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> Any:
+    _resting.clear()
     under_way.append(name)
     try:
         result = method(*args, **kwargs)
@@ -39,6 +43,15 @@ def _stage(
         under_way.pop()
     if end:
         events.emit(end())
+    return result
+
+
+def _rest(on_idle: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> Any:
+    # Only once SGLang's own idle checks, such as that for leaked memory, have passed.
+    result = on_idle(scheduler, *args, **kwargs)
+    if not _resting.is_set() and getattr(scheduler, "is_fully_idle", bool)():
+        _resting.set()
+        events.emit(events.Resting())
     return result
 
 

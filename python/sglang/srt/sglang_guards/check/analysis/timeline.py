@@ -74,6 +74,7 @@ class Call:
 class Process:
     pid: int
     rank: int | None = None
+    activity: str = "starting"
     patches: list[str] | None = None
     passes: list[Pass] = field(default_factory=list)
     batches: int = 0  # How many it has finished.
@@ -91,6 +92,7 @@ class Process:
     suspicions: list[tuple[str, events.Suspicion]] = field(default_factory=list)
     stalled: tuple[float, events.Stalled] | None = None  # Since when.
     replayed_between_passes: set[int] = field(default_factory=set)  # In these batches, as a draft does.
+    is_resting: bool = False
     read_bytes: int = 0
 
     @property
@@ -127,6 +129,12 @@ class Timeline:
         return any(process.in_pass for process in self.ranks.values())
 
     @property
+    def is_at_rest(self) -> bool:
+        """Every rank says so, and none lags a batch behind. Ranks that do not run in step never show this."""
+        states = {(process.is_resting, process.batches) for process in self.ranks.values()}
+        return len(states) == 1 and states.pop()[0]
+
+    @property
     def has_failure(self) -> bool:
         return any(process.failure for process in self.processes.values())
 
@@ -137,6 +145,16 @@ class Timeline:
     @property
     def scenario(self) -> str:
         return self._scenarios[-1]
+
+    def doing(self) -> str:
+        """In a few words, what most ranks are at."""
+        ranks = self.ranks.values()
+        if passes := max((len(process.passes) for process in ranks), default=0):
+            return "warming up, " * (self.scenario == "startup") + f"forward pass {passes}"
+        if not ranks:
+            return "importing SGLang"
+        ((activity, count),) = Counter(process.activity for process in ranks).most_common(1)
+        return f"{activity} ({count} of {self._layout.ranks} ranks)"
 
     def begin(self, scenario: str) -> None:
         self._starts.append(time.time())
@@ -190,7 +208,10 @@ class Timeline:
                     process.zero_rows.setdefault((event.name, event.where), (scenario, event))
                 if event.grid and 0 in event.grid and process.in_pass and process.passes[-1].is_idle:
                     process.empty_grids[scenario, event.name, event.where] += 1
+            case events.Resting():
+                process.is_resting = True
             case events.Step():
+                process.is_resting = False
                 process.passes.append(Pass(scenario, event, process.batches))
             case events.Padded() if process.in_pass:
                 process.passes[-1].padded = event
@@ -198,6 +219,8 @@ class Timeline:
                 process.passes[-1].ended = True
             case events.Rank():
                 process.rank = self._layout.global_rank(event.tp, event.pp, event.dp)
+            case events.Activity():
+                process.activity = event.text
             case events.Patches():
                 process.patches = event.names
             case events.Failure() if not process.failure:

@@ -9,8 +9,8 @@ import gc
 import sys
 
 from ...common import releases
-from . import loopback
-from .setup import Setup
+from . import loopback, quick_imports
+from .setup import DAY_SECONDS, Setup
 
 
 @functools.cache
@@ -20,13 +20,17 @@ def prepare() -> None:
     gc.set_threshold(100_000, 100, 100)
     if str(releases.installed()) != setup.sglang_root:
         sys.path.insert(0, setup.sglang_root)
-    from ...trace import collectives, graphs, launches, libraries, ranks, refusals
+    if setup.simulated_gpu:
+        quick_imports.install()
+    from ...inventory import hooked
+    from ...trace import collectives, graphs, hooking, launches, libraries, ranks, refusals, startup
     from .. import regress
     from . import (
         arrivals,
         dummy_load,
         failures,
         fewer_graphs,
+        fewer_models,
         hostile_padding,
         made_up_tokenizer,
         overridden_steps,
@@ -40,6 +44,7 @@ def prepare() -> None:
     # First what stands in for the machine and the weights. It takes the place of anything inside it.
     recorder.install(setup.trace_dir)
     failures.install(simulated=bool(setup.simulated_gpu), hold_ranks=setup.hold_failed_ranks)
+    hooking.replace(hooked.LOADING_TIME_LIMIT, lambda seconds: DAY_SECONDS)
     if setup.on_loopback:
         loopback.install()
     if setup.shared_cards:
@@ -52,15 +57,11 @@ def prepare() -> None:
         from ... import sim
 
         sim.install(setup.simulated_gpu, setup.simulated_cards)
-        speedups.share_imports()
-        speedups.share_tokenizers()
-        speedups.skip_reading_sources()
-        speedups.skip_collections()
-        speedups.nap_when_polling()
+        speedups.install()
     else:
         libraries.install()
         hostile_padding.install()
-    speedups.import_only(setup.architectures)
+    fewer_models.install(setup.architectures)
     # Then what watches launches, collectives and graphs. It sees SGLang's answers, not those forced below.
     launches.install()
     launches.only_empty_ones = not setup.trace_every_launch
@@ -78,6 +79,7 @@ def prepare() -> None:
         made_up_tokenizer.give_engram_its_tokens(*setup.engram_tokens)
     # Outermost what reports ranks and steps, so that all other events fall within the step that they are of.
     stalls.install()
+    startup.install()
     ranks.install()
     if setup.regress:
         regress.install(setup.regress)

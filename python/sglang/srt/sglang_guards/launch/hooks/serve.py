@@ -24,7 +24,7 @@ if __name__ in ("__main__", "__mp_main__"):
 
 if __name__ == "__main__":
     if Setup.from_environment().simulated_gpu:
-        fork_server.put_aside()
+        fork_server.install()
     as_typed.install()
     from sglang.cli.main import main
 

@@ -4,6 +4,8 @@ import json
 import os
 from dataclasses import asdict, dataclass
 
+# In place of each of SGLang's own time limits.
+DAY_SECONDS = 86400
 _VARIABLE = "_SGLANG_GUARDS_CHECK"
 
 
