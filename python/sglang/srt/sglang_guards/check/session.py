@@ -77,6 +77,9 @@ class Session:
             report.faults += self.watch.disagreements(finished=True)
         faults, warnings = frozen_kernels.findings(self.timeline)
         report.faults += faults + findings.suspicions(self.timeline, faults=True)
+        # Any other fault may be why the ranks' rows no longer fit together.
+        report.faults = report.faults or [*self.watch.sums.faults()]
+        report.sums = self.watch.sums.by_layer()
         report.warnings += warnings + findings.suspicions(self.timeline, faults=False)
         self._judge_coverage()
         report.unknowns += findings.swallowed_gaps(self.timeline) + findings.lost_hooks(self.timeline)
@@ -184,7 +187,7 @@ class Session:
         report.faults += [finding for finding in failures if finding.kind not in ("gap", "peer")]
         report.faults += self.watch.disagreements()
         report.faults += [] if report.faults else self.watch.hangs()
-        if report.verdict != "pass" or self.timeline.has_silent_fault:
+        if report.verdict != "pass" or self.timeline.has_silent_fault or self.watch.sums.faults():
             return
         if timed_out:
             message = f"no rank did anything for {self.timeout:g} s (see --timeout)"

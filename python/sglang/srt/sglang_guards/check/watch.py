@@ -8,6 +8,7 @@ from ..launch.server.processes import Server, cpu_seconds, is_alive
 from ..launch.step_override import StepOverride
 from .analysis import hangs
 from .analysis.collectives import Comparison
+from .analysis.sums import Sums
 from .analysis.timeline import Timeline
 from .progress import Progress
 from .report.record import Finding
@@ -39,6 +40,7 @@ class Watch:
     ) -> None:
         layout = plan.layout
         self._comparison = Comparison(timeline, layout.tp * layout.pp)
+        self.sums = Sums(timeline, layout)
         self.lost: list[int] = []
         self._server, self._timeline, self._layout = server, timeline, layout
         self._timeout, self._progress = timeout, progress
@@ -93,7 +95,7 @@ class Watch:
         timeline = self._timeline
         self.until(lambda: timeline.is_at_rest or (self._quiet_for(_REST_SECONDS) and not timeline.in_pass))
         # Such a fault ends no process, so every rank has had the whole round to show it.
-        if self._timeline.has_silent_fault:
+        if self._timeline.has_silent_fault or self.sums.faults():
             raise Stopped
 
     def hear_out_the_launcher(self) -> None:

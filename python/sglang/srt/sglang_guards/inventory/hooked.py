@@ -53,8 +53,11 @@ EMBEDDING = _srt("layers.vocab_parallel_embedding:VocabParallelEmbedding.forward
 ATTENTION_LAYER = _srt("layers.radix_attention:RadixAttention.forward")
 ATTENTION_BACKEND = _srt("layers.attention.base_attn_backend:AttentionBackend.forward")
 ROW_PARALLEL = _srt("layers.linear:RowParallelLinear.forward")
+COLUMN_PARALLEL = _srt("layers.linear:ColumnParallelLinear.forward")
+REPLICATED = _srt("layers.linear:ReplicatedLinear.forward")
 EXPERTS = _srt("layers.moe.fused_moe_triton.layer:FusedMoE.forward_impl")
 LOGITS = _srt("layers.logits_processor:LogitsProcessor._get_logits")
+LM_HEAD = _srt("layers.logits_processor:LogitsProcessor._compute_lm_head")
 
 # Graphs
 _RUNNERS = "model_executor.runner"
@@ -73,6 +76,10 @@ REGISTER_JIT_CLASS = Name.at("sglang.kernels.jit.utils.common:lazy_register_clas
 _LINKS = "distributed.device_communicators.custom_all_reduce_utils"
 _NCCL = "distributed.device_communicators.pynccl:PyNcclCommunicator"
 GROUP_START = _srt("distributed.parallel_state:GroupCoordinator.__init__")
+GROUP_ALL_GATHER = _srt("distributed.parallel_state:GroupCoordinator.all_gather")
+MULTIMEM_GATHER = _srt(
+    "distributed.device_communicators.triton_symm_mem_ag:MultimemAllGatherer.__call__", is_optional=True
+)
 IS_FULL_NVLINK = _srt(f"{_LINKS}:is_full_nvlink")
 CAN_P2P = _srt(f"{_LINKS}:can_p2p")
 IS_ONE_CLIQUE = _srt(f"{_LINKS}:is_one_nvlink_clique")

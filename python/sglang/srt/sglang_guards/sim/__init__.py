@@ -13,6 +13,7 @@ def install(gpu: str, count: int = 8) -> None:
 
     from ..trace import launches
     from . import libraries
+    from .accounts import layers
     from .compilers import cute, jit, tilelang, triton
     from .device import collectives, cuda_bindings, nvlink, pynccl, runtime
     from .pad_rows import steps
@@ -25,6 +26,7 @@ def install(gpu: str, count: int = 8) -> None:
     nvlink.install()
     libraries.install()
     steps.install()
+    layers.install()
     for adapter in (triton, tilelang, jit, cute, sdpa, cuda_bindings):
         adapter.install(gpus.find(gpu))
     launches.install()

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from .ledger import Entry
+
 
 @dataclass
 class Event:
@@ -97,6 +99,7 @@ class Step(Event):
     anyone_prefills: bool
     is_draft: bool = False
     is_kept_eager: bool = False  # By the check.
+    is_recast: bool = False  # Its requests decode, in the guise of a prefill.
 
 
 @dataclass
@@ -197,6 +200,19 @@ class Suspicion(Event):
     message: str
     where: str
     is_fault: bool = False
+
+
+@dataclass
+class PrefillGraphRefused(Event):
+    """The rank has voted that its next batch does not suit a prefill graph."""
+
+
+@dataclass
+class Ledger(Event):
+    """A batch's account of its rows. One that repeats an earlier batch's has only that one's number."""
+
+    number: int
+    entries: list[Entry]
 
 
 @dataclass

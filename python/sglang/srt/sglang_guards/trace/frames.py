@@ -43,9 +43,9 @@ def calling_frame(
     With `any_backend`, an attention backend that a plugin brings counts as SGLang.
     """
     frame: FrameType | None = start or sys._getframe(1)
+    package = getattr(sys.modules.get("sglang"), "__path__", [""])[0]
     while frame:
-        path = in_sglang(frame.f_code.co_filename)
-        if path and not _is_plumbing(path) and not path.startswith(outside):
+        if package and _asks_for_itself(frame.f_code.co_filename, package, outside):
             break
         if any_backend and _is_backend_method(frame):
             break
@@ -59,8 +59,9 @@ def _is_backend_method(frame: FrameType) -> bool:
 
 
 @functools.cache
-def _is_plumbing(path: str) -> bool:
-    return any(part in path for part in _PLUMBING)
+def _asks_for_itself(filename: str, package: str, outside: str | tuple[str, ...]) -> bool:
+    path = _relative(filename, package)
+    return bool(path and not path.startswith(outside) and not any(part in path for part in _PLUMBING))
 
 
 def place() -> Place | None:

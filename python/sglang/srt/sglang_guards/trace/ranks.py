@@ -12,6 +12,7 @@ from . import events, hooking
 # Which of "start", "batch" and "pass" this scheduler is in.
 under_way: list[str] = []
 _resting = threading.Event()
+_is_recast = False
 # Whether the check holds the graphs back.
 is_kept_eager: Callable[[], bool] = bool
 
@@ -20,7 +21,7 @@ def install() -> None:
     hooking.wrap(hooked.RUN_SCHEDULER, _arrive)
     hooking.wrap(hooked.SCHEDULER_START, functools.partial(_stage, "start", None))
     hooking.wrap(hooked.OVERLAP_LOOP, _loop_with_overlap)
-    hooking.wrap(hooked.RUN_BATCH, functools.partial(_stage, "batch", events.BatchEnd))
+    hooking.wrap(hooked.RUN_BATCH, _batch)
     hooking.wrap(hooked.ON_IDLE, _rest)
     hooking.wrap(hooked.FORWARD, _step)
     hooking.wrap(hooked.PAD_BATCH, _pad)
@@ -46,6 +47,14 @@ def _stage(
     return result
 
 
+def _batch(run: Callable[..., Any], scheduler: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+    global _is_recast
+    _is_recast = (
+        batch.forward_mode.name == "EXTEND" and bool(batch.reqs) and batch.decoding_reqs == batch.reqs
+    )
+    return _stage("batch", events.BatchEnd, run, scheduler, batch, *args, **kwargs)
+
+
 def _rest(on_idle: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> Any:
     # Only once SGLang's own idle checks, such as that for leaked memory, have passed.
     result = on_idle(scheduler, *args, **kwargs)
@@ -66,7 +75,9 @@ def _step(
     peers = list(forward_batch.original_global_num_tokens_cpu or ())
     prefill = bool(forward_batch.is_extend_in_batch)
     mode, is_draft = forward_batch.forward_mode.name, bool(model_runner.is_draft_worker)
-    events.emit(events.Step(mode, _rows(forward_batch), peers, prefill, is_draft, is_kept_eager()))
+    events.emit(
+        events.Step(mode, _rows(forward_batch), peers, prefill, is_draft, is_kept_eager(), _is_recast)
+    )
     return _stage("pass", events.StepEnd, forward, model_runner, forward_batch, *args, **kwargs)
 
 

@@ -1,4 +1,4 @@
-"""Reports the line at which a decode graph's runner turns a batch down, which then runs eagerly."""
+"""Reports that a graph's runner turns a batch down, which then runs eagerly, and for decode at which line."""
 
 import sys
 from collections.abc import Callable
@@ -12,6 +12,13 @@ from . import events, frames, hooking
 def install() -> None:
     # A draft model has a runner of its own.
     hooking.wrap(hooked.DECODE_FITS, _watch, in_subclasses=True)
+    hooking.wrap(hooked.PREFILL_FITS, _watch_prefill)
+
+
+def _watch_prefill(can_run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if not (answer := can_run(*args, **kwargs)):
+        events.emit(events.PrefillGraphRefused())
+    return answer
 
 
 def _watch(can_run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -2,7 +2,8 @@
 
 The traffic can bring about a situation, such as a rank without a request beside one that decodes. What SGLang
 makes of it, such as a padded batch, is SGLang's choice. A state whose situation never came about is missed,
-and no pass can follow. One whose situation SGLang always met in another way is ruled out.
+and no pass can follow. One whose situation SGLang always met in another way is ruled out, unless the
+only reason was that no batch of the check's suited the server's prefill graphs: then it is not shown.
 """
 
 from collections import defaultdict
@@ -34,6 +35,7 @@ class Moment:
     tokens: list[int]  # Of each DP rank that is known, in the same unit as its own.
     drafts_eagerly: bool
     drafts_in_a_graph: bool
+    suits_prefill_graphs: bool  # No rank has turned its batch down, as for its size.
 
     @property
     def phase(self) -> str:
@@ -127,6 +129,9 @@ def states(server: Server, timeline: Timeline | None) -> list[State]:
             tried = [(rank, each) for rank, each in met if situation(each)]
             ranks = sorted({rank for rank, each in tried if kind.outcome(each) and outcome(each)})
             status = "reached" if ranks else "ruled-out" if tried else "missed" if timeline else "not-shown"
+            if status == "ruled-out" and kind.phase == "prefill" and way.endswith("in a graph"):
+                nearest = [each for _, each in tried if kind.outcome(each)] or [each for _, each in tried]
+                status = status if any(each.suits_prefill_graphs for each in nearest) else "not-shown"
             found.append(State(f"{kind.name}, {way}", status, ranks))
     return found
 
@@ -145,6 +150,7 @@ def _moments(timeline: Timeline, layout: Layout) -> Iterator[tuple[int, Moment]]
         seen = {
             layout.dp_rank_of(rank): 0 if step.is_idle else step.start.rows for rank, step in steps.items()
         }
+        suits = not any(batch in timeline.ranks[rank].unsuited for rank in steps)
         for rank, step in steps.items():
             tokens, own = list(seen.values()), seen[layout.dp_rank_of(rank)]
             # Ranks on other nodes are known only where SGLang tells each rank of its peers.
@@ -157,7 +163,7 @@ def _moments(timeline: Timeline, layout: Layout) -> Iterator[tuple[int, Moment]]
             replayed = batch in timeline.ranks[rank].replayed_between_passes or any(
                 each.graphs for each in passes
             )
-            yield rank, Moment(step, own, tokens, any(not each.graphs for each in passes), replayed)
+            yield rank, Moment(step, own, tokens, any(not each.graphs for each in passes), replayed, suits)
 
 
 def missed(found: list[State], scenario: str) -> list[Finding]:

@@ -1,14 +1,17 @@
 """What each of the server's processes has done so far, read from the files they write."""
 
 import bisect
+import itertools
 import json
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ...launch.server.layout import Layout
 from ...trace import events
+from ...trace.ledger import Entry
 
 _KINDS = {kind.__name__: kind for kind in events.Event.__subclasses__()}
 Group = tuple[str, tuple[int, ...]]
@@ -37,7 +40,8 @@ class Pass:
         """Its shape, and what else about it has been known to matter."""
         start, padded = self.start, self.padded
         remarks = {
-            "decode-beside-prefill": start.anyone_prefills and self.shape in ("decode", "target-verify"),
+            "decode-beside-prefill": start.is_recast
+            or (start.anyone_prefills and self.shape in ("decode", "target-verify")),
             "padded-busy": not self.is_idle and padded and padded.rows > start.rows,
             "two-batch": padded and padded.halves,
             "empty-half": padded and 0 in padded.halves,
@@ -70,6 +74,16 @@ class Call:
     refused_at: str = ""  # The line that kept its step out of a graph.
 
 
+class Accounted(NamedTuple):
+    """A batch that has a ledger."""
+
+    number: int  # Of the ledger.
+    scenario: str
+    prefills: bool
+    in_graph: bool
+    is_busy: bool
+
+
 @dataclass
 class Process:
     pid: int
@@ -92,6 +106,9 @@ class Process:
     suspicions: list[tuple[str, events.Suspicion]] = field(default_factory=list)
     stalled: tuple[float, events.Stalled] | None = None  # Since when.
     replayed_between_passes: set[int] = field(default_factory=set)  # In these batches, as a draft does.
+    ledgers: list[Accounted] = field(default_factory=list)
+    entries: dict[int, list[Entry]] = field(default_factory=dict)  # By the ledger's number.
+    unsuited: set[int] = field(default_factory=set)  # The batches that did not suit a prefill graph.
     is_resting: bool = False
     read_bytes: int = 0
 
@@ -208,6 +225,10 @@ class Timeline:
                     process.zero_rows.setdefault((event.name, event.where), (scenario, event))
                 if event.grid and 0 in event.grid and process.in_pass and process.passes[-1].is_idle:
                     process.empty_grids[scenario, event.name, event.where] += 1
+            case events.Ledger():
+                _account(process, event, scenario)
+            case events.PrefillGraphRefused():
+                process.unsuited.add(process.batches)
             case events.Resting():
                 process.is_resting = True
             case events.Step():
@@ -247,6 +268,18 @@ class Timeline:
                 self.lost_hooks.add(event.target)
             case events.Probe():
                 self.probes.add(event.name)
+
+
+def _account(process: Process, ledger: events.Ledger, scenario: str) -> None:
+    entries = [
+        Entry(kind, rows, tuple(inputs), tuple(numbers), *words)
+        for kind, rows, inputs, numbers, *words in ledger.entries
+    ]
+    process.entries.setdefault(ledger.number, entries)
+    passes = [*itertools.takewhile(lambda step: step.batch == process.batches, reversed(process.passes))]
+    prefills, in_graph = any(step.shape == "prefill" for step in passes), any(step.graphs for step in passes)
+    is_busy = not all(step.is_idle for step in passes)
+    process.ledgers.append(Accounted(ledger.number, scenario, prefills, in_graph, is_busy))
 
 
 def _has_zero_rows(launch: events.Launch) -> bool:

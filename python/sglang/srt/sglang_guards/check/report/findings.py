@@ -17,6 +17,8 @@ _FAULTS = {
     "exit": "went down",
     "hang": "hung",
     "pad-rows": "let pad rows reach real ones",
+    "sum": "worked with a sum that is missing, doubled or mixed",
+    "tokens": "gave a request the wrong token, position or cache slot",
 }
 # What went wrong, and the next step.
 _UNKNOWNS = {

@@ -35,8 +35,17 @@ class State:
     """One that the server's arguments allow."""
 
     name: str
-    status: str  # reached, ruled-out (by SGLang), missed, or not-shown (on a live server)
+    status: str  # reached, ruled-out (by SGLang), missed, or not-shown
     ranks: list[int]
+
+
+@dataclass
+class LayerSums:
+    """The parts of one layer whose results are sums over ranks."""
+
+    layer: str
+    proved: list[str]
+    not_followed: list[str]
 
 
 @dataclass
@@ -83,6 +92,7 @@ class Report:
     # Of a server that the check started: prefill, decode or both, and where the deployment has it.
     role: str | None = None
     source: str | None = None
+    sums: list[LayerSums] = field(default_factory=list)
 
     @property
     def verdict(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ...common.blocks import Block, Code, Command, Heading, Item, Paragraph, Row, Rows, Tone
 from . import findings, wording
-from .record import Report
+from .record import LayerSums, Report
 
 TONES: dict[str, Tone] = {"pass": "good", "fault": "bad", "unknown": "warning"}
 _MOST_FINDINGS, _MOST_REQUESTS = 4, 6
@@ -30,7 +30,8 @@ def verdict(report: Report) -> list[Block]:
     elif report.unknowns:
         gist = findings.why_unknown(report.unknowns[0])
     else:
-        gist = "no fault found"
+        lost, total = _sums(report)
+        gist = "no fault found" + (f", but {lost} of {total} sums were not followed" if lost else "")
     patches = ""
     if report.patches is not None:
         patches = (
@@ -42,6 +43,12 @@ def verdict(report: Report) -> list[Block]:
         Heading(f"{report.verdict.upper()} on {wording.hardware(report)}: {gist}", TONES[report.verdict]),
         Paragraph(", ".join(filter(None, (*facts, f"{report.seconds:.0f} s")))),
     ]
+
+
+def _sums(report: Report) -> tuple[int, int]:
+    """How many were not followed, and how many there are."""
+    lost = sum(len(layer.not_followed) for layer in report.sums)
+    return lost, lost + sum(len(layer.proved) for layer in report.sums)
 
 
 def faults(report: Report) -> list[Block]:
@@ -92,7 +99,7 @@ def covered(report: Report) -> list[Block]:
 def _coverage_rows(report: Report) -> list[Row]:
     counts = Counter(state.status for state in report.coverage)
     rows = []
-    if counts["not-shown"]:
+    if counts["not-shown"] and report.on == "url":
         unseen = f"that a rank entered any of its {len(report.coverage)} states, or ran without graphs"
         rows.append(Row("Not shown", [f"{unseen}: a live server has no trace and takes no orders"]))
     elif counts:
@@ -100,6 +107,11 @@ def _coverage_rows(report: Report) -> list[Row]:
         rows.append(Row("States", [", ".join(told)]))
     if report.features:
         rows.append(Row("Features", [", ".join(report.features)]))
+    if report.sums and report.verdict == "pass":
+        unproved, total = _sums(report)
+        rows.append(
+            Row("Sums", [f"{total - unproved} of {total} proved to hold each term once, for their own token"])
+        )
     if report.pad_rows_followed:
         lost = wording.count(len(report.pad_rows_lost_in), "kernel")
         followed = f"followed, but lost sight of in {lost}" if report.pad_rows_lost_in else "followed"
@@ -134,9 +146,16 @@ def each_state(report: Report) -> list[Block]:
     for status, words in _STATUSES.items():
         if names := [state.name for state in report.coverage if state.status == status]:
             blocks += [Heading(f"States {words}"), *map(Item, names)]
+    if report.sums:
+        blocks += [Heading("Sums proved, by layer"), *map(_layer_sums, report.sums)]
     if report.pad_rows_lost_in:
         blocks += [Heading("Pad rows were lost sight of in"), Paragraph(", ".join(report.pad_rows_lost_in))]
     return blocks
+
+
+def _layer_sums(sums: LayerSums) -> Item:
+    lost = f"; not followed: {', '.join(sums.not_followed)}" if sums.not_followed else ""
+    return Item(f"{sums.layer}: {len(sums.proved)} of {len(sums.proved) + len(sums.not_followed)}{lost}")
 
 
 def cautions(report: Report) -> list[Block]:

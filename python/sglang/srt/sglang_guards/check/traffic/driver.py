@@ -72,6 +72,7 @@ class Driver:
             info.room,
             info.page_size or 1,
             info.has_grammars,
+            "prefill" in info.abilities.graphs,
         )
         self._watcher.until_at_rest()
         fixed = scenarios.for_layout(layout, server)

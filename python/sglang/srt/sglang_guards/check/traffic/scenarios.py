@@ -36,6 +36,7 @@ class Traits:
     room: int = _ENDLESS
     page: int = 1
     has_grammars: bool = False
+    has_prefill_graphs: bool = False
 
 
 def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
@@ -66,6 +67,10 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
     if layout.nodes > 1:
         # Node 0 may see no DP rank but the first, so that one must also have a busier peer.
         uneven.insert(0, [prompt(_EVEN - _ODD, 1, _OVERLAPPING), *one_each])
+    # Two requests are the fewest that SGLang recasts for a prefill graph, and only while no rank idles.
+    pairs = [replace(each, logprobs=False) for each in one_each * 2 if each.dp_rank != 1]
+    recast = [[*pairs, replace(prompt(_EVEN, 1, 1), logprobs=False, arrives=2)]]
+    may_recast = server.prefills and server.has_prefill_graphs and layout.attention_dp > 1
     # The shortest prompt, and one short of what attention TP pads to.
     edges = [[prompt(length, turn, 1)] for turn, length in enumerate((1, _EVEN - 1))]
     endless = replace(prompt(_EVEN, 0, min(_ENDLESS, server.room)), logprobs=False)
@@ -80,7 +85,7 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
         scenario("lone-odd", [[prompt(_ODD, turn)] for turn in odd]),
         scenario("lone-even", [[prompt(_EVEN, turn)] for turn in even]),
         layout.attention_dp > 2 and scenario("half-idle", half_idle),
-        scenario("uneven", uneven),
+        scenario("uneven", uneven + recast * may_recast),
         scenario("edges", edges),
         server.prefills and replace(scored, optional=True),
         replace(scenario("mixed", [[prompt(_ODD, 1)]]), meanwhile=endless),

@@ -8,24 +8,32 @@ from ...inventory import hooked
 from ...trace import events, hooking
 from ..step_override import HELD, ORDERS, Orders, StepOverride
 
+# Steps are counted from the first batch. A scheduler may take some turns to start one, or start none.
+_MOST_TURNS_TO_A_BATCH = 10
+
 
 class _Gate:
     def __init__(self) -> None:
         self.override = StepOverride.NONE
         self._held: dict[str, Any] = {}
         self._orders = Orders(override=0, arrivals={}, aborts={}, lengths=[])
-        self._steps = 0
+        self._steps = self._turns_to_wait = 0
 
     @property
     def lengths(self) -> list[int]:
         return self._orders["lengths"]
+
+    def note_batch(self, run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        self._turns_to_wait = 0
+        return run(*args, **kwargs)
 
     def admit(
         self, process: Callable[..., Any], scheduler: Any, inputs: list[Any], *args: Any, **kwargs: Any
     ) -> Any:
         from sglang.srt.managers.io_struct import AbortReq
 
-        self._steps += 1
+        self._turns_to_wait = max(0, self._turns_to_wait - 1)
+        self._steps += not self._turns_to_wait
         passed = []
         for message in inputs or ():
             if str(getattr(message, "rid", "")).startswith(HELD) and hasattr(message, "sampling_params"):
@@ -33,6 +41,7 @@ class _Gate:
                 events.emit(events.Held(message.rid))
             elif orders := _orders_in(message):
                 self._orders, self._steps, self.override = orders, 0, StepOverride(orders["override"])
+                self._turns_to_wait = _MOST_TURNS_TO_A_BATCH * (0 in orders["arrivals"].values())
             else:
                 passed.append(message)
         for name, step in self._orders["arrivals"].items():
@@ -64,4 +73,5 @@ gate = _Gate()
 
 def install() -> None:
     hooking.wrap(hooked.TAKE_REQUESTS, gate.admit)
+    hooking.wrap(hooked.RUN_BATCH, gate.note_batch)
     hooking.wrap(hooked.ABORT_REQUEST, _send_orders)

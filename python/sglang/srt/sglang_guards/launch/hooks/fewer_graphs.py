@@ -1,4 +1,4 @@
-"""Captures two graphs of each phase, not SGLang's fifty: a small one and the largest.
+"""Captures two or three graphs of each phase, not SGLang's fifty: a small one and the largest.
 
 The largest decides which batches run eagerly, and any other batch is padded up to a graph.
 """
@@ -33,7 +33,8 @@ def _thin_prefill(start: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
 
     graph_options = get_exec().graph
     prefill = graph_options.cuda_graph_config.prefill
-    prefill.bs = prefill.bs and _thin(prefill.bs, _LONE_PROMPT)
+    # A few decoding requests that are recast as a prefill suit only the very smallest.
+    prefill.bs = prefill.bs and sorted({min(prefill.bs), *_thin(prefill.bs, _LONE_PROMPT)})
     start(*args, **kwargs)
 
 

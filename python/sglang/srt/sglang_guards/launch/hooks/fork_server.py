@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 from unittest import mock
 
+from ...common import versions
 from ...trace import events
 from . import environment
 from .setup import Setup
@@ -95,7 +96,7 @@ def _takes(copy: socket.socket, order: bytes, files: Sequence[int]) -> bool:
 
 def _become_fork_server(launcher: socket.socket, goes_ahead: bool) -> NoReturn:
     setup = Setup.from_environment()
-    guess = environment.Guess(setup.sglang_root, setup.simulated_gpu, *setup.architectures)
+    guess = environment.Guess(versions.version(setup.sglang_root), setup.simulated_gpu, *setup.architectures)
     # What it meets under a wrong guess must not reach the verdict.
     held: list[events.Event] = []
     if goes_ahead:

@@ -77,6 +77,10 @@ def prepare() -> None:
         made_up_tokenizer.use_chat_template()
     if setup.engram_tokens:
         made_up_tokenizer.give_engram_its_tokens(*setup.engram_tokens)
+    if setup.simulated_gpu:
+        from ...sim.accounts import integers
+
+        integers.install()  # It sees a batch as SGLang made it, before the check stretches its lengths.
     # Outermost what reports ranks and steps, so that all other events fall within the step that they are of.
     stalls.install()
     startup.install()

@@ -4,6 +4,7 @@ Bulk tensors hold no values, so nothing is sent for them. The check still compar
 """
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +13,13 @@ import torch.distributed as dist
 
 from ...trace import ranks
 from ...trace.collectives import PAIRWISE, TORCH_COLLECTIVES
+from ..accounts import through_collectives
 from ..pad_rows import marks, through_kernels
 from ..tensors import storage
 from ..tensors.operators import is_bulk
 from . import graphs
 
-PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
+PASSES_ON = (RuntimeError, IndexError, ValueError)  # What torch says of the caller's arguments.
 # NCCL looks only at the sizes of these buffers, where gloo minds their shapes too.
 _FLAT = ("all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single")
 
@@ -26,7 +28,7 @@ def install() -> None:
     for name in ("init_process_group", "new_group"):
         setattr(dist, name, _on_gloo(getattr(dist, name)))
     for name in TORCH_COLLECTIVES:
-        setattr(dist, name, _on_host(getattr(dist, name)))
+        setattr(dist, name, through_collectives.entered(_on_host(getattr(dist, name))))
     dist.distributed_c10d._check_op = lambda op: None  # It knows only torch's own isend and irecv.
     dist.batch_isend_irecv = lambda p2p_op_list: [
         each.op(each.tensor, each.peer, each.group, each.tag) for each in p2p_op_list
@@ -51,11 +53,18 @@ class _Finished:
 
 
 def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
+    parameters = inspect.signature(collective).parameters
+
     @functools.wraps(collective)
     def run(*args: Any, **kwargs: Any) -> Any:
-        tensors = storage.on_device((*args, *kwargs.values()))
+        named = (kwargs[name] for name in parameters if name in kwargs)
+        tensors = storage.on_device((*args, *named))
         if not tensors:
             return collective(*args, **kwargs)
+        if collective.__name__ in _FLAT:
+            _check_sizes(
+                collective.__name__, tensors[0], tensors[1], dist.get_world_size(_group_in(args, kwargs))
+            )
         if marks.may_matter(tensors):
             group = _group_in(args, kwargs)
             through_kernels.collective(
@@ -81,6 +90,14 @@ def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
         return work
 
     return run
+
+
+def _check_sizes(operation: str, output: torch.Tensor, given: torch.Tensor, ranks: int) -> None:
+    """In the words of torch's ProcessGroupNCCL.cpp."""
+    if "gather" in operation and output.numel() != given.numel() * ranks:
+        raise ValueError("output tensor size must be equal to world_size times input tensor size")
+    if "scatter" in operation and given.numel() != output.numel() * ranks:
+        raise ValueError("input tensor must be the same size as output size times world size")
 
 
 def _group_in(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

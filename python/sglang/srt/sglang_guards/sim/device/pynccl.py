@@ -10,6 +10,7 @@ import torch.distributed as dist
 from ...inventory import hooked
 from ...trace import hooking
 from .. import gaps
+from ..accounts import through_collectives
 
 PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 
@@ -27,7 +28,7 @@ def install() -> None:
         (hooked.NCCL_ALL_TO_ALL, _all_to_all_single),
         (hooked.NCCL_BROADCAST, _broadcast),
     ):
-        hooking.wrap(target, functools.partial(_when_enabled, method))
+        hooking.wrap(target, functools.partial(_when_enabled, through_collectives.entered(method)))
 
 
 def _when_enabled(
@@ -54,7 +55,9 @@ def _outplace_all_reduce(communicator: Any, in_tensor: Any, out_tensor: Any = No
 
 def _all_gather(communicator: Any, output_tensor: Any, input_tensor: Any, sizes: Any = None) -> None:
     if sizes is None:
-        dist.all_gather_into_tensor(output_tensor.view(-1), input_tensor.reshape(-1), communicator.group)
+        # NCCL is told only the input's size, and leaves the rest of a larger output as it is.
+        filled = output_tensor.view(-1)[: input_tensor.numel() * communicator.world_size]
+        dist.all_gather_into_tensor(filled, input_tensor.reshape(-1), communicator.group)
         return
     parts = output_tensor.split(list(sizes))
     parts[communicator.rank].copy_(input_tensor)

@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,7 +17,8 @@ class Event:
 
     def record(self, stream: Any = None) -> None: ...
 
-    def wait(self, stream: Any = None) -> None: ...
+    def wait(self, stream: Any = None) -> None:
+        (stream or current_stream()).waited = next(_handles)
 
     def synchronize(self) -> None: ...
 
@@ -32,6 +33,7 @@ class Stream:
     def __init__(self, *args: Any, priority: int = 0, **kwargs: Any) -> None:
         self.cuda_stream = self.stream_id = next(_handles)
         self.priority = priority
+        self.waited = 0  # When it last waited for another stream.
         self.device_index = storage.current.device
         self.device = torch.device("cuda", self.device_index)
 
@@ -83,6 +85,20 @@ class _Active(threading.local):
 
 
 _active = _Active()
+
+
+class Moment(NamedTuple):
+    stream: Stream
+    time: int
+    waited: int
+
+    def may_come_before(self, earlier: "Moment") -> bool:
+        """Launched later, but on another stream, which has not waited since."""
+        return self.stream is not earlier.stream and self.waited < earlier.time
+
+
+def now() -> Moment:
+    return Moment(stream := current_stream(), next(_handles), stream.waited)
 
 
 def current_stream(device: Any = None) -> Stream:

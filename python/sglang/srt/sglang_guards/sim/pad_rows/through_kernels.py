@@ -21,7 +21,7 @@ _ONE_SCALE = re.compile("per_tensor")
 
 
 @functools.cache
-def _is_row_by_row(name: str) -> bool:
+def is_row_by_row(name: str) -> bool:
     return _ROW_BY_ROW.search(name.lower()) is not None
 
 
@@ -32,7 +32,7 @@ def after(name: str, tensors: list[torch.Tensor], outputs: list[torch.Tensor], e
         _may_be_written(inputs)
     if _ONE_SCALE.search(name) and any(each.numel() == 1 and each.is_floating_point() for each in outputs):
         marks.across_rows(name, Rows(tensors[0]), "one quantisation scale")
-    if not _is_row_by_row(name):
+    if not is_row_by_row(name):
         return marks.not_followed(name, [*map(Rows, inputs)], [*map(Rows, outputs)])
     # In [a, a, width] either axis may be the tokens'.
     unclear = [each for each in outputs if each.dim() > 2 and len(each) == each.shape[1] > 1]

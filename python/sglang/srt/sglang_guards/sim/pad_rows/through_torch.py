@@ -10,13 +10,13 @@ from ..tensors import storage
 from . import marks
 from .marks import Mark, Rows
 
-_PRODUCTS = {"mm": 0, "addmm": 1, "_scaled_mm": 0, "_int_mm": 0}  # The position of the matrix with the rows.
+PRODUCTS = {"mm": 0, "addmm": 1, "_scaled_mm": 0, "_int_mm": 0}  # The position of the matrix with the rows.
 # They work along the axis that `dim` names, or along all of them.
-_ALONG_AN_AXIS = {
+ALONG_AN_AXIS = {
     *("sum", "mean", "amax", "amin", "max", "min", "argmax", "argmin", "var", "linalg_vector_norm", "prod"),
     *("_softmax", "_log_softmax", "topk", "sort", "cumsum", "any", "all"),
 }
-_LIKE_POINTWISE = {"masked_fill_", "native_layer_norm", "_fused_rms_norm", "where", "clamp_", "clone"}
+LIKE_POINTWISE = {"masked_fill_", "native_layer_norm", "_fused_rms_norm", "where", "clamp_", "clone"}
 _COUNTING = {"bincount": 0, "histc": 0, "scatter_add_": 2, "scatter_add": 2}
 
 
@@ -27,20 +27,20 @@ def after(
     label, first = f"torch.{name}", args[0] if args else None
     outputs = [Rows(each) for each in results]
     given = storage.on_device(args)
-    if name in _PRODUCTS:
-        marks.row_by_row(label, [Rows(args[_PRODUCTS[name]])], outputs)
-    elif name in _ALONG_AN_AXIS and op._overloadname != "other" and given and results:
-        if 0 not in _axes(op, args, kwargs):
+    if name in PRODUCTS:
+        marks.row_by_row(label, [Rows(args[PRODUCTS[name]])], outputs)
+    elif name in ALONG_AN_AXIS and op._overloadname != "other" and given and results:
+        if 0 not in axes(op, args, kwargs):
             marks.row_by_row(label, [Rows(given[0])], outputs)
         elif results[0].is_floating_point() and results[0].numel() < given[0].numel():
             marks.across_rows(label, Rows(given[0]), "one value")
-    elif results and (torch.Tag.pointwise in op.tags or name in _LIKE_POINTWISE):
+    elif results and (torch.Tag.pointwise in op.tags or name in LIKE_POINTWISE):
         marks.row_by_row(label, [Rows(each) for each in given if each.dim() == results[0].dim()], outputs)
     elif name == "cat" and results:
         _concatenate(given, results[0], args[1] if args[1:] else 0)
     elif (
         name in ("index", "index_select")
-        and (index := _row_index(name, args)) is not None
+        and (index := row_index(name, args)) is not None
         and torch.is_tensor(first)
     ):
         _pick(first, index, results[0])
@@ -67,12 +67,12 @@ def copy(target: torch.Tensor, source: torch.Tensor | None) -> None:
         marks.row_by_row("torch.copy_", [Rows(each) for each in sources], [Rows(target)])
 
 
-def _axes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:
+def axes(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int]:
     """Those that it works along."""
     given = dict(zip((each.name for each in op._schema.arguments), args, strict=False)) | kwargs
     usual = next((each.default_value for each in op._schema.arguments if each.name == "dim"), None)
-    axes = given.get("dim", usual)
-    listed = [axes] if isinstance(axes, int) else axes or [0]
+    named = given.get("dim", usual)
+    listed = [named] if isinstance(named, int) else named or [0]
     return [axis % max(1, args[0].dim()) for axis in listed]
 
 
@@ -89,7 +89,7 @@ def _concatenate(parts: list[torch.Tensor], result: torch.Tensor, axis: int) -> 
     marks.follow(rule)
 
 
-def _row_index(name: str, args: tuple[Any, ...]) -> torch.Tensor | None:
+def row_index(name: str, args: tuple[Any, ...]) -> torch.Tensor | None:
     """The vector of row numbers, if that is all that the call selects by."""
     index = args[2] if name == "index_select" else args[1][0]
     only_rows = args[1] == 0 if name == "index_select" else len(args[1]) == 1

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from ..accounts import through_kernels as accounts
 from ..device import graphs
 from ..pad_rows import marks, through_kernels
 from . import entry_checks, storage
@@ -30,5 +31,6 @@ def opaque(
         rule(name, values, result, lambda tensor: any(tensor is each for each in fresh))
     elif marks.may_matter(tensors):
         through_kernels.after(name, tensors, written, exact=outputs is not None)
+    accounts.after(name, values, tensors, written, exact=outputs is not None)
     for tensor in (*fresh, *stale, *(outputs or ())):
         storage.mark(tensor, Contents.MADE_UP)

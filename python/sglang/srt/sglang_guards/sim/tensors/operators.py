@@ -14,6 +14,8 @@ from typing import Any
 import torch
 
 from .. import gaps
+from ..accounts import book
+from ..accounts import through_torch as accounts
 from ..device import graphs
 from ..pad_rows import marks, through_torch
 from . import indices, shapes, storage
@@ -59,6 +61,7 @@ def install() -> None:
         warnings.simplefilter("ignore")  # A CUDA build warns that its kernels are being replaced.
         for name in _backend_operators() | _PICK_A_KERNEL | set(own):
             aten.impl(name, own.get(name) or _kernel(name), "CUDA")
+    torch.empty = _quickly(torch.empty)
 
 
 def _backend_operators() -> set[str]:
@@ -100,10 +103,11 @@ def _kernel(name: str) -> Callable[..., Any]:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         result = compute(*args, **kwargs)
-        if (marks.step or graphs.is_capturing()) and marks.may_matter(
-            tensors := storage.on_device((*args, result))
-        ):
-            through_torch.after(_operator(name), args, kwargs, tensors, result)
+        if marks.step or graphs.is_capturing() or book.is_open():
+            if marks.may_matter(tensors := storage.on_device((*args, result))):
+                through_torch.after(_operator(name), args, kwargs, tensors, result)
+            if book.may_matter(tensors):
+                accounts.after(_operator(name), args, kwargs, result)
         return result
 
     return kernel
@@ -112,7 +116,9 @@ def _kernel(name: str) -> Callable[..., Any]:
 def _overwriting(write: Callable[..., Any]) -> Callable[..., Any]:
     def kernel(target: torch.Tensor, *args: Any) -> Any:
         if target.is_cuda:
-            through_torch.copy(target, args[0] if args and torch.is_tensor(args[0]) else None)
+            source: Any = args[0] if args else 0
+            through_torch.copy(target, source if torch.is_tensor(source) else None)
+            (accounts.copy if torch.is_tensor(source) else accounts.fill)(target, source)
         return compute(target, *args)
 
     compute = _replayable(write)
@@ -221,6 +227,21 @@ def _compute(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int,
     state = Contents.MADE_UP if made_up else Contents.REAL
     host_args, host_kwargs = to_host(args), {key: to_host(value) for key, value in kwargs.items()}
     return to_device(op(*host_args, **host_kwargs))
+
+
+def _quickly(empty: Callable[..., Any]) -> Callable[..., Any]:
+    """Nearly every kernel call starts with a plain `torch.empty`, and the dispatcher would double its time."""
+
+    @functools.wraps(empty)
+    def create(*size: Any, **options: Any) -> Any:
+        shape = size[0] if len(size) == 1 and isinstance(size[0], (tuple, list)) else size
+        device, dtype = options.get("device"), options.get("dtype")
+        is_plain = len(options) == 2 and type(dtype) is torch.dtype and type(device) is torch.device
+        if is_plain and device.type == "cuda" and size and all(type(each) is int for each in shape):  # type: ignore[union-attr]
+            return _empty(shape, dtype=dtype, device=device)  # type: ignore[arg-type]
+        return empty(*size, **options)
+
+    return create
 
 
 def _empty(size: list[int], *, memory_format: Any = None, **options: Any) -> Any:
