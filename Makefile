@@ -4,7 +4,7 @@ READY := .venv/ready
 # Without cached bytecode, every SGLang process compiles thousands of files.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long matrix options survey mutants test-branch test-gpu test-torch lint bench
+.PHONY: demo test test-long matrix options survey mutants sum-mutants test-branch test-gpu test-torch lint bench
 
 demo: $(READY)
 	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
@@ -33,6 +33,10 @@ survey: $(READY)
 # Goes on where it was stopped. For one mutant again: make mutants MUTANTS='--only PATH:LINE:COLUMN'
 mutants: $(READY)
 	$(BIN)/python scripts/mutants.py $(MUTANTS)
+
+# Goes on where it was stopped. For some of its servers: make sum-mutants SUM_MUTANTS='--setups qwen3'
+sum-mutants: $(READY)
+	$(BIN)/python scripts/sum_mutants.py $(SUM_MUTANTS)
 
 # Every commit of the branch on every release, and a server from it.
 test-branch: $(READY)

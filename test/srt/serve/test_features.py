@@ -61,3 +61,13 @@ def test_some_drafts_are_accepted_and_some_rejected(serve):
     facts = json.loads(answer)["meta_info"]
     # After the prefill's token, a step gives one if it rejects both drafts and three if it accepts them.
     assert facts["completion_tokens"] == 13 and 12 // 3 < facts["spec_verify_ct"] < 12
+
+
+@pytest.mark.long
+def test_tokenizer_workers_are_forked_and_import_nothing_anew(check, tmp_path):
+    site = tmp_path / "sitecustomize.py"
+    site.write_text(f"import sys\nprint(*sys.orig_argv, file=open({str(tmp_path / 'started')!r}, 'a'))\n")
+    command = "--sglang 1.0.1 --preset qwen3-30b-a3b -- --tp 2 --attn-dp-size 2 --tokenizer-worker-num 3"
+    assert check(command, PYTHONPATH=str(tmp_path)).passed
+    started = (tmp_path / "started").read_text()
+    assert "hooks.serve" in started and "spawn_main" not in started

@@ -230,7 +230,7 @@ def _compute(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int,
 
 
 def _quickly(empty: Callable[..., Any]) -> Callable[..., Any]:
-    """Nearly every kernel call starts with a plain `torch.empty`, and the dispatcher would double its time."""
+    """Most kernel calls start with a plain `torch.empty`, whose time the dispatcher would double."""
 
     @functools.wraps(empty)
     def create(*size: Any, **options: Any) -> Any:
