@@ -64,6 +64,7 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python scripts/bench_check.py
 	$(BIN)/python scripts/bench_list.py
+	$(BIN)/python scripts/bench_explain.py
 	$(BIN)/python scripts/bench_plugin_load.py 0.5.21 1.0.1
 
 # The torch that SGLang 0.5.21 pins. A CPU build and a CUDA build both do.

@@ -19,6 +19,7 @@ LOW_RATIO = [
 SIZE = "RuntimeError: allocated size does not match required size"
 FLASHINFER_DECODE = [("srt/layers/attention/flashinfer_backend.py", "forward_decode")]
 DOUBLED = "ValueError: q implies q_len_per_req=2 but plan() used 1; re-plan with the matching q_len_per_req."
+NOT_SERVED = "AssertionError: engram serves extend, target-verify and decode, not 4"
 FA3 = [
     ("kernels/ops/attention/flash_attention_v3.py", "_call_fa3_kernel"),
     ("srt/layers/attention/dsa_backend.py", "_forward_fa3"),
@@ -36,7 +37,7 @@ DEEP_GEMM = (
         ("0.5.20", SINKHORN, "RuntimeError", "idle", "mhc-sinkhorn"),
         ("0.5.21", [(MHC, "wrapper"), (MHC, "mhc_post"), (V4, "hc_post")], "Error", "idle", "mhc-pre-post"),
         ("0.5.21", [(MHC, "hc_combine"), (V4, "forward")], "RuntimeError", "empty-half", "mhc-combine"),
-        ("0.5.21", ENGRAM, "AssertionError", "padded-idle", "dsv4-engram-idle"),
+        ("0.5.21", ENGRAM, NOT_SERVED, "padded-idle", "dsv4-engram-idle"),
         ("0.5.21", LOW_RATIO, SIZE, "padded-busy", "dsv4-low-ratio-padding"),
         ("1.0.1", FLASHINFER_DECODE, DOUBLED, "padded-busy", "flashinfer-padding"),
         # In the words of the real libraries, which are not the simulation's.
@@ -51,14 +52,14 @@ DEEP_GEMM = (
         ("0.5.20", INDEXER, DEEP_GEMM, "padded-idle", "dsa-idle-draft"),
         # The release has its own fix, or no patches at all.
         ("0.5.21", SINKHORN, "RuntimeError", "idle", None),
-        ("1.0.1", ENGRAM, "AssertionError", "padded-idle", None),
+        ("1.0.1", ENGRAM, NOT_SERVED, "padded-idle", None),
         # The right place, with another error or in another kind of step.
         ("0.5.21", ENGRAM, "KeyError: 3", "padded-idle", None),
-        ("0.5.21", ENGRAM, "AssertionError", "prefill", None),
+        ("0.5.21", ENGRAM, NOT_SERVED, "prefill", None),
         ("0.5.20", SINKHORN, "RuntimeError", "decode", None),
         # Other places near an edit.
         ("0.5.21", [(BACKEND, "_low_ratio_write_group"), LOW_RATIO[1]], SIZE, "padded-busy", None),
-        ("0.5.21", [("srt/layers/engram.py", "_owned_rows"), *ENGRAM], "AssertionError", "padded-idle", None),
+        ("0.5.21", [("srt/layers/engram.py", "_owned_rows"), *ENGRAM], NOT_SERVED, "padded-idle", None),
         ("0.5.21", [ENGRAM[1], ("srt/model_executor/runner/eager_runner.py", "execute")], SIZE, "idle", None),
         ("0.5.21", [("srt/entrypoints/http_server.py", "_execute_server_warmup")], SIZE, "idle", None),
         ("0.5.21", [], SIZE, "idle", None),

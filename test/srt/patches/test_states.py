@@ -124,3 +124,9 @@ def test_nothing_is_applied_twice(release, package):
     for judged in applied_edits(release):
         text = edited_text(judged.target.module_text, judged.target.name, judged.edit, package)
         assert judge(judged.edit, text).state is F, judged.target.name
+
+
+@pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.name)
+def test_it_names_the_first_release_that_no_longer_needs_it(patch):
+    last_needed = max(place for place, state in enumerate(STATES[patch.name]) if state is A)
+    assert patch.fixed_in == [*RELEASES, None][last_needed + 1]

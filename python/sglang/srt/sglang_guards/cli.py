@@ -175,6 +175,16 @@ def _parser() -> argparse.ArgumentParser:
         help="give up when the server has shown no progress for this long (default: 600)",
     )
 
+    explain = commands.add_parser(
+        "explain",
+        help="find the error that killed a server in its log, and the patch that mends it",
+        epilog="Exit status: 0 a known fault, 2 bad input, 3 not known.",
+    )
+    explain.set_defaults(run=_explain)
+    explain.add_argument(
+        "log", nargs="?", default="-", metavar="LOG", help="a file (default: standard input)"
+    )
+
     branch = commands.add_parser(
         "branch",
         help="write the patches as commits on a new branch of an SGLang checkout",
@@ -221,6 +231,12 @@ def _status(parsed: Any) -> int:
     from .status import command
 
     return command.run(releases.locate_or_newest(parsed.sglang), parsed.json, parsed.verify)
+
+
+def _explain(parsed: Any) -> int:
+    from .explain import command
+
+    return command.run(parsed.log)
 
 
 def _branch(parsed: Any) -> int:

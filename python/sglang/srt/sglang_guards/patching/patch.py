@@ -108,6 +108,8 @@ class Patch(NamedTuple):
     """The subject of its commit on a branch. By default, one that names the edited functions."""
     mends: Fault | None = None
     """What the check must have seen to name this patch as the cure."""
+    fixed_in: str | None = None
+    """The first release that no longer needs it. A log is explained with no SGLang at hand to tell."""
     needed_with: tuple[str, str] | None = None
     """A file, and text that shows the patch is needed: it has drifted if no edit then finds its target."""
 

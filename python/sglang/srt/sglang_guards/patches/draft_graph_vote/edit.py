@@ -97,5 +97,6 @@ PATCH = Patch(
             )
         ),
     ),
+    fixed_in="0.5.21",
     mends=Fault("in a draft model: some ranks replay a graph", raised_in=()),
 )

@@ -35,5 +35,6 @@ PATCH = Patch(
         replace("self._forward_flashmla_kv(..., q_all=q_all, page_table_1=page_table_1)"),
         fixed=has("self._forward_flashmla_kv(..., forward_batch=_)"),
     ),
+    fixed_in="1.0.1",
     mends=Fault("num_splits", steps=("padded-busy",)),
 )

@@ -29,6 +29,7 @@ PATCH = Patch(
             at=replace("_.get_indexer_metadata(...)"),
         ),
     ),
+    fixed_in="0.5.21",
     mends=Fault(
         "context_lens|_batch_size == batch_size|forward_metadata|paged_mqa_schedule_metadata",
         raised_in=(

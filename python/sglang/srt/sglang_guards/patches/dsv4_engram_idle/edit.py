@@ -36,5 +36,6 @@ PATCH = Patch(
             expected_with="Hasher",
         ),
     ),
-    mends=Fault("^AssertionError", raised_in=((_PATH, "forward"),), steps=("padded-idle",)),
+    fixed_in="0.5.23",
+    mends=Fault("engram serves .*, not", raised_in=((_PATH, "forward"),), steps=("padded-idle",)),
 )

@@ -43,6 +43,7 @@ PATCH = Patch(
             expected_with="low_ratio_sources",
         ),
     ),
+    fixed_in="0.5.23",
     mends=Fault(
         "allocated size does not match|device-side assert",
         raised_in=(("srt/layers/attention/dsv4/dsv41_sparse.py", "token_req_indices"),),

@@ -34,5 +34,6 @@ PATCH = Patch(
             at=replace("_.get_dp_padding_mode(...)", "global_num_tokens"),
         ),
     ),
+    fixed_in="0.5.21",
     mends=Fault("extend-idle conversion expects an empty rank"),
 )

@@ -32,5 +32,6 @@ PATCH = Patch(
             at=before("if not return_indices: ..."),
         ),
     ),
+    fixed_in="0.5.21",
     mends=Fault("unexpected top-k shape", raised_in=((_FILE, _BRIDGE),)),
 )

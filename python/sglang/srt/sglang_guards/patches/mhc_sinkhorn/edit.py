@@ -36,5 +36,6 @@ PATCH = Patch(
             returns="pre, post, comb",
         ),
     ),
+    fixed_in="0.5.21",
     mends=ON_NO_ROWS,
 )

@@ -29,5 +29,6 @@ PATCH = Patch(
             fixed=empty_early_out,
         ),
     ),
+    fixed_in="0.5.21",
     mends=Fault("input_activations", steps=("idle", "empty", "empty-half")),
 )

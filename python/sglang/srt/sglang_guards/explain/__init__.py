@@ -1,0 +1,1 @@
+"""`sglang-guards explain`: a log in, and a known fault out."""
