@@ -76,6 +76,8 @@ class View:
     def __init__(self, tensor: torch.Tensor) -> None:
         memory = vars(tensor.untyped_storage())
         self._block: _Block = memory.get("accounts") or memory.setdefault("accounts", _Block())
+        # Kernels reach memory that ranks share by its address alone, so anything may become of it.
+        self._is_shared = "shared_with" in memory
         self._is_blank, self._moment = memory.get("contents") is storage.Contents.BLANK, streams.now()
         self._start = int(tensor.storage_offset()) * (size := tensor.itemsize)
         self.rows, self.width, self._stride, self._length, self.has_rows = _layout(

@@ -17,7 +17,7 @@ from .book import View
 # Unless the trace says whom such a kernel talks to, it is not known whose rows it gives back.
 _TALKS = re.compile("all_?reduce|all_?gather|reduce_?scatter|a2a|multimem|_ar_")
 _NEEDS_WHOLE_ROWS = re.compile("norm|hc_")
-# These also read what they are about to write.
+# Given just two tensors with rows, these read both and write both.
 _ADDS_IN_PLACE = re.compile("fused_?add_?rmsnorm")
 _announced: list[events.Collective] = []
 
@@ -50,9 +50,9 @@ def after(
     if name == "memcpy_triton_kernel":
         return _copy_rows(*values[:5])
     if not (kind := _kind(name)):
-        return book.drop(outputs if exact else [*tensors, *outputs])
-    in_place = _ADDS_IN_PLACE.search(name.lower()) and "quant" not in name.lower()
-    fresh = [] if in_place else [each for each in outputs if storage.contents(each) is storage.Contents.BLANK]
+        return book.drop(outputs if exact and not _TALKS.search(name.lower()) else [*tensors, *outputs])
+    in_place = _ADDS_IN_PLACE.search(name.lower()) and sum(map(_has_rows, tensors)) == 2
+    fresh = [] if in_place else [each for each in tensors if storage.contents(each) is storage.Contents.BLANK]
     given = _with_rows(each for each in tensors if not _is_among(each, fresh))
     book.drop(each for each in outputs if not _has_rows(each))
     if outputs and not in_place:
@@ -86,12 +86,11 @@ def _collective(
     floats = [each for each in tensors if each.is_floating_point()]
     if not (call.elements and floats):
         through_collectives.not_followed([*tensors, *outputs])
-    elif len(floats) == 1:
+    elif not (others := [each for each in floats[1:] if not _is_among(each, outputs)]):
         through_collectives.note("all_reduce", call.members, floats[0], outputs or floats)
     else:
         total = storage.made_up(floats[0])
         through_collectives.note("all_reduce", call.members, floats[0], [total])
-        others = [each for each in floats[1:] if not _is_among(each, outputs)]
         # Of its inputs, it may overwrite the summed one, and the residual.
         if book.is_open():
             book.row_by_row("whole", _with_rows([total, *others]), _with_rows(outputs), name)
