@@ -64,6 +64,7 @@ class View:
     __slots__ = (
         "_block",
         "_is_blank",
+        "_is_shared",
         "_length",
         "_moment",
         "_start",
@@ -119,7 +120,8 @@ class View:
             if entry is not None
             else []
         )
-        self._block.written_in, self._block.placed = book.current, kept + new * self.has_rows
+        is_followed = self.has_rows and not self._is_shared
+        self._block.written_in, self._block.placed = book.current, kept + new * is_followed
 
     def _placed(self) -> list[_Placed]:
         return self._block.placed if book and self._block.written_in is book.current else []

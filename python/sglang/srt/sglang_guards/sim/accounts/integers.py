@@ -68,7 +68,8 @@ def _shares(batch: Any, table: torch.Tensor) -> Iterator[_Share]:
     if not requests or len(places) != len(requests):
         return
     extends = batch.forward_mode.name in ("EXTEND", "MIXED")
-    counts = batch.extend_seq_lens_cpu if extends else [rows // len(requests)] * len(requests)
+    width = getattr(batch.spec_info, "draft_token_num", 0) if batch.forward_mode.is_target_verify() else 1
+    counts = batch.extend_seq_lens_cpu if extends else [width] * len(requests)
     by_row = [_known(each) for each in (batch.positions, batch.input_ids, batch.out_cache_loc)]
     lengths, prefixes = _known(batch.seq_lens), _known(batch.extend_prefix_lens) if extends else []
     is_known, start = storage.contents(table) is not storage.Contents.MADE_UP, 0
