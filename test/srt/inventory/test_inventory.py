@@ -66,11 +66,13 @@ def test_each_name_is_renamed_in_turn_and_its_owner_drifts(version):
     assert unnoticed == []
 
 
-def test_a_name_is_optional_only_if_a_supported_release_lacks_it():
+def test_a_name_is_optional_only_if_a_supported_release_lacks_it_or_no_verdict_rests_on_it():
     optional = {
         entry.name for each in versions.RELEASES for entry in taken(each)[1] if entry.name.is_optional
     }
-    for name in optional:
+    timing = {hooked.LOADING_TIME_LIMIT, hooked.WARM_UP, hooked.ON_IDLE}
+    progress = {hooked.LOAD_MODEL, hooked.ALLOCATE_POOLS, hooked.START_ATTENTION, hooked.CAPTURE_GRAPH}
+    for name in optional - timing - progress:
         assert {bool(Definitions(taken(each)[0]).file_of(name)) for each in versions.RELEASES} == {
             True,
             False,

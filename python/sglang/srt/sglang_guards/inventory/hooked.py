@@ -23,17 +23,17 @@ WAIT_FOR_PORT = _srt("server_args:wait_port_available")
 # Loading
 MODEL_REGISTRY = _srt("models.registry:ModelRegistry")
 DUMMY_WEIGHTS = _srt("model_loader.weight_utils:initialize_dummy_weights")
-LOADING_TIME_LIMIT = _srt(
-    "model_executor.model_runner_components.load_model_utils:UNBALANCED_MODEL_LOADING_TIMEOUT_S",
-    is_optional=True,
-)
 GET_TOKENIZER = _srt(
     "hf_transformers.tokenizer:get_tokenizer", "utils.hf_transformers.tokenizer:get_tokenizer"
 )
 CHAT_ENCODING = _srt("entrypoints.openai.chat_encoding:resolve_chat_encoding_spec")
 ENGRAM_TOKENS = _srt("layers.engram:build_compressed_token_map", is_optional=True)
 
-# Only to save time
+# Only to save time, or to be given more of it
+LOADING_TIME_LIMIT = _srt(
+    "model_executor.model_runner_components.load_model_utils:UNBALANCED_MODEL_LOADING_TIMEOUT_S",
+    is_optional=True,
+)
 WARM_UP = _srt("entrypoints.http_server:_execute_server_warmup", is_optional=True)
 ON_IDLE = _srt("managers.scheduler:Scheduler.on_idle", is_optional=True)
 
@@ -77,9 +77,7 @@ _LINKS = "distributed.device_communicators.custom_all_reduce_utils"
 _NCCL = "distributed.device_communicators.pynccl:PyNcclCommunicator"
 GROUP_START = _srt("distributed.parallel_state:GroupCoordinator.__init__")
 GROUP_ALL_GATHER = _srt("distributed.parallel_state:GroupCoordinator.all_gather")
-MULTIMEM_GATHER = _srt(
-    "distributed.device_communicators.triton_symm_mem_ag:MultimemAllGatherer.__call__", is_optional=True
-)
+MULTIMEM_GATHER = _srt("distributed.device_communicators.triton_symm_mem_ag:MultimemAllGatherer.__call__")
 IS_FULL_NVLINK = _srt(f"{_LINKS}:is_full_nvlink")
 CAN_P2P = _srt(f"{_LINKS}:can_p2p")
 IS_ONE_CLIQUE = _srt(f"{_LINKS}:is_one_nvlink_clique")

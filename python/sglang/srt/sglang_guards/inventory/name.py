@@ -12,7 +12,7 @@ class Name(NamedTuple):
     `*` stands for any class of the module.
     """
     is_optional: bool = False
-    """Whether a supported release lacks it, so that our code does without it."""
+    """Whether our code does without it: a supported release lacks it, or no verdict rests on it."""
 
     @classmethod
     def at(cls, *places: str, is_optional: bool = False) -> Name:

@@ -47,12 +47,14 @@ def _stage(
     return result
 
 
-def _batch(run: Callable[..., Any], scheduler: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
+def _batch(run: Callable[..., Any], scheduler: Any, schedule_batch: Any, *args: Any, **kwargs: Any) -> Any:
     global _is_recast
     _is_recast = (
-        batch.forward_mode.name == "EXTEND" and bool(batch.reqs) and batch.decoding_reqs == batch.reqs
+        schedule_batch.forward_mode.name == "EXTEND"
+        and bool(schedule_batch.reqs)
+        and schedule_batch.decoding_reqs == schedule_batch.reqs
     )
-    return _stage("batch", events.BatchEnd, run, scheduler, batch, *args, **kwargs)
+    return _stage("batch", events.BatchEnd, run, scheduler, schedule_batch, *args, **kwargs)
 
 
 def _rest(on_idle: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> Any:

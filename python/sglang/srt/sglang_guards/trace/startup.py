@@ -22,9 +22,11 @@ def install() -> None:
     hooking.wrap(hooked.CAPTURE_GRAPH, _capture, in_subclasses=True)
 
 
-def _stage(activity: str, method: Callable[..., Any], runner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    events.emit(events.Activity(activity + " for the draft" * bool(getattr(runner, "is_draft_worker", 0))))
-    return method(runner, *args, **kwargs)
+def _stage(activity: str, method: Callable[..., Any], model_runner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    events.emit(
+        events.Activity(activity + " for the draft" * bool(getattr(model_runner, "is_draft_worker", 0)))
+    )
+    return method(model_runner, *args, **kwargs)
 
 
 def _capture(capture: Callable[..., Any], runner: Any, /, *args: Any, **kwargs: Any) -> Any:

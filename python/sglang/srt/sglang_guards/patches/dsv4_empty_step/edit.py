@@ -62,14 +62,14 @@ PATCH = Patch(
             "DeepseekV4DecoderLayer._hc_combine",
             "self x apply_pre norm stats_stream quantized normalized precomputed combined",
             combine,
-            "self._hc_combine(",
+            "apply_pre",
         ),
         _early_out(
             _MODEL,
             "DeepseekV4DecoderLayer._hc_mix_stats",
             "self x hc_fn hc_scale hc_base stats_stream",
             mix_stats,
-            "self._hc_mix_stats",
+            "hc_mix_stats_sinkhorn",
             _TRIPLET,
         ),
         Edit(

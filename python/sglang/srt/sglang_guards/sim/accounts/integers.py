@@ -15,7 +15,7 @@ PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's argume
 class _Share(NamedTuple):
     """One request's rows in a step. A list is empty if the simulation does not compute it."""
 
-    request: Any
+    req: Any
     positions: list[int]
     ids: list[int]
     slots: list[int]
@@ -24,7 +24,7 @@ class _Share(NamedTuple):
     table: Any  # Its row of the page table.
 
 
-class _State:
+class _Seen:
     requests: list[Any]
     # By request and by how often it was retracted, the positions at which its next step may start.
     due: dict[tuple[str, int], range]
@@ -32,18 +32,18 @@ class _State:
     slots_match_table: bool | None = None
 
 
-_state = _State()
+_seen = _Seen()
 
 
 def install() -> None:
-    _state.requests, _state.due = [], {}
+    _seen.requests, _seen.due = [], {}
     hooking.wrap(hooked.RUN_BATCH, _batch)
     hooking.wrap(hooked.FORWARD, _step)
 
 
-def _batch(run: Callable[..., Any], scheduler: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
-    _state.requests = list(batch.reqs)
-    return run(scheduler, batch, *args, **kwargs)
+def _batch(run: Callable[..., Any], scheduler: Any, schedule_batch: Any, *args: Any, **kwargs: Any) -> Any:
+    _seen.requests = list(schedule_batch.reqs)
+    return run(scheduler, schedule_batch, *args, **kwargs)
 
 
 def _step(forward: Callable[..., Any], model_runner: Any, batch: Any, *args: Any, **kwargs: Any) -> Any:
@@ -54,7 +54,7 @@ def _step(forward: Callable[..., Any], model_runner: Any, batch: Any, *args: Any
         wrong = [*(words for each in shares for words in _wrong(each, is_verify)), *_shared_slots(shares)]
         for words in wrong[:1]:
             events.emit_once(events.Suspicion("tokens", words, frames.where(), is_fault=True), key="tokens")
-    _state.requests = []
+    _seen.requests = []
     return forward(model_runner, batch, *args, **kwargs)
 
 
@@ -64,7 +64,7 @@ def _known(tensor: Any) -> list[int]:
 
 
 def _shares(batch: Any, table: torch.Tensor) -> Iterator[_Share]:
-    requests, places, rows = _state.requests, _known(batch.req_pool_indices), len(batch.input_ids)
+    requests, places, rows = _seen.requests, _known(batch.req_pool_indices), len(batch.input_ids)
     if not requests or len(places) != len(requests):
         return
     extends = batch.forward_mode.name in ("EXTEND", "MIXED")
@@ -84,15 +84,15 @@ def _shares(batch: Any, table: torch.Tensor) -> Iterator[_Share]:
 
 
 def _wrong(share: _Share, is_verify: bool) -> Iterator[str]:
-    request, first, count = share.request, share.positions[0], len(share.positions)
+    req, first, count = share.req, share.positions[0], len(share.positions)
     name, key, prompt = (
-        f"request {request.rid}",
-        (request.rid, request.retraction_count),
-        request.origin_input_ids,
+        f"request {req.rid}",
+        (req.rid, req.retraction_count),
+        req.origin_input_ids,
     )
-    due = _state.due.get(key)
+    due = _seen.due.get(key)
     # Of a verify step's tokens, any number from one up may be accepted.
-    _state.due[key] = range(first + (1 if is_verify else count), first + count + 1)
+    _seen.due[key] = range(first + (1 if is_verify else count), first + count + 1)
     # Within its prompt, a request may leap ahead on what the prefix cache has.
     if due and due[0] >= len(prompt) and first not in due:
         expected = f"{due[0]}" if len(due) == 1 else f"{due[0]} to {due[-1]}"
@@ -105,16 +105,16 @@ def _wrong(share: _Share, is_verify: bool) -> Iterator[str]:
         yield f"{name} gets position {first} after a prefix of {share.prefix[0]} tokens"
     if share.length and share.length != [first + count]:
         yield f"{name} gets position {first + count - 1} for the last of its {share.length[0]} tokens"
-    if not (request.multimodal_inputs or request.input_embeds is not None):
+    if not (req.multimodal_inputs or req.input_embeds is not None):
         for position, (given, own) in enumerate(zip(share.ids, prompt[first:], strict=False), first):
             if given != own:
                 yield f"{name} gets token {given} at position {position}, where its prompt has {own}"
     if share.slots and share.table is not None:
         noted = share.table[first : first + count].tolist()
-        if _state.slots_match_table is None:
-            _state.slots_match_table = noted == share.slots
+        if _seen.slots_match_table is None:
+            _seen.slots_match_table = noted == share.slots
         for position, (given, own) in enumerate(zip(share.slots, noted, strict=False), first):
-            if given != own and _state.slots_match_table:
+            if given != own and _seen.slots_match_table:
                 yield f"{name} writes position {position} to slot {given}, and its page table says slot {own}"
 
 
@@ -124,10 +124,10 @@ def _shared_slots(shares: list[_Share]) -> Iterator[str]:
     for share in shares:
         for slot in filter(None, share.slots):  # Slot 0 takes what nobody keeps.
             if slot in writers:
-                yield f"requests {writers[slot]} and {share.request.rid} both write slot {slot}"
-            writers[slot] = share.request.rid
-    for share in shares if _state.slots_match_table else ():
+                yield f"requests {writers[slot]} and {share.req.rid} both write slot {slot}"
+            writers[slot] = share.req.rid
+    for share in shares if _seen.slots_match_table else ():
         kept = share.table[: share.positions[0]].tolist() if share.table is not None else ()
         for slot in sorted(writers.keys() & kept):
-            owner = share.request.rid
+            owner = share.req.rid
             yield f"request {writers[slot]} writes slot {slot}, which holds a token of request {owner}"

@@ -50,8 +50,8 @@ def _batch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 @functools.cache
 def _names(model: torch.nn.Module, is_draft: bool) -> dict[int, str]:
     return {
-        id(layer): LM_HEAD if hasattr(layer, "_compute_lm_head") else "draft." * is_draft + name
-        for name, layer in model.named_modules()
+        id(module): LM_HEAD if hasattr(module, "_compute_lm_head") else "draft." * is_draft + name
+        for name, module in model.named_modules()
     }
 
 
@@ -149,10 +149,10 @@ def _muted(call: Callable[[], Any]) -> Any:
         book.muted -= 1
 
 
-def _share(layer: Any) -> tuple[int, int]:
-    if hasattr(layer, "tp_rank"):
-        return layer.tp_rank, layer.tp_size
-    return (layer.tp_group.rank_in_group, layer.tp_group.world_size) if layer.tp_group else (0, 1)
+def _share(linear: Any) -> tuple[int, int]:
+    if hasattr(linear, "tp_rank"):
+        return linear.tp_rank, linear.tp_size
+    return (linear.tp_group.rank_in_group, linear.tp_group.world_size) if linear.tp_group else (0, 1)
 
 
 def _first(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -172,16 +172,16 @@ def _replicated(forward: Callable[..., Any], layer: Any, *args: Any, **kwargs: A
     return _as_a_whole(layer, _first(args, kwargs), (0, 1), lambda: forward(layer, *args, **kwargs))
 
 
-def _experts(run: Callable[..., Any], layer: Any, *args: Any, **kwargs: Any) -> Any:
+def _experts(run: Callable[..., Any], fused_moe: Any, *args: Any, **kwargs: Any) -> Any:
     """An all-to-all brings every expert's result home. Otherwise a rank has only its own experts'."""
-    term = layer.moe_tp_rank, layer.moe_tp_size
-    if type(layer.dispatcher).__name__ == "StandardDispatcher":
-        term = layer.moe_ep_rank * term[1] + term[0], layer.moe_ep_size * term[1]
-    return _as_a_whole(layer, _first(args, kwargs), term, lambda: run(layer, *args, **kwargs))
+    term = fused_moe.moe_tp_rank, fused_moe.moe_tp_size
+    if type(fused_moe.dispatcher).__name__ == "StandardDispatcher":
+        term = fused_moe.moe_ep_rank * term[1] + term[0], fused_moe.moe_ep_size * term[1]
+    return _as_a_whole(fused_moe, _first(args, kwargs), term, lambda: run(fused_moe, *args, **kwargs))
 
 
-def _embed(embed: Callable[..., Any], layer: Any, tokens: Any, *args: Any, **kwargs: Any) -> Any:
-    call = functools.partial(embed, layer, tokens, *args, **kwargs)
+def _embed(embed: Callable[..., Any], embedding: Any, tokens: Any, *args: Any, **kwargs: Any) -> Any:
+    call = functools.partial(embed, embedding, tokens, *args, **kwargs)
     if not book.is_open() or getattr(tokens, "ndim", 0) != 1:
         return _muted(call)
     rows = len(tokens)
@@ -194,19 +194,24 @@ def _embed(embed: Callable[..., Any], layer: Any, tokens: Any, *args: Any, **kwa
         current.is_embedded = True
         return book.enter("tokens", rows, numbers=[min(current.tokens, rows)])
 
-    shard = layer.shard_indices
-    term = shard.padded_org_vocab_start_index // shard.num_org_elements_padded, layer.tp_size
-    return _Layer(layer, rows, read, term).run(call)
+    shard_indices = embedding.shard_indices
+    term = (
+        shard_indices.padded_org_vocab_start_index // shard_indices.num_org_elements_padded,
+        embedding.tp_size,
+    )
+    return _Layer(embedding, rows, read, term).run(call)
 
 
-def _logits(make: Callable[..., Any], processor: Any, hidden_states: Any, *args: Any, **kwargs: Any) -> Any:
+def _logits(
+    make: Callable[..., Any], logits_processor: Any, hidden_states: Any, *args: Any, **kwargs: Any
+) -> Any:
     """The logits may be made on other ranks, and must come back to the rows that asked for them."""
     if not book.is_open():
-        return make(processor, hidden_states, *args, **kwargs)
+        return make(logits_processor, hidden_states, *args, **kwargs)
     step = args[1] if args[1:] else kwargs["logits_metadata"]
     asked, kept = View(hidden_states), torch.empty(len(hidden_states), 1, device=hidden_states.device)
     book.row_by_row("own", [asked], [View(kept)], LM_HEAD)
-    logits = make(processor, hidden_states, *args, **kwargs)
+    logits = make(logits_processor, hidden_states, *args, **kwargs)
     # A verify step may leave the gather for later.
     if isinstance(logits, torch.Tensor) and not step.forward_mode.is_target_verify():
         book.row_by_row("part", [View(kept), View(logits)], [], "the sampler")
@@ -214,31 +219,31 @@ def _logits(make: Callable[..., Any], processor: Any, hidden_states: Any, *args:
 
 
 def _lm_head(
-    compute: Callable[..., Any], processor: Any, given: Any, head: Any, *args: Any, **kwargs: Any
+    compute: Callable[..., Any], logits_processor: Any, given: Any, head: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """The ranks that split the vocabulary need the same tokens in the same rows."""
     call, size = (
-        functools.partial(compute, processor, given, head, *args, **kwargs),
+        functools.partial(compute, logits_processor, given, head, *args, **kwargs),
         getattr(head, "tp_size", 1),
     )
-    if not (book.is_open() and processor.do_tensor_parallel_all_gather and size > 1):
+    if not (book.is_open() and logits_processor.do_tensor_parallel_all_gather and size > 1):
         return call()
     members, all_theirs = _neighbours(size), given.new_empty(len(given), size * given.shape[-1])
     through_collectives.note("beside", members, given, [all_theirs])
     book.row_by_row("part", [View(all_theirs)], [], LM_HEAD)
-    return _as_a_whole(processor, given, (members.index(dist.get_rank()), size), call)
+    return _as_a_whole(logits_processor, given, (members.index(dist.get_rank()), size), call)
 
 
 def _all_gather(
-    gather: Callable[..., Any], group: Any, given: Any, dim: int = -1, *args: Any, **kwargs: Any
+    gather: Callable[..., Any], coordinator: Any, given: Any, dim: int = -1, *args: Any, **kwargs: Any
 ) -> Any:
     """Along any axis but the first, it ends in a copy that has no axis of rows."""
-    if group.world_size == 1 or not given.is_cuda or given.dim() < 2 or dim % given.dim() == 0:
-        return gather(group, given, dim, *args, **kwargs)
+    if coordinator.world_size == 1 or not given.is_cuda or given.dim() < 2 or dim % given.dim() == 0:
+        return gather(coordinator, given, dim, *args, **kwargs)
     with through_collectives.as_one() as is_outermost:
-        result = gather(group, given, dim, *args, **kwargs)
+        result = gather(coordinator, given, dim, *args, **kwargs)
     if is_outermost and isinstance(result, torch.Tensor):
-        through_collectives.note("beside", group.ranks, given, [result])
+        through_collectives.note("beside", coordinator.ranks, given, [result])
     return result
 
 
