@@ -1,8 +1,14 @@
 """Attention's output for pad rows, which it does not compute."""
 
-from typing import Any
+from __future__ import annotations
 
-from ...patching.patch import Edit, Patch, before, replace
+from typing import TYPE_CHECKING, Any
+
+from ...patching.patch import Edit, Patch, before, original, replace
+from ..shared.dsa_edits import in_extend
+
+if TYPE_CHECKING:
+    import torch
 
 _FLASH_PARAMS = (
     "self q k v layer forward_batch save_kv_cache q_rope k_rope sinks q_descale k_descale v_descale score_mod"
@@ -58,6 +64,16 @@ def zero_mha_output_and_lse(output: Any, lse: Any, forward_batch: Any) -> None:
     if 0 < (forward_batch._original_num_tokens or 0) < len(output) == len(forward_batch.input_ids):
         output[forward_batch._original_num_tokens :] = 0
         lse[forward_batch._original_num_tokens :] = 0
+
+
+def zero_dense_output(forward_batch: Any) -> Any:
+    def with_zero_pad_rows(o: torch.Tensor) -> torch.Tensor:
+        # The kernel writes only the requests' rows. Later layers read DP attention's pad rows too.
+        if 0 < (forward_batch._original_num_tokens or 0) < len(o) == len(forward_batch.input_ids):
+            o[forward_batch._original_num_tokens :] = 0
+        return o
+
+    return with_zero_pad_rows(original())
 
 
 _EDITS = (
@@ -123,6 +139,7 @@ _EDITS = (
             (zero_output, "o.view(-1, _.tp_q_head_num * _.v_head_dim)"),
         )
     ),
+    in_extend(zero_dense_output, replace("self._forward_standard_mha(...)")),
     Edit(
         "srt/models/nemotron_h_utils.py",
         ("pad_to_original_num_tokens",),

@@ -81,12 +81,29 @@ def in_flash_attentions_prefill() -> None:
             assert part.flatten(1)[:, 0].tolist() == [1, 1, 1, 0]
 
 
+def in_dsas_dense_prefill() -> None:
+    """Of 3 tokens in 4 rows. A short prompt needs no sparse attention."""
+    from sglang.srt.layers.attention.dsa_backend import DeepseekSparseAttnBackend
+    from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
+
+    rows, query, written = torch.arange(4), torch.ones(4, 2, 8), unwritten(4, 2, 8)
+    written[:3] = 1
+    batch = ForwardBatch(ForwardMode.EXTEND, 1, rows, rows[:1], rows[:1], rows, 3)
+    batch._original_num_tokens = 3
+    backend = mock.MagicMock(use_mha=True, **{"_forward_standard_mha.return_value": written})
+    layer = mock.MagicMock(is_cross_attention=False, tp_q_head_num=2, tp_k_head_num=2)
+    output = DeepseekSparseAttnBackend.forward_extend(backend, query, query, query, layer, batch, False)
+    assert output[:, 0, 0].tolist() == [1, 1, 1, 0]
+
+
 def probe(*targets: str) -> None:
     for target in targets:
         if target.endswith("FlashAttentionBackend.forward_extend"):
             in_flash_attentions_prefill()
         elif target.endswith("TritonAttnBackend.forward_extend"):
             in_tritons_prefill()
+        elif target.endswith("DeepseekSparseAttnBackend.forward_extend"):
+            in_dsas_dense_prefill()
         elif target.endswith("pad_to_original_num_tokens"):
             after_nemotrons_mixer(target)
         else:
