@@ -105,7 +105,7 @@ def _command(options: Options, plan: Plan) -> str:
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if name.startswith("SGLANG_GUARDS_") and name not in (settings.CACHE, settings.API_KEY)
+        if name.startswith("SGLANG_GUARDS_") and name not in (settings.CACHE, *settings.KEYS)
     }
     serve = ["--", plan.corrected.command] if plan.corrected.command else []
     return " ".join(

@@ -28,7 +28,7 @@ _MARKED_SECRET = re.compile(r"^    (\w+) = Env\w+\([^)]*secret=True", re.MULTILI
 
 def is_known(name: str, value: str, sglang_root: Path | None) -> bool:
     if name.startswith("SGLANG_GUARDS_"):
-        return name != settings.API_KEY
+        return name not in settings.KEYS
     if _WITH_TEXT.fullmatch(name) or (_LIBRARIES.fullmatch(name) and _SWITCH_OR_NUMBER.fullmatch(value)):
         return True
     return sglang_root is not None and name in _read_by(sglang_root)

@@ -18,6 +18,7 @@ class Options:
     all_layers: bool = False
     node: int | None = None
     api_key: str | None = None
+    reference: str | None = None  # The URL of a server to compare a live one with.
     tolerance: float | None = None
     timeout: float = 600
     logs: Path | None = None
@@ -63,8 +64,10 @@ class Options:
             raise BadInput(
                 "--replay sends only the report's requests, so --seed and --thorough do not go with it"
             )
+        if self.replay and self.reference:
+            raise BadInput("--replay compares no values, so --reference does not go with it")
         if self.mode != "url":
-            misplaced = ["api_key"] if self.on == "sim" else ["api_key", "gpu"]
+            misplaced = ["api_key", "reference", *["gpu"] * (self.on == "gpu")]
         else:
             misplaced = [
                 "sglang",

@@ -14,6 +14,8 @@ _MARGIN = 4
 # In nats. A BF16 logit of 16 moves by 0.125 at a time, however quiet the batches were. Its logprob can move
 # a little further, as the other logits move too.
 _LEAST_TOLERANCE = 0.15
+_ALIKE = "different prompts gave outputs within the tolerance, or none, so agreement proves nothing"
+REFERENCE = "reference"  # In the place of a scenario's name.
 # The log-probability, the token, and the token's text if that was asked for.
 Logprob = tuple[float | None, int, str | None]
 
@@ -88,7 +90,7 @@ def judge(
 ) -> Judgement:
     """Unless a tolerance is given, it follows from the outputs of the scenario in which no rank idled."""
     noise = _noise([each for each in outputs if each.scenario == quiet_scenario and each.is_finite])
-    tolerance = tolerance or round(max(_LEAST_TOLERANCE, _MARGIN * (noise or 0)), 3)
+    tolerance = tolerance or _tolerance(noise)
     faults: dict[tuple[str, str], Finding] = {}
 
     def blame(kind: str, output: Output, message: str) -> None:
@@ -105,20 +107,68 @@ def judge(
             if difference > tolerance:
                 blame("values", output, _disagreement(first, output, difference, tolerance))
     unknowns = []
-    references = list(firsts.values())
-    if not faults and not any(distance(references[0], other) > tolerance for other in references[1:]):
-        message = "different prompts gave outputs within the tolerance, or none, so agreement proves nothing"
-        unknowns.append(Finding("values", [], outputs[-1].scenario, "", message))
+    if not faults and _are_alike([*firsts.values()], tolerance):
+        unknowns.append(Finding("values", [], outputs[-1].scenario, "", _ALIKE))
+    return Judgement(list(faults.values()), unknowns, _largest(differences), noise, tolerance)
+
+
+def against_reference(
+    outputs: list[Output],
+    plain: list[Output],
+    layout: Layout,
+    tolerance: float | None,
+    own_noise: float | None,
+) -> Judgement:
+    """Finds what all ranks get wrong alike. `plain` has the reference's outputs, from quiet batches."""
+    noise = _noise([each for each in plain if each.is_finite])
+    tolerance = tolerance or _tolerance(max(noise or 0, own_noise or 0))
+    firsts = {each.prompt: each for each in reversed(plain) if each.candidates}
+    pairs = [(firsts[each.prompt], each) for each in outputs if each.candidates and each.prompt in firsts]
+    problem = None
+    if not all(each.is_finite for each in plain):
+        problem = "the reference gave a logprob that is not a finite number"
+    elif not pairs:
+        problem = "no prompt has logprobs from both servers"
+    elif _are_alike([*firsts.values()], tolerance):
+        problem = f"on the reference, {_ALIKE}"
+    if problem:
+        return Judgement([], [Finding("reference", [], REFERENCE, "", problem)], None, noise, tolerance)
+    differences = [distance(*pair) for pair in pairs]
+    apart = [(size, *pair) for size, pair in zip(differences, pairs, strict=True) if size > tolerance]
+    faults = []
+    if apart:
+        size, right, wrong = max(apart, key=lambda each: each[0])
+        ranks = sorted({rank for _, _, each in apart for rank in layout.ranks_of(each.dp_rank)})
+        message = (
+            f"{len(apart)} of {len(pairs)} outputs differ from the reference's. A {len(right.prompt)}-token"
+            f" prompt gave {right.tokens} there and {wrong.tokens} on DP rank {wrong.dp_rank} here;"
+            f" {_how_far(size, tolerance)}"
+        )
+        faults.append(Finding("reference", ranks, wrong.scenario, "", message))
+    return Judgement(faults, [], _largest(differences), noise, tolerance)
+
+
+def _tolerance(noise: float | None) -> float:
+    return round(max(_LEAST_TOLERANCE, _MARGIN * (noise or 0)), 3)
+
+
+def _are_alike(of_each_prompt: list[Output], tolerance: float) -> bool:
+    return not any(distance(of_each_prompt[0], other) > tolerance for other in of_each_prompt[1:])
+
+
+def _largest(differences: list[float]) -> float | None:
     largest = max(differences, default=math.inf)
-    return Judgement(
-        list(faults.values()), unknowns, largest if math.isfinite(largest) else None, noise, tolerance
-    )
+    return largest if math.isfinite(largest) else None
+
+
+def _how_far(difference: float, tolerance: float) -> str:
+    size = f"logprobs differ by {difference:.3f}" if math.isfinite(difference) else "that is no near tie"
+    return f"{size} (tolerance {tolerance:g})"
 
 
 def _disagreement(first: Output, other: Output, difference: float, tolerance: float) -> str:
-    size = f"logprobs differ by {difference:.3f}" if math.isfinite(difference) else "that is no near tie"
     return (
         f"a {len(first.prompt)}-token prompt gave {first.tokens} on DP rank {first.dp_rank} in"
-        f" {first.scenario} and {other.tokens} on DP rank {other.dp_rank} here; {size}"
-        f" (tolerance {tolerance:g})"
+        f" {first.scenario} and {other.tokens} on DP rank {other.dp_rank} here;"
+        f" {_how_far(difference, tolerance)}"
     )

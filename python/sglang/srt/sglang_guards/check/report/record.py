@@ -49,6 +49,17 @@ class LayerSums:
 
 
 @dataclass
+class Reference:
+    """Another server with the same weights, and how far the checked one's logprobs were from its."""
+
+    url: str
+    layout: str
+    logprob_difference: float | None  # None if some outputs had no token in common.
+    noise: float | None
+    tolerance: float
+
+
+@dataclass
 class Report:
     on: str
     gpu: str = ""
@@ -93,6 +104,7 @@ class Report:
     role: str | None = None
     source: str | None = None
     sums: list[LayerSums] = field(default_factory=list)
+    reference: Reference | None = None
 
     @property
     def verdict(self) -> str:
@@ -120,6 +132,8 @@ class Report:
         new.source = self.source and change(self.source)
         new.command = self.command and change(self.command)
         new.corrected_command = self.corrected_command and change(self.corrected_command)
+        if new.reference:
+            new.reference.url = change(new.reference.url)
         for finding in new.findings:
             finding.message = change(finding.message)
         return new

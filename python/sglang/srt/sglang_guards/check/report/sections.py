@@ -85,6 +85,13 @@ def covered(report: Report) -> list[Block]:
         noise = "" if report.noise is None else f", noise {report.noise:.3f}"
         apart = f"{report.logprob_difference:.3f} (tolerance {report.tolerance:g}{noise})"
         rows.append(Row("Values", [f"logprobs differ between ranks and loads by at most {apart}"]))
+    if (other := report.reference) and other.logprob_difference is not None:
+        apart = f"{other.logprob_difference:.3f} (tolerance {other.tolerance:g})"
+        rows.append(
+            Row("Reference", [f"logprobs differ from {other.url}, {other.layout}, by at most {apart}"])
+        )
+    elif report.on != "sim" and report.verdict == "pass":
+        rows.append(Row("Reference", ["none, so a wrong token that every rank agrees on goes unseen"]))
     if report.on == "url" and report.patches:
         rows.append(Row("Patches", [f"The server carries {', '.join(report.patches)}."]))
     if report.on == "sim" and report.verdict == "pass":

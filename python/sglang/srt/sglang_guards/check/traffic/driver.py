@@ -51,7 +51,7 @@ class Driver:
         self.scenario = "startup"
         self.served: set[tuple[str, int]] = set()  # (scenario, DP rank)
         self.history: list[Round] = []  # The last one may be under way.
-        self._outputs: list[values.Output] = []
+        self.outputs: list[values.Output] = []
         self._client, self._watcher, self._report, self._progress = client, watcher, report, progress
         self._options, self._has_values = options, options.mode != "sim"
 
@@ -92,6 +92,11 @@ class Driver:
         if self._has_values:
             self._judge_values()
 
+    def sample(self) -> None:
+        """Only the batches that measure the noise. Their prompts are the same for any layout."""
+        fixed = scenarios.for_layout(self._info.layout, scenarios.Traits(has_values=True))
+        self._play(next(each for each in fixed if each.name == scenarios.NOISE))
+
     def _play_those_that_apply(self, chosen: list[Scenario]) -> None:
         for scenario in chosen:
             if not (override := scenario.rounds[0].override) or self._watcher.changes_steps(override):
@@ -104,7 +109,7 @@ class Driver:
 
     def _judge_values(self) -> None:
         report = self._report
-        judgement = values.judge(self._outputs, self._info.layout, self._options.tolerance, scenarios.NOISE)
+        judgement = values.judge(self.outputs, self._info.layout, self._options.tolerance, scenarios.NOISE)
         report.faults += judgement.faults
         report.unknowns += judgement.unknowns
         report.logprob_difference, report.noise = judgement.largest_difference, judgement.noise
@@ -213,7 +218,7 @@ class Driver:
             return
         logprobs = facts.output_token_logprobs or [], facts.output_top_logprobs or []
         output = values.Output.read(prompt.tokens, self.scenario, dp_rank, *logprobs)
-        self._outputs += [output] * (not prompt.sampling)
+        self.outputs += [output] * (not prompt.sampling)
         if facts.completion_tokens != prompt.new_tokens:
             ending = f"{facts.completion_tokens} ({facts.ending})"
             self._doubt("request", [], f"a request for {prompt.new_tokens} tokens ended with {ending}")
