@@ -26,6 +26,11 @@ FA3 = [
     ("srt/layers/attention/dsa_backend.py", "forward_decode"),
 ]
 INDEXER = [("srt/layers/attention/dsa/dsa_indexer.py", "_chunked_fp8_paged_mqa_logits")]
+COPY = ("kernels/ops/memory/memcpy_triton.py", "memcpy_triton_kernel")
+HEAD, DRAFT = (
+    ("srt/layers/logits_processor.py", "_get_logits"),
+    ("srt/speculative/eagle_worker_v2.py", "draft"),
+)
 DEEP_GEMM = (
     "InternalError: Assertion error (/deepgemm/csrc/apis/attention.hpp:363): _batch_size == batch_size"
 )
@@ -50,6 +55,10 @@ DEEP_GEMM = (
         ),
         ("0.5.21", INDEXER, DEEP_GEMM, "draft-extend-v2", "dsa-draft-lengths"),
         ("0.5.20", INDEXER, DEEP_GEMM, "padded-idle", "dsa-idle-draft"),
+        # A helper's error, which only one of its callers has a patch for.
+        ("1.0.1", [COPY, HEAD, DRAFT], "OutOfRange", "prefill", "logits-copy-bounds"),
+        ("1.0.1", [COPY, HEAD], "OutOfRange", "prefill", None),
+        ("1.0.1", [COPY, (V4, "forward"), DRAFT], "OutOfRange", "prefill", None),
         # The release has its own fix, or no patches at all.
         ("0.5.21", SINKHORN, "RuntimeError", "idle", None),
         ("1.0.1", ENGRAM, NOT_SERVED, "padded-idle", None),
@@ -89,7 +98,7 @@ def test_a_fix_that_was_taken_out_makes_its_patch_apply():
 )
 def test_a_second_run_settles_the_advice(then, patch, confirmed):
     def run(options, again, rounds):
-        assert options.only_patch == "mhc-combine"
+        assert options.only_patches == {"mhc-combine"}
         again.faults += [Finding("exception", [1], "warmup", then, "again")] if then else []
         return []
 

@@ -50,7 +50,12 @@ def test_a_server_that_is_wrong_alike_on_every_rank_passes_only_without_one(live
 def test_rounding_is_no_fault_and_more_is(compare, logprob, status):
     got, _, report = compare(answering(logprob))
     assert got == status
-    measured = {"layout": "TP1/DP1", "logprob_difference": -1 - logprob, "noise": 0, "tolerance": 0.15}
+    measured = {
+        "layout": "TP1 without DP attention",
+        "logprob_difference": -1 - logprob,
+        "noise": 0,
+        "tolerance": 0.15,
+    }
     assert report["reference"].items() >= measured.items()
     assert f"--reference {report['reference']['url']}" in report["command"]
 

@@ -21,6 +21,7 @@ from .launch.model.presets import PRESETS
 from .launch.options import Options
 
 _EXIT_HELP = "Exit status: 0 pass, 1 fault found, 2 bad input, 3 could not tell."
+_SGLANG_HELP = f"a release to download, or a checkout (default: the installed SGLang, else {NEWEST})"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -117,7 +118,13 @@ def _parser() -> argparse.ArgumentParser:
         " servers to check; may be repeated",
     )
     check.add_argument("--list", action="store_true", help="print the servers as JSON, and start nothing")
-    _add_sglang(check)
+    check.add_argument(
+        "--sglang",
+        action="append",
+        default=[],
+        metavar="RELEASE|DIR",
+        help=f"{_SGLANG_HELP}; repeat it to compare",
+    )
     check.add_argument(
         "--on",
         default="sim",
@@ -162,7 +169,18 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument(
         "--no-shrink",
         action="store_true",
-        help="do not start a second server to find the fewest requests that fail",
+        help="after a fault, start no server to find the fewest requests or to try the newest release",
+    )
+    check.add_argument(
+        "--all-faults",
+        action="store_true",
+        help="after a fault, switch on its patch or leave out its scenario, and go on",
+    )
+    check.add_argument(
+        "--known",
+        type=Path,
+        metavar="REPORT",
+        help="go on as --all-faults does, and fail only on a new fault",
     )
     check.add_argument("--stock", action="store_true", help="leave the patches out")
     check.add_argument("--regress", metavar="sinkhorn", help="take upstream's own early-out out, in memory")
@@ -220,8 +238,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _add_sglang(command: argparse.ArgumentParser) -> None:
-    text = f"a release to download, or a checkout (default: the installed SGLang, else {NEWEST})"
-    command.add_argument("--sglang", metavar="RELEASE|DIR", help=text)
+    command.add_argument("--sglang", metavar="RELEASE|DIR", help=_SGLANG_HELP)
 
 
 def _positive(text: str) -> float:
@@ -263,6 +280,8 @@ def _branch(parsed: Any) -> int:
 def _check(parsed: Any) -> int:
     from .check import command
 
+    named = tuple(dict.fromkeys(parsed.sglang))
+    parsed.sglang, parsed.compared = next(iter(named), None), named if named[1:] else ()
     options = Options(
         **{name: value for name, value in vars(parsed).items() if name in Options.__annotations__}
     )

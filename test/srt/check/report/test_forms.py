@@ -50,7 +50,7 @@ def test_a_fault_comes_first_with_its_ranks_its_step_its_line_and_its_patch(repo
 
 def test_without_a_patch_the_next_step_is_a_release_or_a_command(report):
     report.faults[0].patch = None
-    assert f"with this command:\n    {report.command}\n" in text(report)
+    assert f" command:\n    {report.command}\n" in text(report)
     report.faults[0].fixed_in = "1.0.1"
     assert "SGLang 1.0.1 mends it." in text(report) and report.command not in text(report)
 

@@ -1,6 +1,7 @@
 """`sglang-guards check`, from options to exit status."""
 
 import contextlib
+import itertools
 import os
 import signal
 import sys
@@ -18,7 +19,7 @@ from ..launch import planner
 from ..launch.options import Options
 from . import launched, live
 from .progress import Progress
-from .report import files, junit, markdown, record, sections, several
+from .report import files, junit, markdown, record, same_fault, sections, several
 from .report.record import Finding, Report
 
 
@@ -37,7 +38,11 @@ def run(options: Options, results: files.Results, hidden: set[str], verbose: boo
     """Adds to `hidden` the secrets that it comes across."""
     runs = _one_for_each_server(options)
     hidden |= secrets.of_inherited(os.environ, [each.server for each in runs if each.server])
-    files.require_writable(results, [each.logs for each in runs if each.logs], options.replay)
+    files.require_writable(
+        results, [each.logs for each in runs if each.logs], [options.replay, options.known]
+    )
+    if options.known:  # Once for all servers, so that a bad file is the command's error.
+        same_fault.read(options.known)
     reports = [_new_report(each) for each in runs]
 
     def clean(report: Report) -> Report:
@@ -81,16 +86,21 @@ def _one_for_each_server(options: Options) -> list[Options]:
     if options.mode == "url":
         return [options]
     servers = planner.servers(options)
-    logs = options.logs if servers[1:] else None
+    for release in options.compared:  # Now, rather than after the first one's check.
+        releases.locate(release)
+    pairs = [*itertools.product(servers, options.compared or [options.sglang])]
+    logs = options.logs if pairs[1:] else None
     return [
-        replace(options, server=server, logs=files.logs_of(logs, number) if logs else options.logs)
-        for number, server in enumerate(servers, 1)
+        replace(options, server=server, sglang=release, logs=files.logs_of(logs, n) if logs else options.logs)
+        for n, (server, release) in enumerate(pairs, 1)
     ]
 
 
 def _new_report(options: Options) -> Report:
-    server = options.server
-    return Report(options.mode, role=server.role, source=server.source) if server else Report(options.mode)
+    if not (server := options.server):
+        return Report(options.mode)
+    compared = options.sglang if options.compared else None
+    return Report(options.mode, role=server.role, source=server.source, compared=compared)
 
 
 def _check(options: Options, report: Report, hidden: set[str], is_alone: bool) -> None:

@@ -1,11 +1,14 @@
-"""Further servers after a fault: one to find the fewest requests that fail, and one to prove a patch."""
+"""Further servers after a fault: for the fewest requests that fail, a patch, and the newest release."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from ..common import releases, versions
+from ..common.errors import CommandError
 from ..launch.options import Options
 from .progress import Progress
 from .report.record import Finding, Report
+from .report.same_fault import signature
 from .traffic import at_random, reproducer
 from .traffic.rounds import Round
 
@@ -43,7 +46,25 @@ def after_a_fault(
                 report.reproducer = reproducer.to_field(rounds, is_smallest=True)
     for named in (each for each in report.faults if each.patch and options.confirm and may_restart):
         progress.stage(f"Trying the patch {named.patch} alone")
-        _settle(named, rerun(replace(quiet, only_patch=named.patch), rounds)[0], report)
+        _settle(named, rerun(replace(quiet, only_patches=frozenset({named.patch or ""})), rounds)[0], report)
+    is_open = not (fault.patch or fault.fixed_in or options.no_shrink)
+    if is_open and may_restart and options.on == "sim" and _is_an_older_release(options, report):
+        progress.stage(f"Trying SGLang {versions.NEWEST}")
+        try:
+            again = rerun(replace(quiet, sglang=versions.NEWEST, exact=False), rounds)[0]
+        except CommandError as error:
+            report.notes.append(f"SGLang {versions.NEWEST} could not be tried: {error}")
+            return
+        if again.verdict == "pass":
+            fault.fixed_in = versions.NEWEST
+        elif any(signature(each) == signature(fault) for each in again.faults):
+            fault.also_in = versions.NEWEST
+
+
+def _is_an_older_release(options: Options, report: Report) -> bool:
+    """A checkout's fault may be its own, which no release mends."""
+    is_release = not options.sglang or releases.number(options.sglang) is not None
+    return is_release and not options.regress and versions.is_before_newest(report.sglang)
 
 
 def _has(report: Report, fault: Finding) -> bool:

@@ -87,5 +87,7 @@ def _is(
     shapes: Sequence[str],
 ) -> bool:
     places = {*frames} & edited if fault.raised_in is None else {*frames[:1]} & {*fault.raised_in}
+    if not fault.fits_callers([path for path, _ in frames]):
+        return False
     in_step = not fault.steps or not {*fault.steps}.isdisjoint(shapes)
     return bool(places or fault.raised_in == ()) and in_step and re.search(fault.error, message) is not None

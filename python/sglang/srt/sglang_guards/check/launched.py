@@ -17,9 +17,9 @@ from ..launch.options import Options
 from ..launch.server.corrections import Corrected
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
-from . import follow_up
+from . import all_faults, follow_up
 from .progress import Progress
-from .report import files
+from .report import files, same_fault
 from .report.earlier import LOG_FILES
 from .report.record import Report
 from .session import ExpertsRefused, Session
@@ -59,7 +59,26 @@ def check(options: Options, report: Report, progress: Progress, hidden: set[str]
 def _check(options: Options, report: Report, progress: Progress, hidden: set[str]) -> None:
     rounds = reproducer.read(options.replay) if options.replay else None
     run = partial(_run, progress=progress, hidden=hidden)
-    follow_up.after_a_fault(options, report, run(options, report, rounds=rounds), run, progress)
+    if options.goes_on:
+        known = same_fault.read(options.known) if options.known else ()
+        all_faults.search(options, report, known, rounds, run, progress)
+    else:
+        follow_up.after_a_fault(options, report, run(options, report, rounds=rounds), run, progress)
+    if options.compared:
+        _find_needs(options, report, rounds, run, progress)
+
+
+def _find_needs(
+    options: Options, report: Report, rounds: list[Round] | None, run: follow_up.Run, progress: Progress
+) -> None:
+    stock = report
+    if not (options.stock and options.goes_on):
+        progress.stage("Finding the patches that it needs")
+        bare = replace(options, stock=True, logs=None, is_follow_up=True)
+        all_faults.search(bare, stock := Report(report.on), (), rounds, run, progress)
+    report.needs = sorted({each.patch for each in (*stock.faults, *stock.known) if each.patch})
+    if stock.unknowns and stock is not report:
+        report.notes.append(f"It may need more patches. Without them: {stock.unknowns[0].message}")
 
 
 def _run(
@@ -94,11 +113,13 @@ def _command(options: Options, plan: Plan) -> str:
         "--preset": options.preset,
         "--regress": options.regress,
         "--node": options.node,
+        "--known": options.known,
     }
     switches = {
         "--stock": options.stock,
         "--all-layers": options.all_layers,
         "--all-graphs": options.all_graphs,
+        "--all-faults": options.all_faults,
     }
     words = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]
     words += [flag for flag, given in switches.items() if given] + options.traffic_words

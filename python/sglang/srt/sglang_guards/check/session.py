@@ -55,7 +55,7 @@ class Session:
         key = plan.args.get("--api-key") or plan.args.get("--admin-api-key")
         self.client = Client(plan.url, key, DAY_SECONDS)
         self.driver = Driver(self.client, self.watch, report, progress, options)
-        self.regressed = options.regress
+        self.regressed, self._leaves_out = options.regress, bool(options.left_out)
         self._rounds = rounds
         self._abilities: coverage.Server | None = None
 
@@ -115,10 +115,10 @@ class Session:
             return
         report.warnings += coverage.limits(self._abilities, is_replay) if self._abilities else []
         if not is_replay:
-            report.unknowns += coverage.missed(report.coverage, timeline.scenario)
-            report.unknowns += findings.never_idle(
-                timeline, self.plan.layout, self.plan.args.is_decode_server
-            )
+            # What lies behind a fault that was stepped around cannot be reached.
+            unseen = report.warnings if self._leaves_out else report.unknowns
+            unseen += coverage.missed(report.coverage, timeline.scenario)
+            unseen += findings.never_idle(timeline, self.plan.layout, self.plan.args.is_decode_server)
 
     def _record_ranks(self) -> None:
         report = self.report

@@ -35,6 +35,10 @@ def describe(root: Root) -> str:
     return f"SGLang {number}{untested}"
 
 
+def is_before_newest(number: str) -> bool:
+    return "dev" not in number and (0, 0, 0) < _release(number) < _release(NEWEST)
+
+
 def unsupported(root: Root) -> str | None:
     """Why this SGLang is left unpatched, if it is. Forks and later releases are judged by their code."""
     number = version(root) or "dev"

@@ -45,6 +45,8 @@ def _depth(patch: Patch, fault: Fault, link: Traceback) -> int | None:
     if not (link.error and re.search(fault.error, link.error)) or _ANYWHERE.search(link.error):
         return None
     places = [(path, frame.function) for frame in reversed(link.frames) if (path := in_sglang(frame.path))]
+    if not fault.fits_callers([path for path, _ in places]):
+        return None
     if fault.raised_in is not None:
         return 0 if not fault.raised_in or {*places[:1]} & {*fault.raised_in} else None
     edited = {(edit.path, name.rpartition(".")[2]) for edit in patch.edits for name in edit.names}

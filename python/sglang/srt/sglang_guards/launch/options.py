@@ -31,7 +31,11 @@ class Options:
     # What the check puts after the user's command when it tries again.
     added_args: tuple[str, ...] = ()
     is_follow_up: bool = False
-    only_patch: str | None = None
+    only_patches: frozenset[str] | None = None
+    left_out: frozenset[str] = frozenset()  # Scenarios.
+    all_faults: bool = False
+    known: Path | None = None  # A report, whose faults fail no check.
+    compared: tuple[str, ...] = ()  # Each --sglang, if there are several.
     seed: int = 0
     thorough: float = 0  # Seconds of random traffic.
     replay: Path | None = None
@@ -52,6 +56,11 @@ class Options:
         ]
 
     @property
+    def goes_on(self) -> bool:
+        """After a fault. A known one would hide the new ones behind it."""
+        return self.all_faults or self.known is not None
+
+    @property
     def has_command(self) -> bool:
         return bool(self.serve_args or self.sources)
 
@@ -66,6 +75,8 @@ class Options:
             )
         if self.replay and self.reference:
             raise BadInput("--replay compares no values, so --reference does not go with it")
+        if self.node is not None and (self.goes_on or self.compared):
+            raise BadInput("--node starts one server, so it goes with no option that starts several")
         if self.mode != "url":
             misplaced = ["api_key", "reference", *["gpu"] * (self.on == "gpu")]
         else:
@@ -79,6 +90,8 @@ class Options:
                 "all_graphs",
                 "exact",
                 "confirm",
+                "all_faults",
+                "known",
                 "node",
                 "logs",
                 "serve_args",

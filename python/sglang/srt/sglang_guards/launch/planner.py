@@ -177,9 +177,9 @@ def _environment(options: Options, args: ServeArgs, server: Server) -> dict[str,
     keep_bytecode(environment)
     if options.stock:
         environment[settings.DISABLE] = "all"
-    if options.only_patch:
+    if options.only_patches is not None:
         environment[settings.DISABLE] = ",".join(
-            each.name for each in PATCHES if each.name != options.only_patch
+            each.name for each in PATCHES if each.name not in options.only_patches
         )
     # /health then only tells whether warmup is over.
     environment["SGLANG_ENABLE_HEALTH_ENDPOINT_GENERATION"] = "0"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class Edit(NamedTuple):
 
 
 class Fault(NamedTuple):
-    """How a fault shows. All three have to fit."""
+    """How a fault shows. All of these have to fit."""
 
     error: str
     """A pattern in the error's type and text."""
@@ -93,6 +93,11 @@ class Fault(NamedTuple):
     """The innermost (path, function). By default, any under an edited function; if empty, anywhere."""
     steps: tuple[str, ...] = ()
     """The report's names for the kinds of step in which it comes. If empty, any."""
+    called_from: tuple[str, ...] = ()
+    """For an error in a shared helper: files or folders that must all be in the stack."""
+
+    def fits_callers(self, paths: Collection[str]) -> bool:
+        return all(any(path.startswith(caller) for path in paths) for caller in self.called_from)
 
 
 class Patch(NamedTuple):

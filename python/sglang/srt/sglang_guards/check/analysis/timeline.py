@@ -193,7 +193,7 @@ class Timeline:
 
     def _take(self, process: Process, event: events.Event, moment: float) -> None:
         scenario = self._scenarios[bisect.bisect(self._starts, moment) - 1]
-        if scenario == "startup" and (process.passes or isinstance(event, events.Step)):
+        if scenario == "startup" and (process.passes or _is_in_a_step(event)):
             scenario = "warmup"
         match event:
             case events.Kernel() | events.Collective() if process.capturing:
@@ -268,6 +268,12 @@ class Timeline:
                 self.lost_hooks.add(event.target)
             case events.Probe():
                 self.probes.add(event.name)
+
+
+def _is_in_a_step(event: events.Event) -> bool:
+    """The first may fail while its batch is made ready, before any forward pass."""
+    frames = event.frames if isinstance(event, events.Failure) else ()
+    return isinstance(event, events.Step) or any(function.startswith("event_loop") for *_, function in frames)
 
 
 def _account(process: Process, ledger: events.Ledger, scenario: str) -> None:

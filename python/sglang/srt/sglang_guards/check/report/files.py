@@ -48,12 +48,12 @@ def remove_old_results(words: Sequence[str]) -> None:
     if logs := named.get("--logs"):
         files += [folder / name for folder in (logs, *logs.glob("server-[0-9]*")) for name in LOG_FILES]
     for file in files:
-        # A report may be the input of --replay.
+        # A report may be the input of --replay or --known.
         if not any(_same(file, other) for other in others):
             _remove(file)
 
 
-def require_writable(results: Results, logs: Sequence[Path], replay: Path | None) -> None:
+def require_writable(results: Results, logs: Sequence[Path], inputs: Sequence[Path | None]) -> None:
     """Now, rather than after minutes of work."""
     for folder in logs:
         try:
@@ -72,7 +72,7 @@ def require_writable(results: Results, logs: Sequence[Path], replay: Path | None
         except OSError as error:
             what = "logs" if option == "--logs" else "report"
             raise _refusal(f"cannot write the {what} to {file}", error) from error
-        if replay and _same(file, replay):
+        if any(each and _same(file, each) for each in inputs):
             raise BadInput(f"{option} would overwrite {file}, which is among the inputs of this check")
         if _is_the_users(file):
             raise BadInput(f"{option} would overwrite {file}, which is not the result of an earlier check")

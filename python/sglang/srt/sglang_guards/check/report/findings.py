@@ -1,5 +1,6 @@
 """One finding in words: which ranks, doing what, at which line of SGLang, and what to do about it."""
 
+from ...common import versions
 from ...common.blocks import Block, Code, Command, Heading, Paragraph, Row, Rows
 from . import wording
 from .record import Finding, Report
@@ -32,6 +33,7 @@ _UNKNOWNS = {
     "not-reached": ("the requests did not have the intended effect", None),
     "values": ("outputs could not be compared", None),
     "reference": ("the reference could not be compared with", None),
+    "hidden": ("a fault keeps the rest from being checked", None),
     "hook": ("this SGLang has changed where the check hooks into it", None),
     "refused": ("its command is refused", None),
     "setup": ("the check did not get to its end", None),
@@ -117,5 +119,8 @@ def _remedy(finding: Finding, report: Report) -> tuple[str, str | None]:
         return f"There is no patch for this. SGLang {finding.fixed_in} mends it.", None
     if report.on == "url":
         return "To find the rank and the line, check this server's own command in simulation.", None
-    advice = "No patch or release is known to mend this. Report it to SGLang"
+    if versions.is_before_newest(report.sglang) and not finding.also_in:
+        advice = f"No patch is known to mend this. If SGLang {versions.NEWEST} has it too, report it"
+    else:
+        advice = "No patch or release is known to mend this. Report it to SGLang"
     return (f"{advice}, with this command:", report.command) if report.command else (f"{advice}.", None)

@@ -28,6 +28,8 @@ class Finding:
     steps: dict[int, list[str]] = field(default_factory=dict)
     # With --confirm: whether the fault was gone with that patch alone. None if that was not settled.
     confirmed: bool | None = None
+    # The newest release, if the same requests were tried on it and failed alike.
+    also_in: str | None = None
 
 
 @dataclass
@@ -105,6 +107,11 @@ class Report:
     source: str | None = None
     sums: list[LayerSums] = field(default_factory=list)
     reference: Reference | None = None
+    # With --known: the faults that the earlier report has too. They leave the verdict as it is.
+    known: list[Finding] = field(default_factory=list)
+    # Where releases are compared: this one's --sglang, and the patches without which it has a fault.
+    compared: str | None = None
+    needs: list[str] | None = None
 
     @property
     def verdict(self) -> str:
@@ -120,7 +127,7 @@ class Report:
 
     @property
     def findings(self) -> list[Finding]:
-        return [*self.faults, *self.unknowns, *self.warnings, *self.unproven]
+        return [*self.faults, *self.known, *self.unknowns, *self.warnings, *self.unproven]
 
     def with_text(self, change: Callable[[str], str]) -> "Report":
         """A copy in which all text that can hold other people's words has been through `change`."""
@@ -130,6 +137,7 @@ class Report:
         new.patches = self.patches and [*map(change, self.patches)]
         new.graphs = {change(phase): change(mode) for phase, mode in self.graphs.items()}
         new.source = self.source and change(self.source)
+        new.compared = self.compared and change(self.compared)
         new.command = self.command and change(self.command)
         new.corrected_command = self.corrected_command and change(self.corrected_command)
         if new.reference:

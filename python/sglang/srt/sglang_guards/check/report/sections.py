@@ -31,7 +31,8 @@ def verdict(report: Report) -> list[Block]:
         gist = findings.why_unknown(report.unknowns[0])
     else:
         lost, total = _sums(report)
-        gist = "no fault found" + (f", but {lost} of {total} sums were not followed" if lost else "")
+        gist = f"no new fault found, beside {len(report.known)} known" if report.known else "no fault found"
+        gist += f", but {lost} of {total} sums were not followed" if lost else ""
     patches = ""
     if report.patches is not None:
         patches = (
@@ -166,7 +167,8 @@ def _layer_sums(sums: LayerSums) -> Item:
 
 
 def cautions(report: Report) -> list[Block]:
-    rows = [findings.caution("Warning", each) for each in report.warnings]
+    rows = [findings.caution("Known", each) for each in report.known]
+    rows += [findings.caution("Warning", each) for each in report.warnings]
     rows += [findings.caution("Unproven", each) for each in report.unproven]
     rows += [Row("Note", [note]) for note in report.notes if not _ROUTINE.match(note)]
     return [Heading("Bear in mind"), Rows(rows)] if rows else []

@@ -8,7 +8,7 @@ from ...launch.step_override import StepOverride
 from .record import Report
 
 SCENARIOS = {
-    "startup": "loading the model",
+    "startup": "the server's start",
     "warmup": "the server's warmup",
     "serving": "node 0's requests",
     "noise": "batches in which no rank idles",

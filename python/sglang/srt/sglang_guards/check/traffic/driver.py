@@ -117,6 +117,8 @@ class Driver:
 
     def play(self, name: str, rounds: Iterable[Round]) -> None:
         """For traffic of any kind, of which a server may refuse a part."""
+        if name in self._options.left_out:
+            return
         self._begin(name, "")
         for each in rounds:
             self._send(each, strict=False)
@@ -126,7 +128,11 @@ class Driver:
     def search_lengths(self, still_open: Callable[[], Sequence[int]]) -> None:
         """Runs eager steps at the lengths that `still_open` names, until it names no new ones."""
         tried: list[Sequence[int]] = []
-        while (lengths := still_open()) and lengths not in tried:
+        while (
+            LENGTHS_SEARCH not in self._options.left_out
+            and (lengths := still_open())
+            and lengths not in tried
+        ):
             if not tried:
                 self._begin(LENGTHS_SEARCH, "")
             tried.append(lengths)
@@ -141,6 +147,8 @@ class Driver:
         self._report.requests.setdefault(name, 0)
 
     def _play(self, scenario: Scenario) -> None:
+        if scenario.name in self._options.left_out:
+            return
         requests = sum(len(each.prompts) for each in scenario.rounds)
         self._begin(scenario.name, f": {requests} request{'s' * (requests > 1)}")
         try:

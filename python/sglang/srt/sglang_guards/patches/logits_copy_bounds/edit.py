@@ -37,5 +37,6 @@ PATCH = Patch(
         "^OutOfRange",
         raised_in=(("kernels/ops/memory/memcpy_triton.py", "memcpy_triton_kernel"),),
         steps=("prefill",),
+        called_from=("srt/layers/logits_processor.py", "srt/speculative/"),
     ),
 )

@@ -1,0 +1,52 @@
+"""Recognises a fault in another report, which may be of another release."""
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from ...common import inputs
+from ...common.errors import BadInput
+from .record import Finding
+
+_MOST_BYTES = 64 << 20
+_CALLERS, _MOST_CHARACTERS = 3, 500
+# Ranks, sizes, line numbers and the names of requests differ from run to run.
+_INCIDENTAL = re.compile(r"(?:\branks? )?[\w-]*\d[\w-]*(?:(?:, ?| and )\d[\w-]*)*")
+
+
+class Signature(NamedTuple):
+    kind: str
+    path: str
+    source: str | None
+    functions: tuple[str, ...]
+    words: str
+
+
+class _Report(msgspec.Struct):
+    format: int
+    faults: list[Finding]
+    known: list[Finding] = []
+    servers: "list[_Report]" = []
+
+
+def signature(fault: Finding) -> Signature:
+    """Lines move, so it has their text. A helper may fail for many callers, so it has those too."""
+    functions = tuple(frame.rpartition(" in ")[2] for frame in fault.stack[: 1 + _CALLERS])
+    words = _INCIDENTAL.sub("#", fault.message.partition("\n")[0][:_MOST_CHARACTERS])
+    return Signature(fault.kind, fault.where.rpartition(":")[0], fault.source, functions, words)
+
+
+def read(file: Path) -> frozenset[Signature]:
+    """What was known to that report stays known, so each night's can be the next night's input."""
+    try:
+        report = msgspec.convert(
+            json.loads(inputs.read(file, _MOST_BYTES, "a report")), _Report, str_keys=True
+        )
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{file} is not a report from `sglang-guards check --report`: {error}") from error
+    return frozenset(
+        signature(fault) for each in (report, *report.servers) for fault in (*each.faults, *each.known)
+    )

@@ -1,0 +1,45 @@
+"""Checks that start several servers in turn: all faults, known faults, and two releases."""
+
+import shutil
+
+import pytest
+from small_servers import EAGLE, model_arguments
+
+pytestmark = pytest.mark.long
+EAGER = "--cuda-graph-backend-decode disabled --cuda-graph-backend-prefill disabled"
+
+
+def test_every_fault_that_the_patches_mend_is_listed(check, tmp_path):
+    model = model_arguments("v3.2", tmp_path)
+    outcome = check(
+        "--sglang 1.0.1 --stock --all-faults --no-shrink", *model, f"--tp 4 --attn-dp-size 2 {EAGLE}"
+    )
+    assert (outcome.status, outcome.report["unknowns"], outcome.report["patches"]) == (1, [], []), str(
+        outcome
+    )
+    assert {each["patch"] for each in outcome.report["faults"]} == {
+        "dsa-fa3-padding",
+        "logits-copy-bounds",
+        "verify-padding",
+    }
+    assert "random" in outcome.report["finished"]
+
+
+def test_a_planted_fault_is_new_once_and_then_known(check, plant, small_llama, tmp_path):
+    raising = "assert not logits_metadata.extend_return_logprob, 'planted'"
+    root, _ = plant("1.0.1", "srt/layers/logits_processor.py", "# Multi-item scoring only", raising)
+    command = f"--sglang {root} -- --model-path {small_llama} --tp 1"
+    assert check("--no-shrink", command).fault["scenario"] == "scored"
+    shutil.copy(tmp_path / "report.json", tmp_path / "known.json")
+    outcome = check("--known", tmp_path / "known.json", command)
+    assert (outcome.status, len(outcome.report["known"])) == (0, 1), str(outcome)
+    assert "burst" in outcome.report["finished"] and "scored" not in outcome.report["finished"]
+
+
+def test_two_releases_need_other_patches(check):
+    command = f"--preset nemotron-3-nano -- --tp 2 --attn-dp-size 2 {EAGER}"
+    outcome = check("--sglang 0.5.20 --sglang 1.0.1", command)
+    assert outcome.status == 0, str(outcome)
+    old, new = outcome.report["servers"]
+    assert "nemotron-padded-idle" not in old["needs"] and new["needs"] == ["nemotron-padded-idle"]
+    assert "1.0.1: nemotron-padded-idle" in outcome.out
