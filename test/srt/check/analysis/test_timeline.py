@@ -12,7 +12,7 @@ def test_it_says_what_most_ranks_are_doing(timeline):
 
 def test_a_fault_before_the_first_forward_pass_may_be_the_warmups(timeline):
     def scenario(function):
-        failure = events.Failure("exception", "KeyError", [("srt/managers/scheduler.py", 1, function)])
+        failure = events.Failure("KeyError", [("srt/managers/scheduler.py", 1, function)], "exception")
         return timeline([failure]).ranks[0].failure[0]
 
     assert (scenario("__init__"), scenario("event_loop_overlap")) == ("startup", "warmup")
