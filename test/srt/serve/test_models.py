@@ -58,6 +58,12 @@ def test_expert_rebalancing_and_a_rank_that_deep_ep_sends_nothing(check):
 
 
 @long
+def test_a_backend_whose_kernel_the_card_lacks(check, dense_mla):
+    command = f"--no-shrink -- --model-path {dense_mla} --tp 2 --attn-dp-size 2 --attention-backend flashmla"
+    assert "only supported on SM90a" in check("--sglang 1.0.1 --gpu b200", command).fault["message"]
+
+
+@long
 def test_every_graph_on_request(check, tmp_path):
     options = "--cuda-graph-bs-decode 1 2 4 --cuda-graph-backend-prefill disabled"
     assert check("--sglang 1.0.1 --preset qwen3-30b-a3b --all-graphs --logs", tmp_path, DP2, options).passed

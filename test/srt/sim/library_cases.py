@@ -130,8 +130,22 @@ def test_flash_mla_needs_a_batch():
         )
 
     assert [part.shape for part in decode(3)] == [(3, 1, 64, 512), (3, 64, 1)]
-    with pytest.raises(gaps.DeviceError, match="must not be empty"):
+    with pytest.raises(gaps.DeviceError, match="batch size must be positive"):
         decode(0)
+
+
+def test_flash_mlas_dense_decode_is_for_hopper_alone(monkeypatch):
+    from sgl_kernel import flash_mla
+
+    def decode():
+        schedule, _ = flash_mla.get_mla_metadata()
+        query, cache, table = empty(1, 1, 64, 576), empty(4, 64, 1, 576), integers(0)[None]
+        return flash_mla.flash_mla_with_kvcache(query, cache, table, integers(1), 512, schedule)[0]
+
+    with pytest.raises(gaps.DeviceError, match="only supported on SM90a"):
+        decode()
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda *_: (9, 0))
+    assert decode().shape == (1, 1, 64, 512)
 
 
 def test_deep_gemm_needs_an_expected_row_count():

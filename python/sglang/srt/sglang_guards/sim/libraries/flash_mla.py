@@ -7,7 +7,7 @@ import torch
 
 from ..tensors import entry_checks, storage
 from . import boundary
-from .records import Kernel, record, require, require_rows
+from .records import Kernel, record, require, require_card, require_rows
 
 _LATENT = 512
 
@@ -41,10 +41,12 @@ def _schedule(lengths: torch.Tensor, query_heads: int, *_: Any) -> list[torch.Te
 
 def _decode(q: Any, tiles: Any, splits: Any) -> tuple[Any, ...]:
     batch, queries, heads, _width = q.shape
-    require(batch, "the batch must not be empty")
+    require(batch, "batch size must be positive")
     if tiles is None:
         tiles, splits = _schedule(q, queries * heads)
-    require(len(splits) == batch + 1, f"num_splits was planned for {len(splits) - 1} rows, not {batch}")
+    require(
+        len(splits) == batch + 1, f"num_splits must have shape (b+1), and has {len(splits)} for b={batch}"
+    )
     output = storage.made_up(q, batch, queries, heads, _LATENT, dtype=torch.bfloat16)
     return output, storage.made_up(q, batch, heads, queries, dtype=torch.float32), tiles, splits
 
@@ -64,6 +66,7 @@ def _sparse_decode(q: Any, kv: Any, indices: Any, lengths: Any, sink: Any, *args
 
 @record("*.dense_decode_fwd", "dense_decode.h")
 def _dense_decode(q: Any, kv: Any, width: int, lengths: Any, table: Any, *args: Any) -> tuple[Any, ...]:
+    require_card(9, "Dense decode MLA is only supported on SM90a architecture")
     require_rows(len(q), seqlens_k=lengths, block_table=table)
     return _decode(q, *args[2:4])
 
@@ -93,6 +96,7 @@ def _sparse_prefill(q: Any, kv: Any, indices: Any, *args: Any) -> list[torch.Ten
 
 def _fused(statistics: int, q: torch.Tensor) -> list[torch.Tensor]:
     """Attention for groups of 8 heads, quantised to FP8 with an int32 of scales for every 128 values."""
+    require_card(10, "it is only supported on SM100f architectures")
     tokens, heads = q.shape[:2]
     return [
         storage.made_up(q, tokens, heads // 8, 8 * _LATENT, dtype=torch.float8_e4m3fn),

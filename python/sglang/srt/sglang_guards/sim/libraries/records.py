@@ -50,6 +50,11 @@ def require(holds: object, rule: str) -> None:
         raise gaps.DeviceError(rule)
 
 
+def require_card(major: int, refusal: str) -> None:
+    """For a kernel that is built for one family of cards."""
+    require(torch.cuda.get_device_capability()[0] == major, refusal)
+
+
 def require_rows(rows: int, **tensors: torch.Tensor | None) -> None:
     for name, tensor in tensors.items():
         require(tensor is None or len(tensor) == rows, f"{name} must have {rows} rows, as the first has")
