@@ -95,7 +95,7 @@ def test_the_series(release, checkout_of, branch, tmp_path):
             assert_plugins_code(checkout, judged, assessments)
     # SGLang's own lines all stay, but for the statements in which an edit replaces something.
     replaced = {}
-    for edit, state, _, target in (judged for each in needed for judged in each.edits):
+    for edit, state, _, target, _ in (judged for each in needed for judged in each.edits):
         if state is State.APPLIED and edit.at and edit.at.how == "replace":
             node = tree.site(target.node, edit.at, ast.parse(inserted_text(edit)).body).statement[-1]
             rows = replaced.setdefault(f"python/sglang/{edit.path}", set())

@@ -49,6 +49,12 @@ def test_a_known_fault_among_echoes_and_errors_that_the_server_outlived(explain)
     assert "0.5.23 is the first release" in said and "line 11, DP1 TP1 EP1" in said
 
 
+def test_an_error_that_quotes_a_cause_from_which_it_was_torn(explain):
+    wrapped = traceback(f"IdleStepError: rank 1 failed in an idle step: {REFUSAL}", IDLE)
+    status, said = explain([*traceback(REFUSAL, ENGRAM, rank=""), "INFO: another writer", *wrapped])
+    assert status == 0 and "the patch dsv4-engram-idle mends it" in said
+
+
 def test_standard_input(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(CRASH).encode())))
     assert cli.main(["explain"]) == 0 and "dsv4-engram-idle" in capsys.readouterr().out

@@ -17,7 +17,7 @@ def test_a_running_server_with_a_key(serve, check):
     before = len(server.log.read_text())
     outcome = check("--on", f"{url}/v1/", SGLANG_GUARDS_API_KEY=server._plan.args.get("--api-key"))
     report = outcome.report
-    fixed = {"lone-odd": 2, "lone-even": 2, "uneven": 4, "edges": 2, "scored": 1, "mixed": 1, "chunked": 1}
+    fixed = {"lone-odd": 2, "lone-even": 2, "uneven": 7, "edges": 2, "scored": 1, "mixed": 1, "chunked": 1}
     assert report["requests"].items() >= (fixed | {"burst": 16}).items(), outcome
     assert report["finished"] == ["noise", *fixed, "burst", "random"]
     assert (report["on"], report["layout"], report["faults"]) == ("url", "TP2/DP2", [])

@@ -84,9 +84,9 @@ def test_the_warmup_pads_every_idle_rank_above_dp2(check, tmp_path):
     assert "all 4 DP ranks have idled beside half of them" in (tmp_path / "checked-server.log").read_text()
 
 
+@long
 @pytest.mark.parametrize(
-    ("preset", "options"),
-    [("v3.2", EAGLE), pytest.param("v4.1-flash", "--speculative-algorithm DSPARK", marks=long)],
+    ("preset", "options"), [("v3.2", EAGLE), ("v4.1-flash", "--speculative-algorithm DSPARK")]
 )
 def test_speculation_with_the_dp_lm_head(check, preset, options):
     report = check("--sglang 1.0.1 --preset", preset, DP2, options, "--enable-dp-lm-head").passed

@@ -19,6 +19,7 @@ def planted(check, plant):
     return run
 
 
+@pytest.mark.long
 def test_the_copy_passes_with_nothing_planted(planted):
     report = planted(IDLE_STEP, "pass", command=QWEN)[0].passed
     reached = {shape for shapes in report["ranks"]["1"].values() for shape in shapes}

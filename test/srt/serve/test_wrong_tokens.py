@@ -85,6 +85,7 @@ def test_integers_that_are_not_the_requests(planted, line, words):
     assert fault["kind"] == "tokens" and re.search(f"^request .*{words}", fault["message"])
 
 
+@pytest.mark.long
 def test_a_position_one_too_high_where_a_decode_is_recast_as_a_prefill(planted):
     """https://github.com/sgl-project/sglang/pull/37505"""
     place = BATCH, "for req, seq_len in zip(self.reqs, seq_lens, strict=True):"

@@ -41,6 +41,7 @@ class Reader:
         self._headings: list[tuple[str, Traceback]] = []
         self._ended: dict[str, Traceback] = {}
         self._chained: dict[str, Traceback] = {}
+        self._by_error: dict[str, Traceback] = {}
 
     @property
     def is_midway(self) -> bool:
@@ -74,7 +75,7 @@ class Reader:
                 self.found = [each for each in self.found if each is not earlier]
             self._open[writer] = traceback
             self.found.append(traceback)
-            for table in (self._open, self._ended, self._chained):
+            for table in (self._open, self._ended, self._chained, self._by_error):
                 while len(table) > _MOST_WRITERS:
                     del table[next(iter(table))]
         return self._open[writer]
@@ -92,3 +93,9 @@ class Reader:
         # A message that ends in a colon goes on in the next line.
         if traceback.error and not (traceback.error.endswith(":") and traceback.error.count(":") == 2):
             self._ended[writer] = self._open.pop(writer)
+            # Writers with no prefix can tear a chain apart. An error that quotes its cause still names it.
+            quoted = (
+                each for error, each in self._by_error.items() if traceback.error.endswith(f": {error}")
+            )
+            traceback.during = traceback.during or next(quoted, None)
+            self._by_error.setdefault(traceback.error, traceback)
