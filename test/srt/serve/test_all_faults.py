@@ -20,7 +20,6 @@ def test_every_fault_that_the_patches_mend_is_listed(check, tmp_path):
     assert {each["patch"] for each in outcome.report["faults"]} == {
         "dsa-fa3-padding",
         "logits-copy-bounds",
-        "verify-padding",
     }
     assert "random" in outcome.report["finished"]
 
@@ -29,10 +28,11 @@ def test_a_planted_fault_is_new_once_and_then_known(check, plant, small_llama, t
     raising = "assert not logits_metadata.extend_return_logprob, 'planted'"
     root, _ = plant("1.0.1", "srt/layers/logits_processor.py", "# Multi-item scoring only", raising)
     command = f"--sglang {root} -- --model-path {small_llama} --tp 1"
-    assert check("--no-shrink", command).fault["scenario"] == "scored"
+    first = check("--no-shrink --all-faults", command)
+    assert {each["message"] for each in first.report["faults"]} == {"AssertionError: planted"}, str(first)
     shutil.copy(tmp_path / "report.json", tmp_path / "known.json")
     outcome = check("--known", tmp_path / "known.json", command)
-    assert (outcome.status, len(outcome.report["known"])) == (0, 1), str(outcome)
+    assert (outcome.status, len(outcome.report["known"])) == (0, len(first.report["faults"])), str(outcome)
     assert "burst" in outcome.report["finished"] and "scored" not in outcome.report["finished"]
 
 
