@@ -40,6 +40,7 @@ def test_a_running_server_whose_admin_key_we_lack(serve, check):
     assert [unknown["kind"] for unknown in report["unknowns"]] == ["values"]
 
 
+@pytest.mark.long
 def test_an_unguarded_server_goes_down(serve, check):
     eager = [*DP2, "--skip-server-warmup", "--disable-cuda-graph"]
     _, url = serve(sglang="0.5.21", preset="nemotron-3-nano", stock=True, serve_args=eager)

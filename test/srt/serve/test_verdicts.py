@@ -74,21 +74,15 @@ def test_patched_0_5_21_serves_padded_prompts(check):
 
 @long
 def test_exact_offers_the_expert_layout_that_starts(check):
-    command = "A=1 sglang serve --tp 4 --dp 2 --enable-dp-attention"
+    command = "NCCL_DEBUG=WARN sglang serve --tp 4 --dp 2 --enable-dp-attention"
     outcome = check("--sglang 0.5.21 --exact --", Path(command))  # As one word.
     assert outcome.status == 2, str(outcome)
     assert outcome.err.endswith(f"Corrected, it is: {command} --ep-size 4\n")
 
 
-@pytest.mark.parametrize(
-    ("preset", "gpu"),
-    [
-        ("v4-flash", "b200"),
-        pytest.param("v4-flash", "h200", marks=long),
-        pytest.param("v4.1-flash", "b200", marks=long),
-        pytest.param("v4.1-flash", "h200", marks=long),
-    ],
-)
+@long
+@pytest.mark.parametrize("gpu", ["b200", "h200"])
+@pytest.mark.parametrize("preset", ["v4-flash", "v4.1-flash"])
 def test_1_0_1_passes_and_keeps_its_full_graphs(check, preset, gpu):
     report = check("--sglang 1.0.1 --preset", preset, "--gpu", gpu, DP2).passed
     assert (report["graphs"]["decode"], report["warnings"]) == ("full", [])
