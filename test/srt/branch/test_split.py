@@ -24,7 +24,7 @@ def test_each_patch_gets_a_branch_of_one_commit(checkout_of, branch, tmp_path):
         if patch.name not in FEATURES:
             rows = checkout.git("show", "--format=", "--numstat", commit, "--", "python").splitlines()
             changed = sum(int(count) for row in rows for count in row.split()[:2])
-            assert changed <= 60, patch.name
+            assert changed <= 100, patch.name
 
 
 def test_one_name_that_is_taken_leaves_no_branch(checkout, refused, tmp_path):

@@ -15,7 +15,8 @@ V4 = PRESETS["v4-flash"]
 @pytest.fixture
 def refusal(capsys):
     def run(*words):
-        assert cli.main(["check", "--sglang", "0.5.21", *map(str, words)]) == 2
+        release = [] if "--sglang" in words else ["--sglang", "0.5.21"]
+        assert cli.main(["check", *release, *map(str, words)]) == 2
         captured = capsys.readouterr()
         (line,) = captured.err.splitlines()
         assert captured.out == ""
