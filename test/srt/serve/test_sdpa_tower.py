@@ -1,5 +1,8 @@
 """V4.1's vision tower on SDPA. Its warmup sends an image."""
 
+import pytest
+
+pytestmark = pytest.mark.long
 TOWER = "--gpu sm107 -- --tp 1 --mm-attention-backend sdpa --cuda-graph-backend-decode disabled"
 
 
