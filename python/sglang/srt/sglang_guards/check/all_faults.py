@@ -10,14 +10,15 @@ from .report import wording
 from .report.record import Finding, Report
 from .report.same_fault import Signature, signature
 from .traffic import at_random
+from .traffic.driver import REPLAY
 from .traffic.rounds import Round
 
 # No server can be checked without these.
-_UNAVOIDABLE = ("startup", "warmup", "serving", "replay")
+_UNAVOIDABLE = ("startup", "warmup", "serving", REPLAY)
 
 
 def search(
-    asked: Options,
+    options: Options,
     report: Report,
     known: Collection[Signature],
     rounds: list[Round] | None,
@@ -25,7 +26,7 @@ def search(
     progress: Progress,
 ) -> None:
     """The report has every fault, and otherwise tells of the last server, which got furthest."""
-    options, latest, seen = asked, report, list[Finding]()
+    latest, seen = report, list[Finding]()
     while True:
         history = run(options, latest, rounds=rounds)
         met = [*latest.faults]

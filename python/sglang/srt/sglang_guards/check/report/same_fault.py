@@ -1,17 +1,14 @@
 """Recognises a fault in another report, which may be of another release."""
 
-import json
 import re
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
 
-from ...common import inputs
-from ...common.errors import BadInput
+from . import stored
 from .record import Finding
 
-_MOST_BYTES = 64 << 20
 _CALLERS, _MOST_CHARACTERS = 3, 500
 # Ranks, sizes, line numbers and the names of requests differ from run to run.
 _INCIDENTAL = re.compile(r"(?:\branks? )?[\w-]*\d[\w-]*(?:(?:, ?| and )\d[\w-]*)*")
@@ -41,12 +38,7 @@ def signature(fault: Finding) -> Signature:
 
 def read(file: Path) -> frozenset[Signature]:
     """What was known to that report stays known, so each night's can be the next night's input."""
-    try:
-        report = msgspec.convert(
-            json.loads(inputs.read(file, _MOST_BYTES, "a report")), _Report, str_keys=True
-        )
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{file} is not a report from `sglang-guards check --report`: {error}") from error
+    report = stored.read(file, _Report)
     return frozenset(
         signature(fault) for each in (report, *report.servers) for fault in (*each.faults, *each.known)
     )

@@ -1,18 +1,16 @@
 """The requests that bring a fault about, as a report holds them."""
 
 import itertools
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
 
-from ...common import inputs
 from ...common.errors import BadInput
+from ..report import stored
 from .rounds import Round
 
-_MOST_BYTES = 64 << 20
 _MOST_CANDIDATES = 64
 
 
@@ -30,10 +28,7 @@ def to_field(rounds: list[Round], is_smallest: bool) -> dict[str, Any]:
 
 
 def read(file: Path) -> list[Round]:
-    try:
-        report = msgspec.convert(json.loads(inputs.read(file, _MOST_BYTES, "a report")), _Report)
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{file} is not a report from `sglang-guards check --report`: {error}") from error
+    report = stored.read(file, _Report)
     if report.reproducer is None:
         raise BadInput(f"{file} holds no requests to replay: its check found no fault after the warmup")
     return report.reproducer.rounds
