@@ -40,7 +40,8 @@ class Mutant(NamedTuple):
 def check(name, setup, options, *settings):
     ours, serve = (part.split() for part in SETUPS[setup].split(" -- "))
     path = os.pathsep.join([str(SITE), *filter(None, [os.getenv("PYTHONPATH")])])
-    words = ["--sglang", options.sglang, "--no-shrink", *ours, "--", f"PYTHONPATH={path}", *settings, *serve]
+    words = ["--sglang", options.sglang, "--on", options.on, "--no-shrink", *ours, "--"]
+    words += [f"PYTHONPATH={path}", *settings, *serve, *options.serve_args]
     return kept_checks.Check(name, words, options.out)
 
 
@@ -57,7 +58,7 @@ def mutants_of(setup, listing):
 def outcome(report):
     if report["verdict"] == "fault":
         fault = report["faults"][0]
-        return f"caught as {fault['kind']}" if fault["where"] else "caught, not placed"
+        return f"caught as {fault['kind']}" + ", not placed" * (not fault["where"])
     is_told = any(layer["not_followed"] for layer in report.get("sums", ()))
     return report["verdict"] + ", with sums not followed" * (is_told and report["verdict"] == "pass")
 
@@ -65,6 +66,8 @@ def outcome(report):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sglang", default="1.0.1")
+    parser.add_argument("serve_args", nargs="*", help="after --, for every server")
+    parser.add_argument("--on", choices=("sim", "gpu"), default="sim")
     parser.add_argument("--setups", nargs="+", choices=SETUPS, default=list(SETUPS))
     parser.add_argument("--count", type=int, help="draw only so many, by lot")
     parser.add_argument("--jobs", type=int, default=2)

@@ -135,9 +135,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--api-key", metavar="KEY", help="the running server's (or set SGLANG_GUARDS_API_KEY)")
     check.add_argument(
         "--reference",
-        metavar="URL",
+        metavar="URL|none",
         help="a second running server with the same weights and no DP attention, whose logprobs the first"
-        " must match (its key: SGLANG_GUARDS_REFERENCE_API_KEY)",
+        " must match (its key: SGLANG_GUARDS_REFERENCE_API_KEY). --on gpu starts one, unless this is none.",
     )
     check.add_argument("--node", type=int, metavar="RANK", help="start only this one of the --nnodes nodes")
     check.add_argument(

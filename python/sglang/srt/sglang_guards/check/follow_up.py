@@ -15,7 +15,7 @@ from .traffic.rounds import Round
 # Starts a server, fills in the report, and returns the rounds that were sent.
 Run = Callable[..., list[Round]]
 # These are judged after the last round, so no one round is to blame.
-_FOUND_AFTERWARDS = ("values", "nan", "graph")
+_FOUND_AFTERWARDS = ("values", "nan", "graph", "reference")
 
 
 def after_a_fault(

@@ -17,7 +17,7 @@ from ..launch.options import Options
 from ..launch.server.corrections import Corrected
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
-from . import all_faults, follow_up
+from . import all_faults, follow_up, reference
 from .progress import Progress
 from .report import files, same_fault
 from .report.earlier import LOG_FILES
@@ -97,7 +97,10 @@ def _run(
             with Server(plan, folder / "server.log") as server:
                 session = Session(plan, server, report, options, progress, rounds)
                 session.run()
-                return session.driver.history
+            is_whole = options.node is None and rounds is None and plan.layout.ranks > 1
+            if options.on == "gpu" and report.verdict == "pass" and is_whole and not options.reference:
+                reference.start_and_compare(session, options, progress, folder / "reference")
+            return session.driver.history
         finally:
             is_wanted = options.logs or (report.verdict != "pass" and not options.is_follow_up)
             if is_wanted and (folder / "server.log").exists():
@@ -114,6 +117,7 @@ def _command(options: Options, plan: Plan) -> str:
         "--regress": options.regress,
         "--node": options.node,
         "--known": options.known,
+        "--reference": options.reference,
     }
     switches = {
         "--stock": options.stock,

@@ -9,10 +9,11 @@ from urllib.parse import urlsplit
 
 from ..common.errors import BadInput, CouldNotTell
 from ..common.settings import API_KEY, REFERENCE_API_KEY
-from ..launch.options import Options
+from ..launch.options import NO_REFERENCE, Options
 from ..launch.step_override import StepOverride
 from .analysis import coverage, values
 from .progress import Progress
+from .reference import failed, judge
 from .report.record import Finding, Reference, Report
 from .traffic import reproducer
 from .traffic.answers import ServerInfo
@@ -50,7 +51,7 @@ def check(options: Options, report: Report, progress: Progress) -> None:
     replayed = reproducer.read(options.replay) if options.replay else None
     client = Client(url, _key(options.api_key or os.environ.get(API_KEY, "")), options.timeout)
     # Both are met before either gets a request.
-    reference = _reference(options, client) if options.reference else None
+    reference = _reference(options, client) if options.reference not in (None, NO_REFERENCE) else None
     info = _introduce(client, "--on", f"pass --api-key or set {API_KEY}")
     layout = info.layout
     report.sglang, report.model, report.layout = info.version or "", info.model_path or "", str(layout)
@@ -103,14 +104,9 @@ def _compare(
         theirs = driver.connect()
         driver.sample()
     except RequestFailed as error:
-        report.unknowns.append(Finding("reference", [], values.REFERENCE, "", str(error)))
-        return
-    judged = values.against_reference(outputs, driver.outputs, info.layout, options.tolerance, report.noise)
-    report.faults += judged.faults
-    report.unknowns += judged.unknowns
-    report.reference = Reference(
-        reference.url, str(theirs.layout), judged.largest_difference, judged.noise, judged.tolerance
-    )
+        return failed(report, str(error))
+    found = Reference(reference.url, str(theirs.layout), None, None, options.tolerance or 0)
+    judge(report, outputs, driver.outputs, info.layout, found)
     if theirs.layout.attention_dp > 1:
         report.notes.append("The reference has DP attention too, so a fault that both have goes unseen.")
     if theirs.model_path != info.model_path:

@@ -67,6 +67,17 @@ class Session:
         for finding in self.report.findings:
             self._add_context(finding)
 
+    def sample(self) -> None:
+        """In place of `run`, for a server that only has to give its outputs."""
+        try:
+            self.watch.until(_now_and_then(self.client.is_ready))
+            self.driver.connect()
+            self.driver.sample()
+        except Stopped as stopped:
+            self._explain(stopped.timed_out)
+        except RequestFailed as error:
+            self.report.unknowns.append(self._failed_request(self.driver.scenario, str(error)))
+
     def _judge(self) -> None:
         report = self.report
         try:

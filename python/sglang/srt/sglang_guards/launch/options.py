@@ -6,6 +6,8 @@ from pathlib import Path
 from ..common.errors import BadInput
 from ..deployment.server import Server
 
+NO_REFERENCE = "none"
+
 
 @dataclass(frozen=True)
 class Options:
@@ -18,7 +20,7 @@ class Options:
     all_layers: bool = False
     node: int | None = None
     api_key: str | None = None
-    reference: str | None = None  # The URL of a server to compare a live one with.
+    reference: str | None = None  # The URL of a server to compare a live one with, or NO_REFERENCE.
     tolerance: float | None = None
     timeout: float = 600
     logs: Path | None = None
@@ -73,12 +75,15 @@ class Options:
             raise BadInput(
                 "--replay sends only the report's requests, so --seed and --thorough do not go with it"
             )
-        if self.replay and self.reference:
+        names_one = self.reference not in (None, NO_REFERENCE)
+        if self.on == "gpu" and names_one:
+            raise BadInput(f"--on gpu starts its own reference, so --reference takes only {NO_REFERENCE}")
+        if self.replay and names_one:
             raise BadInput("--replay compares no values, so --reference does not go with it")
         if self.node is not None and (self.goes_on or self.compared):
             raise BadInput("--node starts one server, so it goes with no option that starts several")
         if self.mode != "url":
-            misplaced = ["api_key", "reference", *["gpu"] * (self.on == "gpu")]
+            misplaced = ["api_key", "gpu" if self.on == "gpu" else "reference"]
         else:
             misplaced = [
                 "sglang",

@@ -64,12 +64,12 @@ def make(options: Options, folder: Path) -> Plan:
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]
     environment = _environment(options, args, server)
     if simulated:
-        shared_cards = 0
+        shared_cards, real_cards = 0, []
         fitting.to_simulation(args, environment)
         args.notes += require_simulation(root)
     else:
-        names = cards.names(environment)
-        gpu, shared_cards = names[0], fitting.cards_to_share(layout, len(nodes), len(names))
+        real_cards = cards.visible(environment)
+        gpu, shared_cards = real_cards[0].name, fitting.cards_to_share(layout, len(nodes), len(real_cards))
         ranks_here = layout.ranks_per_node * len(nodes)
         if shared_cards:
             fitting.to_shared_cards(args, environment, ranks_here, shared_cards, model.is_recurrent)
@@ -102,7 +102,7 @@ def make(options: Options, folder: Path) -> Plan:
     )
     environment |= setup.to_environment()
     as_typed.submit(setup, typed)
-    return Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft)
+    return Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft, real_cards)
 
 
 def _read_command(

@@ -21,6 +21,8 @@ class StepOverride(enum.Flag):
     # Where values are real: what pad rows hold after the embedding.
     NAN_PADDING = enum.auto()
     HUGE_PADDING = enum.auto()
+    # Where values are real: each sum is off by a rounding error.
+    OTHER_ROUNDING = enum.auto()
 
 
 class Orders(TypedDict):

@@ -133,6 +133,13 @@ class Activity(Event):
 
 
 @dataclass
+class RandomWeights(Event):
+    """The whole shape of each matrix that was drawn for a model. It is empty where only a share was."""
+
+    shapes: dict[str, list[int]]
+
+
+@dataclass
 class Patches(Event):
     """The patches that this process carries, once SGLang has loaded its plugins."""
 

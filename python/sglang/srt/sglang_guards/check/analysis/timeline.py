@@ -90,6 +90,7 @@ class Process:
     rank: int | None = None
     activity: str = "starting"
     patches: list[str] | None = None
+    weights: dict[str, list[int]] | None = None  # The shapes of the target model's, if they are random.
     passes: list[Pass] = field(default_factory=list)
     batches: int = 0  # How many it has finished.
     collectives: dict[Group, list[Call]] = field(default_factory=lambda: defaultdict(list))
@@ -140,6 +141,11 @@ class Timeline:
     def passes(self) -> list[Pass]:
         """Of all ranks."""
         return [step for process in self.ranks.values() for step in process.passes]
+
+    @property
+    def weights(self) -> dict[str, list[int]]:
+        """Of all pipeline stages."""
+        return {name: shape for each in self.ranks.values() for name, shape in (each.weights or {}).items()}
 
     @property
     def in_pass(self) -> bool:
@@ -242,6 +248,8 @@ class Timeline:
                 process.rank = self._layout.global_rank(event.tp, event.pp, event.dp)
             case events.Activity():
                 process.activity = event.text
+            case events.RandomWeights() if process.weights is None:
+                process.weights = event.shapes
             case events.Patches():
                 process.patches = event.names
             case events.Failure() if not process.failure:

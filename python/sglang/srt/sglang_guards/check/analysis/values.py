@@ -14,8 +14,7 @@ _MARGIN = 4
 # In nats. A BF16 logit of 16 moves by 0.125 at a time, however quiet the batches were. Its logprob can move
 # a little further, as the other logits move too.
 _LEAST_TOLERANCE = 0.15
-_ALIKE = "different prompts gave outputs within the tolerance, or none, so agreement proves nothing"
-REFERENCE = "reference"  # In the place of a scenario's name.
+ALIKE = "different prompts gave outputs within the tolerance, or none, so agreement proves nothing"
 # The log-probability, the token, and the token's text if that was asked for.
 Logprob = tuple[float | None, int, str | None]
 
@@ -108,44 +107,8 @@ def judge(
                 blame("values", output, _disagreement(first, output, difference, tolerance))
     unknowns = []
     if not faults and _are_alike([*firsts.values()], tolerance):
-        unknowns.append(Finding("values", [], outputs[-1].scenario, "", _ALIKE))
+        unknowns.append(Finding("values", [], outputs[-1].scenario, "", ALIKE))
     return Judgement(list(faults.values()), unknowns, _largest(differences), noise, tolerance)
-
-
-def against_reference(
-    outputs: list[Output],
-    plain: list[Output],
-    layout: Layout,
-    tolerance: float | None,
-    own_noise: float | None,
-) -> Judgement:
-    """Finds what all ranks get wrong alike. `plain` has the reference's outputs, from quiet batches."""
-    noise = _noise([each for each in plain if each.is_finite])
-    tolerance = tolerance or _tolerance(max(noise or 0, own_noise or 0))
-    firsts = {each.prompt: each for each in reversed(plain) if each.candidates}
-    pairs = [(firsts[each.prompt], each) for each in outputs if each.candidates and each.prompt in firsts]
-    problem = None
-    if not all(each.is_finite for each in plain):
-        problem = "the reference gave a logprob that is not a finite number"
-    elif not pairs:
-        problem = "no prompt has logprobs from both servers"
-    elif _are_alike([*firsts.values()], tolerance):
-        problem = f"on the reference, {_ALIKE}"
-    if problem:
-        return Judgement([], [Finding("reference", [], REFERENCE, "", problem)], None, noise, tolerance)
-    differences = [distance(*pair) for pair in pairs]
-    apart = [(size, *pair) for size, pair in zip(differences, pairs, strict=True) if size > tolerance]
-    faults = []
-    if apart:
-        size, right, wrong = max(apart, key=lambda each: each[0])
-        ranks = sorted({rank for _, _, each in apart for rank in layout.ranks_of(each.dp_rank)})
-        message = (
-            f"{len(apart)} of {len(pairs)} outputs differ from the reference's. A {len(right.prompt)}-token"
-            f" prompt gave {right.tokens} there and {wrong.tokens} on DP rank {wrong.dp_rank} here;"
-            f" {_how_far(size, tolerance)}"
-        )
-        faults.append(Finding("reference", ranks, wrong.scenario, "", message))
-    return Judgement(faults, [], _largest(differences), noise, tolerance)
 
 
 def _tolerance(noise: float | None) -> float:

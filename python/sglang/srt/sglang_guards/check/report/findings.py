@@ -32,7 +32,7 @@ _UNKNOWNS = {
     "layout": ("the server runs another layout", None),
     "not-reached": ("the requests did not have the intended effect", None),
     "values": ("outputs could not be compared", None),
-    "reference": ("the reference could not be compared with", None),
+    "reference": ("the reference could not be compared with", "--reference none does without it."),
     "hidden": ("a fault keeps the rest from being checked", None),
     "hook": ("this SGLang has changed where the check hooks into it", None),
     "refused": ("its command is refused", None),

@@ -54,9 +54,9 @@ class LayerSums:
 class Reference:
     """Another server with the same weights, and how far the checked one's logprobs were from its."""
 
-    url: str
+    url: str  # Empty for one that the check started.
     layout: str
-    logprob_difference: float | None  # None if some outputs had no token in common.
+    logprob_difference: float | None  # The mean, in the scenario where it is largest.
     noise: float | None
     tolerance: float
 

@@ -33,6 +33,7 @@ def verdict(report: Report) -> list[Block]:
         lost, total = _sums(report)
         gist = f"no new fault found, beside {len(report.known)} known" if report.known else "no fault found"
         gist += f", but {lost} of {total} sums were not followed" if lost else ""
+        gist += ", but there was no reference" * (report.on == "gpu" and not report.reference)
     patches = ""
     if report.patches is not None:
         patches = (
@@ -88,9 +89,8 @@ def covered(report: Report) -> list[Block]:
         rows.append(Row("Values", [f"logprobs differ between ranks and loads by at most {apart}"]))
     if (other := report.reference) and other.logprob_difference is not None:
         apart = f"{other.logprob_difference:.3f} (tolerance {other.tolerance:g})"
-        rows.append(
-            Row("Reference", [f"logprobs differ from {other.url}, {other.layout}, by at most {apart}"])
-        )
+        plain = ", ".join(filter(None, (other.url or "the same model", other.layout)))
+        rows.append(Row("Reference", [f"{plain}: logprobs differ on average by {apart}"]))
     elif report.on != "sim" and report.verdict == "pass":
         rows.append(Row("Reference", ["none, so a wrong token that every rank agrees on goes unseen"]))
     if report.on == "url" and report.patches:

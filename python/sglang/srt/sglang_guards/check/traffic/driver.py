@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 
 from ...launch.options import Options
 from ...launch.step_override import HELD, Orders, StepOverride
-from ..analysis import values
+from ..analysis import likeness, values
 from ..progress import Progress
 from ..report.record import Finding, Report
 from . import at_random, scenarios
@@ -95,7 +95,9 @@ class Driver:
     def sample(self) -> None:
         """Only the batches that measure the noise. Their prompts are the same for any layout."""
         fixed = scenarios.for_layout(self._info.layout, scenarios.Traits(has_values=True))
-        self._play(next(each for each in fixed if each.name == scenarios.NOISE))
+        quiet = next(each for each in fixed if each.name == scenarios.NOISE)
+        disturbed = [replace(each, override=StepOverride.OTHER_ROUNDING) for each in quiet.rounds]
+        self._play_those_that_apply([quiet, Scenario(likeness.ROUNDING, disturbed)])
 
     def _play_those_that_apply(self, chosen: list[Scenario]) -> None:
         for scenario in chosen:

@@ -33,6 +33,7 @@ def prepare() -> None:
         fewer_models,
         hostile_padding,
         made_up_tokenizer,
+        other_rounding,
         overridden_steps,
         random_weights,
         recorder,
@@ -61,6 +62,7 @@ def prepare() -> None:
     else:
         libraries.install()
         hostile_padding.install()
+        other_rounding.install()
     fewer_models.install(setup.architectures)
     # Then what watches launches, collectives and graphs. It sees SGLang's answers, not those forced below.
     launches.install()

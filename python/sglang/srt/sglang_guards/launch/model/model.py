@@ -80,6 +80,12 @@ class Model:
     def has_weights(self) -> bool:
         return self.source is not None and any(any(self.source.glob(pattern)) for pattern in _WEIGHTS)
 
+    @property
+    def weight_bytes(self) -> int:
+        """On disk. A folder may have its weights in several formats."""
+        files = (self.source.glob(pattern) if self.source else () for pattern in _WEIGHTS)
+        return next(filter(None, (sum(file.stat().st_size for file in each) for each in files)), 0)
+
     def absent_code(self, settings: Config) -> dict[str, str]:
         """The files that the `auto_map` of `settings` names and the folder lacks."""
         named = settings.get("auto_map")

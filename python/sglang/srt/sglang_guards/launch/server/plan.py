@@ -1,11 +1,12 @@
 """All that is needed to start a server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..hooks.setup import Setup
 from ..model.model import Model
 from . import corrections
+from .cards import Card
 from .layout import Layout
 from .serve_args import ServeArgs
 
@@ -22,6 +23,7 @@ class Plan:
     environment: dict[str, str]
     corrected: corrections.Corrected
     draft: Model | None = None
+    cards: list[Card] = field(default_factory=list)  # The real ones.
 
     @property
     def url(self) -> str:

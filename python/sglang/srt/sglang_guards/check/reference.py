@@ -1,0 +1,63 @@
+"""Compares a server's outputs with those of a plain one, which shows what all its ranks get wrong alike."""
+
+from pathlib import Path
+
+from ..common.errors import CommandError
+from ..launch import plain_layout
+from ..launch.options import Options
+from ..launch.server.layout import Layout
+from ..launch.server.processes import Server
+from .analysis import likeness, values
+from .progress import Progress
+from .report.record import Finding, Reference, Report
+from .session import Session
+
+
+def judge(
+    report: Report,
+    outputs: list[values.Output],
+    plain: list[values.Output],
+    layout: Layout,
+    reference: Reference,
+) -> None:
+    """Fills in `reference`. It comes with the user's tolerance, or with 0."""
+    judged = likeness.judge(outputs, plain, layout, reference.tolerance)
+    report.faults += judged.faults
+    report.unknowns += judged.unknowns
+    reference.logprob_difference, reference.noise = judged.largest_difference, judged.noise
+    reference.tolerance, report.reference = judged.tolerance, reference
+
+
+def failed(report: Report, why: str) -> None:
+    report.unknowns.append(Finding("reference", [], likeness.REFERENCE, "", why))
+
+
+def start_and_compare(checked: Session, options: Options, progress: Progress, folder: Path) -> None:
+    """Once the checked server has left the cards."""
+    report = checked.report
+    if (ranks := plain_layout.ranks_for(checked.plan)) is None:
+        report.notes.append("There was no reference, as this machine's cards do not hold the whole model.")
+        return
+    plan = plain_layout.plan(checked.plan, ranks, folder)
+    progress.stage(f"Starting the reference: {plan.layout}")
+    theirs = Report(report.on)
+    with Server(plan, folder / "server.log") as server:
+        plain = Session(plan, server, theirs, options, progress)
+        try:
+            plain.sample()
+        except CommandError as error:
+            return failed(report, f"the same model at {plan.layout} does not start: {error}")
+    if trouble := [*theirs.faults, *theirs.unknowns]:
+        place = f" at {trouble[0].where}" if trouble[0].where else ""
+        return failed(report, f"the same model at {plan.layout} failed{place}: {trouble[0].message}")
+    ours, plains = checked.timeline.weights, plain.timeline.weights
+    if unlike := sorted(
+        name for name in ours | plains if not ours.get(name) or ours[name] != plains.get(name)
+    ):
+        report.notes.append(
+            f"There was no reference, as the random {unlike[0]} would differ at {plan.layout}."
+            " Put the model's weights in its folder."
+        )
+        return None
+    found = Reference("", str(plan.layout), None, None, options.tolerance or 0)
+    return judge(report, checked.driver.outputs, plain.driver.outputs, checked.plan.layout, found)

@@ -1,0 +1,71 @@
+"""Plans the server that another is compared with: the same model, on as few ranks as hold it."""
+
+import copy
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from .hooks import as_typed
+from .server import network
+from .server.plan import Plan
+
+# What says which model it is, or picks a kernel that this card is known to run.
+_KEPT = re.compile(
+    r"--(model-(path|impl|loader-extra-config)|tokenizer-(path|mode)|skip-tokenizer-init|chat-template|revision"
+    r"|trust-remote-code|load-format|json-model-override-args|decrypted-config-file|context-length|page-size"
+    r"|dtype|.*-dtype|quantization.*|enable-(fp32-lm-head|deterministic-inference|multimodal)"
+    r"|watchdog-timeout|dist-timeout|disable-(radix-cache|flashinfer-autotune)|.*-backend)"
+)
+# Of those, what belongs to several ranks, or to a part that the plain server lacks.
+_LEFT_OUT = re.compile(
+    "speculative|a2a|deepep|dispatch|disaggregation|hicache|lora|allreduce|elastic|transfer|encoder|comm"
+)
+_FIXED = {
+    "--cuda-graph-backend-decode": "disabled",
+    "--cuda-graph-backend-prefill": "disabled",
+    "--max-total-tokens": "65536",
+    "--max-running-requests": "16",
+    "--mem-fraction-static": "0.95",
+}
+_RECURRENT_STATES = "128"
+# The rest of a card is for the cache, and for what every rank holds a copy of.
+_SHARE_FOR_WEIGHTS = 0.8
+
+
+def ranks_for(checked: Plan) -> int | None:
+    """None if this machine's cards do not hold the model."""
+    need = checked.model.weight_bytes if not checked.setup.random_weights else 0
+    room = _SHARE_FOR_WEIGHTS * min(card.memory_bytes for card in checked.cards)
+    sizes = [size for size in range(1, len(checked.cards) + 1) if checked.layout.ranks % size == 0]
+    has_own_cards = not checked.setup.shared_cards and checked.layout.nodes == 1
+    # If it ran on these very cards, it fits them.
+    return next(
+        (size for size in sizes if need <= size * room), checked.layout.ranks if has_own_cards else None
+    )
+
+
+def plan(checked: Plan, ranks: int, folder: Path) -> Plan:
+    """It serves the very folder that `checked` does, cut alike."""
+    args = copy.copy(checked.args)
+    # An all-to-all's own runner takes no other input.
+    runner = args.matching("^--moe-runner-backend$") if args.matching("^--moe-a2a-backend$") else []
+    args.notes, args.options = (
+        [],
+        {
+            flag: values
+            for flag, values in checked.args.options.items()
+            if _KEPT.fullmatch(flag) and not _LEFT_OUT.search(flag) and flag not in runner
+        },
+    )
+    args.options |= {flag: [value] for flag, value in _FIXED.items()}
+    if ranks > 1:
+        # Whole experts: a model's shard of one may be too narrow for its quantisation.
+        args.options |= {"--tp-size": [str(ranks)], "--ep-size": [str(ranks if checked.layout.ep > 1 else 1)]}
+    if checked.model.is_recurrent:
+        args.options["--max-mamba-cache-size"] = [_RECURRENT_STATES]
+    network.confine(args, one_of_several_nodes=False, simulated=False)
+    (folder / "trace").mkdir(parents=True)
+    setup = replace(checked.setup, trace_dir=str(folder / "trace"), shared_cards=0, regress=None)
+    as_typed.submit(setup, [["--model-path", "MODEL"]])
+    environment = checked.environment | setup.to_environment()
+    return replace(checked, layout=args.layout(), nodes=[0], args=args, setup=setup, environment=environment)
