@@ -86,10 +86,15 @@ class Outcome:
 
 @pytest.fixture
 def check(tmp_path):
-    """Runs `sglang-guards check` as a user would. Text is split into words."""
+    """Runs `sglang-guards check` as a user would. Text is split into words.
 
-    def run(*arguments, **environment):
+    The forecast of memory takes a second server, so it is made only with `fit`.
+    """
+
+    def run(*arguments, fit=False, **environment):
         words = [word for part in arguments for word in (part.split() if isinstance(part, str) else [part])]
+        if not fit and "--on" not in words and {"--model-path", "--model", "--from"} & {*words}:
+            words.insert(0, "--skip-fit")
         report = tmp_path / "report.json"
         report.unlink(missing_ok=True)
         command = [sys.executable, "-m", "sglang_guards", "check", "--report", report, *words]

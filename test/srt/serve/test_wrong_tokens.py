@@ -1,5 +1,6 @@
 """Planted faults that leave the server healthy and its text garbage."""
 
+import json
 import re
 
 import pytest
@@ -11,6 +12,15 @@ AFTER_THE_EXPERTS = (MODEL, "return final_hidden_states.view(num_tokens, hidden_
 BATCH = "srt/managers/schedule_batch.py"
 STEP = ("srt/model_executor/forward_batch_info.py", "ret.positions = clamp_position(batch.seq_lens)")
 SUM = "from sglang.srt.distributed import tensor_model_parallel_all_reduce as total"
+GPT_OSS = {
+    "architectures": ["GptOssForCausalLM"],
+    "model_type": "gpt_oss",
+    "quantization_config": {"quant_method": "mxfp4"},
+    **{"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"], "sliding_window": 128},
+    **{"hidden_size": 2880, "intermediate_size": 2880, "vocab_size": 201088, "swiglu_limit": 7.0},
+    **{"num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 64, "attention_bias": True},
+    **{"num_local_experts": 128, "num_experts_per_tok": 4, "max_position_embeddings": 131072},
+}
 long = pytest.mark.long
 
 
@@ -29,6 +39,22 @@ def test_a_sum_made_twice(planted):
     first, second = f"over ranks 0, 1 at {where}", f"over ranks 0, 1 at {fault['where']}"
     assert f"was summed {first}, and again {second}, so it is twice too large" in fault["message"]
     assert ".mlp.experts" in fault["message"]
+
+
+@long
+def test_experts_that_are_summed_before_their_reduce_scatter(check, plant, tmp_path):
+    """https://github.com/sgl-project/sglang/issues/37187"""
+    (model := tmp_path / "gpt-oss.json").write_text(json.dumps(GPT_OSS))
+    command = f"--stock --no-shrink -- --model-path {model} --tp 2 --dp-size 2 --enable-dp-attention --ep 2"
+    anchor = "if self.tp_size > 1 and not should_skip_post_experts_all_reduce("
+    root, _ = plant(
+        "0.5.20", "srt/models/gpt_oss.py", anchor, "should_skip_post_experts_all_reduce = lambda **_: False"
+    )
+    fault = check("--sglang", root, command).fault
+    print(fault["message"])
+    both = rf"at srt/models/gpt_oss.py:342, and again over ranks 0, 1 at {fault['where']}, so it is twice"
+    assert fault["kind"] == "sum" and re.search(both, fault["message"])
+    assert check("--sglang 0.5.20", command).passed["sums"]
 
 
 @long

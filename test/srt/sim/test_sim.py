@@ -16,6 +16,10 @@ def test_the_simulated_device():
     run("sim_cases.py", "index_cases.py", "pad_row_cases.py")
 
 
+def test_the_cards_memory_and_limits():
+    run("card_cases.py")
+
+
 @pytest.mark.parametrize("version", ["0.5.21", "1.0.1"])
 def test_the_kernel_libraries(version):
     run("library_cases.py", TEST_RELEASE=version)

@@ -152,6 +152,9 @@ def _parser() -> argparse.ArgumentParser:
         "--preset", metavar="NAME", help=f"a built-in model, if none is given: {', '.join(PRESETS)}"
     )
     check.add_argument("--all-layers", action="store_true", help="run every layer, not one of each kind")
+    check.add_argument(
+        "--skip-fit", action="store_true", help="leave unjudged whether the whole model fits these GPUs"
+    )
     check.add_argument("--all-graphs", action="store_true", help="simulate every CUDA graph size")
     check.add_argument(
         "--exact", action="store_true", help="exit 2, with the corrected command, if yours would not start"

@@ -18,6 +18,7 @@ from ..launch.server.corrections import Corrected
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
 from . import all_faults, follow_up, reference
+from .fit import Fit
 from .progress import Progress
 from .report import files, same_fault
 from .report.earlier import LOG_FILES
@@ -58,12 +59,17 @@ def check(options: Options, report: Report, progress: Progress, hidden: set[str]
 
 def _check(options: Options, report: Report, progress: Progress, hidden: set[str]) -> None:
     rounds = reproducer.read(options.replay) if options.replay else None
-    run = partial(_run, progress=progress, hidden=hidden)
-    if options.goes_on:
-        known = same_fault.read(options.known) if options.known else ()
-        all_faults.search(options, report, known, rounds, run, progress)
-    else:
-        follow_up.after_a_fault(options, report, run(options, report, rounds=rounds), run, progress)
+    known = same_fault.read(options.known) if options.known else ()
+    with Fit(options, progress, _WORK) as fit:
+        run = partial(_run, progress=progress, hidden=hidden, fit=fit)
+        if options.goes_on:
+            all_faults.search(options, report, known, rounds, run, progress)
+        else:
+            follow_up.after_a_fault(options, report, run(options, report, rounds=rounds), run, progress)
+        fit.judge(report)
+    if any(kind == "memory" for kind, *_ in known):
+        report.known += [each for each in report.faults if each.kind == "memory"]
+        report.faults = [each for each in report.faults if each.kind != "memory"]
     if options.compared:
         _find_needs(options, report, rounds, run, progress)
 
@@ -82,7 +88,12 @@ def _find_needs(
 
 
 def _run(
-    options: Options, report: Report, progress: Progress, hidden: set[str], rounds: Iterable[Round] | None
+    options: Options,
+    report: Report,
+    progress: Progress,
+    hidden: set[str],
+    fit: Fit,
+    rounds: Iterable[Round] | None,
 ) -> list[Round]:
     """Starts one server. Returns the rounds that it was sent."""
     with scratch.folder(_WORK) as folder:
@@ -95,6 +106,7 @@ def _run(
         progress.stage(f"Starting SGLang {report.sglang}: {report.model}, {report.layout}")
         try:
             with Server(plan, folder / "server.log") as server:
+                fit.start(plan)
                 session = Session(plan, server, report, options, progress, rounds)
                 session.run()
             is_whole = options.node is None and rounds is None and plan.layout.ranks > 1
@@ -123,6 +135,7 @@ def _command(options: Options, plan: Plan) -> str:
         "--stock": options.stock,
         "--all-layers": options.all_layers,
         "--all-graphs": options.all_graphs,
+        "--skip-fit": options.skip_fit,
         "--all-faults": options.all_faults,
     }
     words = [word for flag, value in values.items() if value is not None for word in (flag, str(value))]

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from ..common.errors import CommandError
 from ..launch import plain_layout
 from ..launch.options import Options
 from ..launch.server.layout import Layout
@@ -43,10 +42,7 @@ def start_and_compare(checked: Session, options: Options, progress: Progress, fo
     theirs = Report(report.on)
     with Server(plan, folder / "server.log") as server:
         plain = Session(plan, server, theirs, options, progress)
-        try:
-            plain.sample()
-        except CommandError as error:
-            return failed(report, f"the same model at {plan.layout} does not start: {error}")
+        plain.attempt(plain.driver.sample)
     if trouble := [*theirs.faults, *theirs.unknowns]:
         place = f" at {trouble[0].where}" if trouble[0].where else ""
         return failed(report, f"the same model at {plan.layout} failed{place}: {trouble[0].message}")

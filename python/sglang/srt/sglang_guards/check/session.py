@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
-from ..common.errors import BadInput
+from ..common.errors import BadInput, CommandError
 from ..launch import model_folder
 from ..launch.hooks import as_typed
 from ..launch.hooks.setup import DAY_SECONDS
@@ -65,18 +65,18 @@ class Session:
         finally:  # A run that is stopped still reports how far it got.
             self._record_ranks()
         for finding in self.report.findings:
-            self._add_context(finding)
+            self.add_context(finding)
 
-    def sample(self) -> None:
-        """In place of `run`, for a server that only has to give its outputs."""
+    def attempt(self, work: Callable[[], None]) -> None:
+        """In place of `run`, for a server that is not being judged. The report says what stopped the work."""
         try:
-            self.watch.until(_now_and_then(self.client.is_ready))
-            self.driver.connect()
-            self.driver.sample()
-        except Stopped as stopped:
-            self._explain(stopped.timed_out)
-        except RequestFailed as error:
-            self.report.unknowns.append(self._failed_request(self.driver.scenario, str(error)))
+            try:
+                self.watch.until(_now_and_then(self.client.is_ready))
+                work()
+            except Stopped as stopped:
+                self._explain(stopped.timed_out)
+        except (RequestFailed, CommandError) as error:
+            self.report.unknowns.append(self._failed_request(self.timeline.scenario, str(error)))
 
     def _judge(self) -> None:
         report = self.report
@@ -139,7 +139,7 @@ class Session:
             for step in process.passes:
                 cells[step.scenario] = sorted({*cells.get(step.scenario, ()), *step.shapes})
 
-    def _add_context(self, finding: Finding) -> None:
+    def add_context(self, finding: Finding) -> None:
         path, _, line = finding.where.rpartition(":")
         if line.isdigit():
             finding.source = (

@@ -37,14 +37,16 @@ LOADING_TIME_LIMIT = _srt(
 WARM_UP = _srt("entrypoints.http_server:_execute_server_warmup", is_optional=True)
 ON_IDLE = _srt("managers.scheduler:Scheduler.on_idle", is_optional=True)
 
-# Only for the progress line
+# The stages of a start
 _RUNNER = "model_executor.model_runner:ModelRunner"
-LOAD_MODEL = _srt(f"{_RUNNER}.load_model", is_optional=True)
-ALLOCATE_POOLS = _srt(f"{_RUNNER}.alloc_memory_pool", is_optional=True)
+LOAD_MODEL = _srt(f"{_RUNNER}.load_model")
+ALLOCATE_POOLS = _srt(f"{_RUNNER}.alloc_memory_pool")
 START_ATTENTION = _srt(f"{_RUNNER}.init_attention_backends", is_optional=True)
 CAPTURE_GRAPH = _srt(
     "model_executor.runner.base_cuda_graph_runner:BaseCudaGraphRunner.capture_one_shape", is_optional=True
 )
+
+LISTED_MEMORY = _srt("utils.common:get_nvgpu_memory_capacity", "utils.device:get_nvgpu_memory_capacity")
 
 # A step
 FORWARD = _srt("model_executor.model_runner:ModelRunner.forward")
@@ -78,6 +80,7 @@ _NCCL = "distributed.device_communicators.pynccl:PyNcclCommunicator"
 GROUP_START = _srt("distributed.parallel_state:GroupCoordinator.__init__")
 GROUP_ALL_GATHER = _srt("distributed.parallel_state:GroupCoordinator.all_gather")
 MULTIMEM_GATHER = _srt("distributed.device_communicators.triton_symm_mem_ag:MultimemAllGatherer.__call__")
+IS_ON_ONE_NODE = _srt("distributed.parallel_state:in_the_same_node_as")
 IS_FULL_NVLINK = _srt(f"{_LINKS}:is_full_nvlink")
 CAN_P2P = _srt(f"{_LINKS}:can_p2p")
 IS_ONE_CLIQUE = _srt(f"{_LINKS}:is_one_nvlink_clique")

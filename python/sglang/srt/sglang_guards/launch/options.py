@@ -30,6 +30,7 @@ class Options:
     server: Server | None = None
     all_graphs: bool = False
     exact: bool = False
+    skip_fit: bool = False
     # What the check puts after the user's command when it tries again.
     added_args: tuple[str, ...] = ()
     is_follow_up: bool = False
@@ -94,6 +95,7 @@ class Options:
                 "all_layers",
                 "all_graphs",
                 "exact",
+                "skip_fit",
                 "confirm",
                 "all_faults",
                 "known",

@@ -44,7 +44,8 @@ def sglang_for(options: Options, server: Server) -> Path:
     return releases.locate(server.release)
 
 
-def make(options: Options, folder: Path) -> Plan:
+def make(options: Options, folder: Path, for_memory: bool = False) -> Plan:
+    """`for_memory` plans a simulated server with every layer, and the pools that SGLang would choose."""
     simulated = options.on == "sim"
     gpu_key = options.gpu or "h200"
     gpu = gpus.find(gpu_key).name
@@ -61,11 +62,13 @@ def make(options: Options, folder: Path) -> Plan:
         raise BadInput(without_secrets(str(error), hidden)) from None
     if server.image and not (options.sglang or server.release):
         args.notes.append(f"The image {server.image} names no SGLang release: choose one with --sglang.")
+    if for_memory:
+        layout = fitting.to_one_replica_on_one_node(args)
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]
     environment = _environment(options, args, server)
     if simulated:
         shared_cards, real_cards = 0, []
-        fitting.to_simulation(args, environment)
+        fitting.to_simulation(args, environment, keeps_pool=for_memory)
         args.notes += require_simulation(root)
     else:
         real_cards = cards.visible(environment)
@@ -77,7 +80,7 @@ def make(options: Options, folder: Path) -> Plan:
             fitting.to_own_cards(args, environment)
     random_weights = not simulated and not model.has_weights
     draft = model_folder.choose_draft(model, args)
-    if simulated or random_weights:
+    if (simulated and not for_memory) or random_weights:
         model_folder.cut(model, draft, args, layout, options.all_layers, random_weights)
     plain_chat = model_folder.place(model, draft, args, root, folder)
     on_loopback = network.confine(args, one_of_several_nodes=options.node is not None, simulated=simulated)
@@ -98,6 +101,8 @@ def make(options: Options, folder: Path) -> Plan:
         trace_every_launch=options.logs is not None,
         engram_tokens=model_folder.engram_tokens(model, args),
         fewer_graphs=simulated and not options.all_graphs,
+        counts_memory=for_memory,
+        lone_rank=for_memory and layout.pp == 1,
         architectures=model.architectures + (draft.architectures if draft else []),
     )
     environment |= setup.to_environment()

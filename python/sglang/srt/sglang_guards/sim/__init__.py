@@ -6,8 +6,11 @@ from ..trace.events import recording
 __all__ = ["install", "recording"]
 
 
-def install(gpu: str, count: int = 8) -> None:
-    """Gives this process `count` such GPUs, for good. Call it once, before importing SGLang."""
+def install(gpu: str, count: int = 8, counts_memory: bool = False) -> None:
+    """Gives this process `count` such GPUs, for good. Call it once, before importing SGLang.
+
+    One that counts memory follows no rows, as their accounts would keep tensors alive.
+    """
     # It looks for CUDA as it is imported, and must not find ours.
     import tvm_ffi  # noqa: F401
 
@@ -15,18 +18,21 @@ def install(gpu: str, count: int = 8) -> None:
     from . import libraries
     from .accounts import layers
     from .compilers import cute, jit, tilelang, triton
-    from .device import collectives, cuda_bindings, nvlink, pynccl, runtime
+    from .device import capture_rules, collectives, cuda_bindings, nvlink, pynccl, runtime
+    from .memory import card
     from .pad_rows import steps
     from .tensors import operators, sdpa
 
     runtime.install(gpus.find(gpu), count)
+    card.install(gpus.find(gpu), counts_memory)
+    capture_rules.install()
     operators.install()
     collectives.install()
     pynccl.install()
-    nvlink.install()
     libraries.install()
-    steps.install()
-    layers.install()
-    for adapter in (triton, tilelang, jit, cute, sdpa, cuda_bindings):
+    if not counts_memory:
+        steps.install()
+        layers.install()
+    for adapter in (nvlink, triton, tilelang, jit, cute, sdpa, cuda_bindings):
         adapter.install(gpus.find(gpu))
     launches.install()

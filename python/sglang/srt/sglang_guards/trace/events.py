@@ -140,6 +140,35 @@ class RandomWeights(Event):
 
 
 @dataclass
+class Sized(Event):
+    """A rank's memory in bytes, and the limits that SGLang chose, when it is ready or as far as it got."""
+
+    total: int
+    before: int = 0  # In use before the model was loaded.
+    weights: int = 0
+    divided: int = 0  # Of the weights, what more ranks would share out.
+    cache: int = 0
+    graphs: int = 0
+    ready: int = 0  # In use then. 0 if it never was.
+    kv_tokens: int = 0
+    longest_prompt: int = 0
+    most_requests: int = 0
+    chunk: int = 0
+    fraction: float = 0
+    no_room_at: str = ""  # The line at which SGLang found no memory left for its cache.
+
+
+@dataclass
+class Peak(Event):
+    """The most bytes that the rank needed in its start or in a batch, and one request on the way there."""
+
+    need: int
+    where: str
+    asked: int
+    room: int
+
+
+@dataclass
 class Patches(Event):
     """The patches that this process carries, once SGLang has loaded its plugins."""
 

@@ -13,7 +13,7 @@ from .values import ALIKE, Judgement, Output
 
 REFERENCE = "reference"  # In the place of a scenario's name.
 ROUNDING = "rounding"  # The scenario in which the reference rounds as another layout might.
-# In nats. Without that scenario there may be no noise to measure, as all of a server's batches can round alike.
+# In nats. Without that scenario there may be no noise to measure: a server's batches can all round alike.
 _LEAST_TOLERANCE, _LEAST_IF_MEASURED = 0.25, 0.02
 # Times the mean noise, and times the largest, since a scenario may have a single prompt.
 _MEAN_MARGIN, _PEAK_MARGIN = 3, 1.5
@@ -69,8 +69,8 @@ def judge(outputs: list[Output], plain: list[Output], layout: Layout, tolerance:
         ranks = sorted({rank for each in apart for rank in layout.ranks_of(each.dp_rank)})
         wrong = max(by_scenario[worst], key=lambda pair: pair[0])[1]
         message = (
-            f"logprobs differ from the reference's by {means[worst]:.3f} on average (tolerance {tolerance:g}),"
-            f" and by more than the tolerance in {sum(size > tolerance for size in means.values())} of"
+            f"logprobs differ from the reference's by {means[worst]:.3f} on average, and by more than the"
+            f" tolerance of {tolerance:g} in {sum(size > tolerance for size in means.values())} of"
             f" {len(means)} scenarios. A {len(wrong.prompt)}-token prompt gave {firsts[wrong.prompt].tokens}"
             f" there and {wrong.tokens} on DP rank {wrong.dp_rank} here"
         )

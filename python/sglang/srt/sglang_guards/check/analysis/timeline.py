@@ -5,7 +5,7 @@ import itertools
 import json
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,6 +110,8 @@ class Process:
     ledgers: list[Accounted] = field(default_factory=list)
     entries: dict[int, list[Entry]] = field(default_factory=dict)  # By the ledger's number.
     unsuited: set[int] = field(default_factory=set)  # The batches that did not suit a prefill graph.
+    sized: events.Sized | None = None
+    peaks: dict[str, events.Peak] = field(default_factory=dict)  # The highest of each scenario.
     is_resting: bool = False
     read_bytes: int = 0
 
@@ -250,6 +252,15 @@ class Timeline:
                 process.activity = event.text
             case events.RandomWeights() if process.weights is None:
                 process.weights = event.shapes
+            case events.Sized():
+                process.sized = event
+            case events.Peak() if event.need >= process.peaks.get(scenario, event).need:
+                # Of those that run out, the first is where a real server would.
+                earlier = process.peaks.get(scenario)
+                is_first = not (earlier and process.sized and earlier.need > process.sized.total)
+                process.peaks[scenario] = replace(
+                    event if is_first or not earlier else earlier, need=event.need
+                )
             case events.Patches():
                 process.patches = event.names
             case events.Failure() if not process.failure:

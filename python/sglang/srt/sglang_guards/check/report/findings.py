@@ -18,6 +18,8 @@ _FAULTS = {
     "nan": "gave a logprob that is not finite",
     "exit": "went down",
     "hang": "hung",
+    "memory": "ran out of memory",
+    "freed": "replayed a CUDA graph on memory that was freed",
     "pad-rows": "let pad rows reach real ones",
     "sum": "worked with a sum that is missing, doubled or mixed",
     "tokens": "gave a request the wrong token, position or cache slot",
@@ -33,6 +35,7 @@ _UNKNOWNS = {
     "not-reached": ("the requests did not have the intended effect", None),
     "values": ("outputs could not be compared", None),
     "reference": ("the reference could not be compared with", "--reference none does without it."),
+    "fit": ("its memory could not be forecast", "--skip-fit leaves that unjudged."),
     "hidden": ("a fault keeps the rest from being checked", None),
     "hook": ("this SGLang has changed where the check hooks into it", None),
     "refused": ("its command is refused", None),
@@ -68,7 +71,11 @@ def caution(label: str, finding: Finding) -> Row:
     who = f"{wording.name_ranks_briefly(finding.ranks)} in {finding.scenario}"
     lines = _message(finding)
     place = [Code(finding.where)] if finding.where else []
-    return Row(label, [f"{wording.capital(who)}: {lines[0]}", *lines[1:], *place], "warning")
+    return Row(
+        label,
+        [f"{wording.capital(who)}: {lines[0]}", *lines[1:], *place, *filter(None, [finding.advice])],
+        "warning",
+    )
 
 
 def in_full(finding: Finding) -> list[Block]:
@@ -108,6 +115,8 @@ def _message(finding: Finding) -> list[str]:
 
 def _remedy(finding: Finding, report: Report) -> tuple[str, str | None]:
     """The next step, and the command that goes with it."""
+    if finding.advice:
+        return finding.advice, None
     if finding.patch:
         how = "Install sglang-guards beside SGLang, and your server carries it."
         proof = "A second run with it alone confirmed that. " * bool(finding.confirmed)

@@ -30,6 +30,8 @@ class Finding:
     confirmed: bool | None = None
     # The newest release, if the same requests were tried on it and failed alike.
     also_in: str | None = None
+    # For a fault of the command: what to change.
+    advice: str | None = None
 
 
 @dataclass
@@ -59,6 +61,24 @@ class Reference:
     logprob_difference: float | None  # The mean, in the scenario where it is largest.
     noise: float | None
     tolerance: float
+
+
+@dataclass
+class Memory:
+    """The forecast for the fullest rank, with every layer. What it did not get as far as is None."""
+
+    rank: int
+    card_gib: float
+    weights_gib: float
+    error_gib: float
+    kv_cache_gib: float | None = None
+    kv_tokens: int | None = None
+    graphs_gib: float | None = None
+    free_at_ready_gib: float | None = None
+    # What the traffic takes on top of a server that is ready, and how far that traffic went.
+    peak_gib: float | None = None
+    prompt_tokens: int | None = None
+    requests: int | None = None
 
 
 @dataclass
@@ -112,6 +132,8 @@ class Report:
     # Where releases are compared: this one's --sglang, and the patches without which it has a fault.
     compared: str | None = None
     needs: list[str] | None = None
+    memory: Memory | None = None
+    fit_unjudged: str | None = None  # Why, if there is no forecast.
 
     @property
     def verdict(self) -> str:

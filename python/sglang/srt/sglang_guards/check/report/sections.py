@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from ...common.blocks import Block, Code, Command, Heading, Item, Paragraph, Row, Rows, Tone
-from . import findings, wording
+from . import findings, memory, wording
 from .record import LayerSums, Report
 
 TONES: dict[str, Tone] = {"pass": "good", "fault": "bad", "unknown": "warning"}
@@ -96,9 +96,9 @@ def covered(report: Report) -> list[Block]:
     if report.on == "url" and report.patches:
         rows.append(Row("Patches", [f"The server carries {', '.join(report.patches)}."]))
     if report.on == "sim" and report.verdict == "pass":
-        rows.append(
-            Row("Not shown", ["values, that the model fits, or what happens inside a compiled kernel"])
-        )
+        rows.append(Row("Not shown", ["values, or what happens inside a compiled kernel"]))
+    if report.fit_unjudged:
+        rows.append(Row("Fit", [f"not judged: {report.fit_unjudged}"]))
     answered = wording.count(sum(report.requests.values()), "request")
     title = f"Covered: {answered} answered, {wording.count(len(report.finished), 'scenario')} finished"
     return [Heading(title), Rows(rows)] if rows else []
@@ -220,7 +220,16 @@ def _nothing(report: Report) -> str:
 
 
 _Section = Callable[[Report], list[Block]]
-SUMMARY: tuple[_Section, ...] = (verdict, faults, reproducer, unknowns, corrections, covered, cautions)
+SUMMARY: tuple[_Section, ...] = (
+    verdict,
+    faults,
+    reproducer,
+    unknowns,
+    corrections,
+    memory.section,
+    covered,
+    cautions,
+)
 DETAIL: tuple[_Section, ...] = (further_findings, by_scenario, each_state, patches, routine_notes, command)
 
 
@@ -233,6 +242,6 @@ def page(report: Report, verbose: bool) -> list[Block]:
         rows.append(
             Row("--verbose", [f"{also}whole stacks, each scenario, and how the check ran the server"])
         )
-        if any(not (fault.patch or fault.fixed_in) for fault in report.faults):
+        if any(not (fault.patch or fault.fixed_in or fault.advice) for fault in report.faults):
             rows.append(Row("--markdown FILE", ["this report, to paste into an issue"]))
     return [*blocks, Heading("More"), Rows(rows)] if rows else blocks

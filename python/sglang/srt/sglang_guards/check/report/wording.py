@@ -29,6 +29,8 @@ SCENARIOS = {
     "huge-padding": "huge values in the pad rows",
     "nan-padding": "NaN in the pad rows",
     "random": "random traffic",
+    "longest-prompt": "the longest prompt, on every DP rank at once",
+    "largest-batch": "the largest batch, on every DP rank at once",
     "replay": "the requests of a report",
 }
 # These follow "idle".

@@ -21,6 +21,7 @@ from .transport import RequestFailed, Transport, in_background
 _Answer = TypeVar("_Answer")
 # SGLang's mark, as in its own warmup, for a prompt whose cache is fetched from nowhere.
 _NO_PREFILL_SERVER = "2.2.2.2"
+_SOME_TOKEN = 10
 
 
 def _blank_image(side: int = 64) -> str:
@@ -87,6 +88,13 @@ class Client:
         body |= {"model": "default", "temperature": 0, "routed_dp_rank": prompt.dp_rank}
         self._ask("/v1/chat/completions", answers.ChatCompletion, body)
         return answers.MetaInfo()  # The chat API says none of this.
+
+    def generate_alike(self, names: list[str], length: int, new_tokens: int, dp_rank: int | None) -> None:
+        """One call for a request of each name, as there may be thousands."""
+        body = self._body(Prompt((_SOME_TOKEN,) * length, dp_rank, new_tokens, logprobs=False))
+        self._transport.call(
+            "/generate", body | {"input_ids": [body["input_ids"]] * len(names), "rid": names}
+        )
 
     def stream(self, prompt: Prompt) -> Stream:
         """Returns with the first token."""

@@ -94,7 +94,7 @@ class Driver:
 
     def sample(self) -> None:
         """Only the batches that measure the noise. Their prompts are the same for any layout."""
-        fixed = scenarios.for_layout(self._info.layout, scenarios.Traits(has_values=True))
+        fixed = scenarios.for_layout(self.connect().layout, scenarios.Traits(has_values=True))
         quiet = next(each for each in fixed if each.name == scenarios.NOISE)
         disturbed = [replace(each, override=StepOverride.OTHER_ROUNDING) for each in quiet.rounds]
         self._play_those_that_apply([quiet, Scenario(likeness.ROUNDING, disturbed)])

@@ -35,7 +35,7 @@ class _Gate:
         self._turns_to_wait = max(0, self._turns_to_wait - 1)
         self._steps += not self._turns_to_wait
         passed = []
-        for message in inputs or ():
+        for message in (part for each in inputs or () for part in _parts(each)):
             if str(getattr(message, "rid", "")).startswith(HELD) and hasattr(message, "sampling_params"):
                 self._held[message.rid] = message
                 events.emit(events.Held(message.rid))
@@ -49,6 +49,12 @@ class _Gate:
                 passed.append(self._held.pop(name))
         passed += [AbortReq(rid=name) for name, step in self._orders["aborts"].items() if step == self._steps]
         return process(scheduler, passed, *args, **kwargs)
+
+
+def _parts(message: Any) -> list[Any]:
+    """The requests of one call may come as one message."""
+    requests = getattr(message, "batch", None)
+    return requests if requests and str(requests[0].rid).startswith(HELD) else [message]
 
 
 def _orders_in(message: Any) -> Orders | None:

@@ -32,12 +32,14 @@ def prepare() -> None:
         fewer_graphs,
         fewer_models,
         hostile_padding,
+        lone_rank,
         made_up_tokenizer,
         other_rounding,
         overridden_steps,
         random_weights,
         recorder,
         shared_cards,
+        sizing,
         speedups,
         stalls,
     )
@@ -57,7 +59,7 @@ def prepare() -> None:
     if setup.simulated_gpu:
         from ... import sim
 
-        sim.install(setup.simulated_gpu, setup.simulated_cards)
+        sim.install(setup.simulated_gpu, setup.simulated_cards, setup.counts_memory)
         speedups.install()
     else:
         libraries.install()
@@ -79,7 +81,9 @@ def prepare() -> None:
         made_up_tokenizer.use_chat_template()
     if setup.engram_tokens:
         made_up_tokenizer.give_engram_its_tokens(*setup.engram_tokens)
-    if setup.simulated_gpu:
+    if setup.counts_memory:
+        sizing.install(skips_chunks=setup.lone_rank)
+    elif setup.simulated_gpu:
         from ...sim.accounts import integers
 
         integers.install()  # It sees a batch as SGLang made it, before the check stretches its lengths.
@@ -87,5 +91,7 @@ def prepare() -> None:
     stalls.install()
     startup.install()
     ranks.install()
+    if setup.lone_rank:
+        lone_rank.install()
     if setup.regress:
         regress.install(setup.regress)

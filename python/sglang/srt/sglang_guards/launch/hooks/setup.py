@@ -23,6 +23,8 @@ class Setup:
     plain_chat: bool
     architectures: list[str]
     fewer_graphs: bool = False
+    counts_memory: bool = False
+    lone_rank: bool = False
     trace_every_launch: bool = True
     engram_tokens: tuple[int, int] | None = None  # How many there are, and how many of them are distinct.
     # SGLang would kill every rank at the first failure, before the slower ones had shown theirs.

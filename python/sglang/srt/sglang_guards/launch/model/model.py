@@ -32,11 +32,13 @@ class Model:
     # Code that the config names and the folder lacks, by the transformers class that would load it.
     missing_code: dict[str, str] = field(default_factory=dict)
 
+    is_preset: bool = False
+
     @classmethod
     def preset(cls, name: str) -> "Model":
         if name not in PRESETS:
             raise BadInput(f"unknown preset {name!r}: choose from {', '.join(PRESETS)}")
-        return cls(f"the {name} preset", copy.deepcopy(PRESETS[name]))
+        return cls(f"the {name} preset", copy.deepcopy(PRESETS[name]), is_preset=True)
 
     @classmethod
     def at(

@@ -12,8 +12,26 @@ _PEER_MEMORY = r"^--(enable-flashinfer-allreduce-fusion|flashinfer-allreduce-fus
 _NCCL_MEMORY = r"^--enable-(symm-mem|torch-symm-mem|mscclpp|nccl-nvls)$"
 
 
-def to_simulation(args: ServeArgs, environment: dict[str, str]) -> None:
+def to_one_replica_on_one_node(args: ServeArgs) -> Layout:
+    """For memory, which is the same on all of them. No request is sent but the check's own."""
+    if args.layout().replicas > 1:
+        del args.options["--dp-size"]
+    if args.count("--nnodes") > 1:
+        _without_nvlink(args, "the nodes run as one")
+    if args.get("--disaggregation-mode") == "prefill":
+        args.drop("--disable-decode-cuda-graph", why="a prefill server has no decode graphs")
+        args.set("--cuda-graph-backend-decode", "disabled")
+    args.drop(
+        *args.matching("^--(nnodes|(de)?tokenizer-worker-num|max-queued-requests)$"), why="not on the card"
+    )
+    args.set("--skip-server-warmup")
+    return args.layout()
+
+
+def to_simulation(args: ServeArgs, environment: dict[str, str], keeps_pool: bool = False) -> None:
     _without_own_cards(args)
+    if not keeps_pool:
+        _with_a_small_pool(args)
     if args.count("--nnodes") > 1:
         _without_nvlink(args, "the simulated nodes would pass for one")
     unsimulated = ("--enable-torch-compile", "--enable-memory-saver", "--checkpoint-prepare-on-startup")
@@ -22,8 +40,8 @@ def to_simulation(args: ServeArgs, environment: dict[str, str]) -> None:
     args.drop("--hicache-size", "--hicache-ratio", why="the cache on the host would take real memory")
     if args.get("--mm-feature-transport") or environment.pop("SGLANG_USE_CUDA_IPC_TRANSPORT", None):
         args.set("--mm-feature-transport", "cpu", why="simulated processes share no device memory")
-    if "--mem-fraction-static" in args.options:
-        args.notes.append("--mem-fraction-static was not exercised: whether the model fits is not simulated.")
+    elif "--mm-feature-transport" in args.declared.names:
+        args.set("--mm-feature-transport", "cpu")  # Some models' default is device memory too.
     environment |= {
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",
@@ -73,6 +91,7 @@ def to_shared_cards(
     args.notes.append(f"Every step ran eagerly: {why_eager}.")
     _without_nvlink(args, "ranks share a card")
     _without_own_cards(args)
+    _with_a_small_pool(args)
     # SGLang takes what is free on a card for one rank's own. --max-total-tokens bounds the pool instead.
     args.set("--mem-fraction-static", 0.95, why="ranks share a card")
     if recurrent and "--max-mamba-cache-size" not in args.options:
@@ -98,6 +117,9 @@ def _without_own_cards(args: ServeArgs) -> None:
     args.drop(
         "--enable-strict-thinking", why="it needs the model's own tokens, and the requests do not think"
     )
+
+
+def _with_a_small_pool(args: ServeArgs) -> None:
     if "--max-total-tokens" not in args.options:
         args.set("--max-total-tokens", _kv_tokens(args), why="the requests need only a small KV pool")
 

@@ -40,4 +40,4 @@ def _describe(hardware: Any, gpu: Gpu) -> None:
     hardware.__init__ = lambda self, device_id=0: None
     hardware.get_device_multiprocessor_count = lambda self: gpu.multiprocessors
     hardware.get_max_active_clusters = lambda self, size, *args, **options: gpu.multiprocessors // size
-    hardware.get_l2_cache_size_in_bytes = lambda self: 50 << 20
+    hardware.get_l2_cache_size_in_bytes = lambda self: gpu.l2_bytes

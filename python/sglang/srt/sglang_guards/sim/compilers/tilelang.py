@@ -12,12 +12,13 @@ from ...common.imports import after_import
 from ...common.tilelang_grid import launch_grid
 from .. import gaps
 from ..tensors import kernel_calls
+from . import tilelang_shared
 
 _POINTER = "pointer"
 
 
 def install(gpu: Gpu) -> None:
-    after_import("tilelang.jit", _replace_compiler)
+    after_import("tilelang.jit", lambda module: _replace_compiler(module, gpu))
     after_import("tilelang.language.eager.ast", _keep_rewritten_kernels)
 
 
@@ -63,7 +64,7 @@ def _pointer() -> Any:
     return importlib.import_module("tilelang.language.proxy").ptr
 
 
-def _replace_compiler(module: Any) -> None:
+def _replace_compiler(module: Any, gpu: Gpu) -> None:
     def build(func: Any, out_idx: Any = None, **options: Any) -> Any:
         name = func.attrs["global_symbol"]
 
@@ -73,6 +74,11 @@ def _replace_compiler(module: Any) -> None:
             grid = launch_grid(func, args)
             if 0 in grid:
                 raise gaps.DeviceError(f"CUDA refuses to launch {name} with grid={grid}")
+            if (need := tilelang_shared.least_bytes(func)) > gpu.shared_bytes:
+                raise gaps.DeviceError(
+                    f"Failed to set the allowed dynamic shared memory size: {name} needs at least {need}"
+                    f" bytes, and a block of this card can have {gpu.shared_bytes}"
+                )
             kernel_calls.opaque(str(name), args)
 
         kernel = module.JITKernel.__new__(module.JITKernel)

@@ -16,10 +16,7 @@ _GIVE_A_HANDLE = (
     "cuDeviceGet cuMemCreate cuMemImportFromShareableHandle cuMemGetAllocationPropertiesFromHandle"
     " cuModuleLoadData cuModuleGetFunction"
 )
-_GIVE_NOTHING = (
-    "cuInit cuMemRelease cuMemMap cuMemSetAccess cuMemUnmap cuMemAddressFree"
-    " cuFuncSetAttribute cuModuleUnload"
-)
+_GIVE_NOTHING = "cuInit cuMemRelease cuMemMap cuMemSetAccess cuMemUnmap cuMemAddressFree cuModuleUnload"
 
 
 def install(gpu: Gpu) -> None:
@@ -54,8 +51,8 @@ def _driver(module: Any, gpu: Gpu) -> dict[str, Callable[..., Any]]:
         "MULTIPROCESSOR_COUNT": gpu.multiprocessors,
         "COMPUTE_CAPABILITY_MAJOR": gpu.capability[0],
         "COMPUTE_CAPABILITY_MINOR": gpu.capability[1],
-        "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": 227 << 10,
-        "MULTICAST_SUPPORTED": 1,
+        "MAX_SHARED_MEMORY_PER_BLOCK_OPTIN": gpu.shared_bytes,
+        "MULTICAST_SUPPORTED": int(gpu.has_multicast),
         "HANDLE_TYPE_FABRIC_SUPPORTED": 0,
     }
 
@@ -63,9 +60,14 @@ def _driver(module: Any, gpu: Gpu) -> dict[str, Callable[..., Any]]:
         name = which.name.removeprefix("CU_DEVICE_ATTRIBUTE_")
         return done, attributes[name] if name in attributes else gaps.gap(f"cuDeviceGetAttribute({name})")
 
+    def set_attribute(function: Any, which: Any, value: int) -> tuple[Any]:
+        is_too_much = which.name.endswith("MAX_DYNAMIC_SHARED_SIZE_BYTES") and value > gpu.shared_bytes
+        return (module.CUresult.CUDA_ERROR_INVALID_VALUE if is_too_much else done,)
+
     granularities = ("cuMemGetAllocationGranularity", "cuMulticastGetGranularity")
     return {
         "cuDeviceGetAttribute": attribute,
+        "cuFuncSetAttribute": set_attribute,
         "cuDriverGetVersion": lambda: (done, 13000),
         # Torch's allocator does not map its memory by hand.
         "cuMemRetainAllocationHandle": lambda address: (module.CUresult.CUDA_ERROR_INVALID_VALUE, None),

@@ -5,22 +5,20 @@ That is the work on integers, on the very buffers that the capture saw. SGLang's
 
 import contextlib
 import itertools
-import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ...trace import frames
+import torch
+
+from ...trace import events, frames
 from . import streams
+from .capture_rules import under_way as _capturing
 
 PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 _pools = itertools.count(1)
-
-
-class _Capturing(threading.local):
-    graph: "Graph | None" = None
-
-
-_capturing = _Capturing()
+# Where memory is counted, a graph must keep no tensor alive, as a real one keeps only addresses.
+keeps_work = True
 
 
 def is_capturing() -> bool:
@@ -29,8 +27,20 @@ def is_capturing() -> bool:
 
 def on_replay(work: Callable[[], object], placed: bool = True) -> None:
     """Adds to the graph that is being captured, if there is one."""
-    if _capturing.graph:
+    if _capturing.graph and keeps_work:
         _capturing.graph.work.append((work, frames.place() if placed else None))
+
+
+def note_use(tensors: list[torch.Tensor]) -> None:
+    """The graph that is being captured has these tensors' addresses. Its own pool's stay valid."""
+    if graph := _capturing.graph:
+        for block in (tensor.untyped_storage() for tensor in tensors if tensor.numel()):
+            if not hasattr(block, "is_in_a_graph") and id(block) not in graph.borrowed:
+                graph.borrowed[id(block)] = weakref.ref(block), frames.where()
+
+
+def pool_in_use() -> Any:
+    return _capturing.graph and _capturing.graph.pool()
 
 
 def pool_handle() -> tuple[int, int]:
@@ -40,6 +50,7 @@ def pool_handle() -> tuple[int, int]:
 class Graph:
     def __init__(self, keep_graph: bool = False) -> None:
         self.work: list[tuple[Callable[[], object], frames.Place | None]] = []
+        self.borrowed: dict[int, tuple[weakref.ref[Any], str]] = {}  # With the line that first used each.
         self._pool: Any = None
 
     def capture_begin(self, pool: Any = None, capture_error_mode: str = "global") -> None:
@@ -49,6 +60,10 @@ class Graph:
         _capturing.graph = None
 
     def replay(self) -> None:
+        for block, where in self.borrowed.values():
+            if block() is None:
+                message = "a CUDA graph is replayed with the address of a tensor that has since been freed"
+                events.emit_once(events.Suspicion("freed", message, where))
         for work, place in self.work:
             try:
                 work()
@@ -61,6 +76,7 @@ class Graph:
 
     def reset(self) -> None:
         self.work.clear()
+        self.borrowed.clear()
 
     def instantiate(self) -> None: ...
 
@@ -71,6 +87,7 @@ class Graph:
 
 @contextlib.contextmanager
 def capture(cuda_graph: Graph, pool: Any = None, stream: Any = None, **options: Any) -> Iterator[None]:
+    torch.cuda.empty_cache()  # As torch's does.
     with streams.StreamContext(stream or streams.Stream()):
         cuda_graph.capture_begin(pool)
         try:

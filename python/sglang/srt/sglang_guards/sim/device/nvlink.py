@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from ...common.gpus import Gpu
 from ...common.imports import after_import
 from ...inventory import hooked
 from ...trace import hooking
@@ -20,8 +21,8 @@ _SPACING = 1 << 40
 _groups: list[Any] = []
 
 
-def install() -> None:
-    hooking.wrap(hooked.IS_FULL_NVLINK, lambda *_, **__: True)
+def install(gpu: Gpu) -> None:
+    hooking.wrap(hooked.IS_FULL_NVLINK, lambda *_, **__: gpu.has_nvlink)
     hooking.wrap(hooked.CAN_P2P, lambda *_, **__: True)
     hooking.wrap(hooked.IS_ONE_CLIQUE, lambda *_, **__: False)  # That would take a link between nodes.
     hooking.replace(hooked.PHYSICAL_INDEX, lambda _: storage.index_of)
@@ -30,7 +31,8 @@ def install() -> None:
     native: Any = torch._C._distributed_c10d._SymmetricMemory
     native.empty_strided_p2p = staticmethod(_empty_strided)
     native.rendezvous = staticmethod(Shared)
-    native.has_multicast_support = staticmethod(lambda *args: True)
+    native.has_multicast_support = staticmethod(lambda *args: gpu.has_multicast)
+    Shared.has_multicast = gpu.has_multicast
 
 
 def _replace_allocator(module: Any) -> None:
@@ -75,14 +77,16 @@ class Shared:
 
     signal_pad_size = 9216
     offset = 0
+    has_multicast = True
 
     def __init__(self, tensor: torch.Tensor, group: Any = None, group_name: str | None = None) -> None:
         self._tensor = share(tensor, group or group_name or group_sharing(tensor))
         self._group = group_sharing(tensor)
         self.rank, self.world_size = self._group.rank(), self._group.size()
         self.buffer_size = tensor.nbytes
-        self.multicast_ptr = self.buffer_ptrs_dev = self.signal_pad_ptrs_dev = new_address(self._group)
-        self.buffer_ptrs = self.signal_pad_ptrs = [self.multicast_ptr] * self.world_size
+        address = self.buffer_ptrs_dev = self.signal_pad_ptrs_dev = new_address(self._group)
+        self.multicast_ptr = address if self.has_multicast else 0
+        self.buffer_ptrs = self.signal_pad_ptrs = [address] * self.world_size
 
     def get_buffer(self, rank: int, sizes: Sequence[int], dtype: Any, storage_offset: int = 0) -> Any:
         return share(self._tensor.new_empty(sizes, dtype=dtype), self._group)

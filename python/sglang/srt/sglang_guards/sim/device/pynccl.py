@@ -11,8 +11,11 @@ from ...inventory import hooked
 from ...trace import hooking
 from .. import gaps
 from ..accounts import through_collectives
+from ..memory import card
 
 PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
+# A communicator's buffers. docs/memory.md says where these figures are from.
+_GIB_FOR_TWO, _GIB_FOR_MORE = 0.3, 1.2
 
 
 def install() -> None:
@@ -41,6 +44,10 @@ def _start(communicator: Any, group: Any, device: Any, *args: Any, **kwargs: Any
     communicator.group, communicator.device = group, torch.device(device)
     communicator.rank, communicator.world_size = dist.get_rank(group), dist.get_world_size(group)
     communicator.available, communicator.disabled = communicator.world_size > 1, True
+    if communicator.available:
+        card.take_outside_torch(
+            int(card.GIB * (_GIB_FOR_TWO if communicator.world_size == 2 else _GIB_FOR_MORE))
+        )
 
 
 def _all_reduce(communicator: Any, tensor: Any, op: Any = dist.ReduceOp.SUM) -> None:

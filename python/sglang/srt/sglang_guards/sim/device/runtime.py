@@ -1,9 +1,7 @@
 """The parts of torch that would ask the CUDA driver."""
 
-import contextlib
 import ctypes
 import functools
-from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,10 +10,10 @@ import torch
 import torch._dynamo  # It takes note of torch's functions and devices on import, so let it see the real ones.
 import torch.utils._device
 
-from ...common.gpus import Gpu
+from ...common.gpus import WARP_SIZE, Gpu
 from .. import gaps
 from ..tensors import storage
-from . import graphs, streams
+from . import capture_rules, graphs, streams
 
 PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
 _FACTORIES = (
@@ -27,7 +25,7 @@ _FACTORIES = (
 def install(gpu: Gpu, count: int) -> None:
     _switch_devices_for_free()
     torch.version.cuda = "13.0"
-    for name, value in {**_devices(gpu, count), **_streams(), **_allocator(gpu)}.items():
+    for name, value in {**_devices(gpu, count), **_streams()}.items():
         setattr(torch.cuda, name, value)
     torch._C._cuda_getCurrentRawStream = lambda device: streams.current_stream().cuda_stream
     # As in a CPU build. In a CUDA build, the compiler would ask the driver for its streams.
@@ -97,16 +95,16 @@ def _devices(gpu: Gpu, count: int) -> dict[str, Any]:
         name=gpu.name,
         major=gpu.capability[0],
         minor=gpu.capability[1],
-        total_memory=gpu.memory_gib << 30,
+        total_memory=gpu.memory_bytes,
         multi_processor_count=gpu.multiprocessors,
         shared_memory_per_block=48 << 10,
-        shared_memory_per_block_optin=227 << 10,
-        shared_memory_per_multiprocessor=228 << 10,
+        shared_memory_per_block_optin=gpu.shared_bytes,
+        shared_memory_per_multiprocessor=gpu.shared_bytes + 1024,
         max_threads_per_block=1024,
-        max_threads_per_multi_processor=2048,
+        max_threads_per_multi_processor=gpu.threads,
         regs_per_multiprocessor=1 << 16,
-        warp_size=32,
-        L2_cache_size=50 << 20,
+        warp_size=WARP_SIZE,
+        L2_cache_size=gpu.l2_bytes,
         is_integrated=0,
         gcnArchName=gpu.name,
         uuid="simulated",
@@ -130,7 +128,7 @@ def _devices(gpu: Gpu, count: int) -> dict[str, Any]:
         "default_generators": (_generator(),) * count,
         "current_blas_handle": _always(0),
         "can_device_access_peer": _always(True),
-        "cudart": _always(gaps.Facts(cudaHostRegister=_always(0), cudaHostUnregister=_always(0))),
+        "cudart": _always(gaps.Facts(cudaHostRegister=capture_rules.register, cudaHostUnregister=_always(0))),
     }
 
 
@@ -144,33 +142,11 @@ def _streams() -> dict[str, Any]:
         "current_stream": streams.current_stream,
         "default_stream": _always(streams.DEFAULT),
         "set_stream": streams.set_stream,
-        "synchronize": _always(None),
+        "synchronize": lambda device=None: capture_rules.wait(),
         "is_current_stream_capturing": graphs.is_capturing,
         "graph_pool_handle": graphs.pool_handle,
         "CUDAGraph": graphs.Graph,
         "graph": graphs.capture,
-    }
-
-
-class _MemPool:
-    def __init__(self, *args: Any, **options: Any) -> None:
-        self.id = graphs.pool_handle()
-
-
-def _allocator(gpu: Gpu) -> dict[str, Any]:
-    total = gpu.memory_gib << 30
-    counters = ("memory_allocated", "memory_reserved", "max_memory_allocated", "max_memory_reserved")
-    return {
-        # Whether a model fits is not simulated: the card always looks empty.
-        "mem_get_info": _always((total, total)),
-        "memory_stats": lambda device=None: defaultdict(int),
-        "memory_snapshot": lambda *args, **kwargs: [],
-        "MemPool": _MemPool,
-        "use_mem_pool": lambda pool, device=None: contextlib.nullcontext(),
-        "set_per_process_memory_fraction": _always(None),
-        "get_allocator_backend": _always("native"),
-        **dict.fromkeys(counters, _always(0)),
-        **dict.fromkeys(("empty_cache", "ipc_collect", "reset_peak_memory_stats"), _always(None)),
     }
 
 
@@ -194,7 +170,8 @@ def _accept_device_arguments() -> None:
         def create(*args: Any, pin_memory: Any = False, **kwargs: Any) -> Any:
             if "device" in kwargs:
                 kwargs["device"] = _with_index(kwargs["device"])
-            return factory(*args, **kwargs)
+            made = factory(*args, **kwargs)
+            return capture_rules.pin(made) if pin_memory else made
 
         return create
 
@@ -219,7 +196,7 @@ def _accept_device_arguments() -> None:
         "cuda": lambda tensor, device=None, *_, **__: move(
             tensor, device="cuda" if device is None else device
         ),
-        "pin_memory": lambda tensor, device=None: tensor,
+        "pin_memory": lambda tensor, device=None: capture_rules.pin(tensor),
         "is_pinned": lambda tensor, device=None: not tensor.is_cuda,
         "record_stream": _always(None),
         "new_tensor": lambda tensor, data, **options: torch.tensor(

@@ -7,20 +7,24 @@ from typing import Any, NamedTuple
 import torch
 
 from ..tensors import storage
+from . import capture_rules
 
 _handles = itertools.count(1)
 
 
 class Event:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.cuda_event = next(_handles)
+        self.cuda_event, self._is_captured = next(_handles), False
 
-    def record(self, stream: Any = None) -> None: ...
+    def record(self, stream: Any = None) -> None:
+        self._is_captured = capture_rules.under_way.graph is not None
 
     def wait(self, stream: Any = None) -> None:
         (stream or current_stream()).waited = next(_handles)
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        if self._is_captured:
+            capture_rules.wait("an event last recorded in a capturing stream")
 
     def query(self) -> bool:
         return True
@@ -47,7 +51,9 @@ class Stream:
     def wait_event(self, event: Event) -> None:
         event.wait(self)
 
-    def synchronize(self) -> None: ...
+    def synchronize(self) -> None:
+        if self is current_stream():
+            capture_rules.wait()
 
     def query(self) -> bool:
         return True

@@ -1,5 +1,6 @@
 """DeepEP. The sources are csrc/deep_ep.cpp and, for the sizes it is built for, csrc/kernels/launch.cuh."""
 
+import math
 import os
 from typing import Any
 
@@ -8,18 +9,26 @@ import torch.distributed as dist
 
 from ...common.imports import after_import
 from .. import gaps
+from ..memory import card
 from ..tensors import storage
-from .records import answer, require
+from .records import answer, record, require
 
 _NVLINK_RANKS = 8
 _FP8_GROUP, _FP4_GROUP = 128, 16
 # As the kernels in SGLang's builds are instantiated. DeepEP's own stop at a top-k of 11 and lack 3584.
 _LOW_LATENCY_WIDTHS = (2048, 2560, 3072, 3584, 4096, 5120, 6144, 7168, 8192)
 _LOW_LATENCY_TOP_K = 16
-_BUFFER_BYTES = 1 << 20
+_WORKSPACE_BYTES = 32 << 20
+# Beside a token in the normal mode's queues: its origin, and room for 128 routes, weights and scales.
+_BYTES_BESIDE_A_TOKEN = 8 + 128 * (8 + 4 + 4)
 
-answer("deep_ep.get_low_latency_rdma_size_hint", _BUFFER_BYTES, "csrc/config.hpp")
 answer("deep_ep.is_sm90_compiled", True, "csrc/deep_ep.cpp")
+
+
+@record("deep_ep.get_low_latency_rdma_size_hint", "csrc/config.hpp")
+def _low_latency_bytes(most_tokens: int, width: int, ranks: int, experts: int, *_: Any) -> int:
+    """Two buffers to send and two to receive, each with a BF16 row and scales for every expert's token."""
+    return 4 * experts * most_tokens * (2 * width + 4 * width // _FP8_GROUP)
 
 
 def install() -> None:
@@ -50,13 +59,31 @@ class _Event:
 
 
 class _Config:
-    def __init__(self, num_sms: int = 20, *args: Any, **options: Any) -> None:
+    """Each pair of multiprocessors is a channel, with a queue for each peer."""
+
+    def __init__(
+        self,
+        num_sms: int = 20,
+        num_max_nvl_chunked_send_tokens: int = 6,
+        num_max_nvl_chunked_recv_tokens: int = 256,
+        num_max_rdma_chunked_send_tokens: int = 6,
+        num_max_rdma_chunked_recv_tokens: int = 256,
+    ) -> None:
         self.num_sms = num_sms
+        self._nvlink_tokens, self._rdma_tokens = (
+            num_max_nvl_chunked_recv_tokens,
+            num_max_rdma_chunked_recv_tokens,
+        )
 
     def get_nvl_buffer_size_hint(self, hidden_bytes: int, ranks: int) -> int:
-        return _BUFFER_BYTES
+        return self._queues(min(ranks, _NVLINK_RANKS), self._nvlink_tokens, hidden_bytes)
 
-    get_rdma_buffer_size_hint = get_nvl_buffer_size_hint
+    def get_rdma_buffer_size_hint(self, hidden_bytes: int, ranks: int) -> int:
+        nodes = ranks // _NVLINK_RANKS
+        return self._queues(2 * nodes, self._rdma_tokens, hidden_bytes) if nodes > 1 else 0
+
+    def _queues(self, peers: int, tokens: int, hidden_bytes: int) -> int:
+        return self.num_sms // 2 * peers * tokens * (hidden_bytes + _BYTES_BESIDE_A_TOKEN)
 
 
 def received_rows(sent: list[int], rank: int) -> int:
@@ -79,6 +106,7 @@ class _Runtime:
             ranks < _NVLINK_RANKS or ranks % _NVLINK_RANKS == 0 or args[2], "DeepEP needs whole nodes of 8"
         )
         self._rank, self._ranks = rank, ranks
+        card.take_outside_torch(args[0] + args[1] + _WORKSPACE_BYTES)
 
     def is_available(self) -> bool:
         return True
@@ -101,11 +129,17 @@ class _Runtime:
         tokens, _, routes, _ = sent
         require(len(routes) == len(tokens), f"DeepEP has {len(routes)} routes for {len(tokens)} tokens")
         counts = torch.zeros(self._ranks, dtype=torch.int64, device="cpu")
-        counts[self._rank] = len(tokens)
-        dist.all_reduce(counts, group=self.group)
-        rows = received_rows(counts.tolist(), self._rank)
+        dist.all_gather_into_tensor(counts, torch.tensor([len(tokens)], device="cpu"), group=self.group)
+        local = len(per_expert) // self._ranks
+        if card.allocator:  # Memory is forecast for an even routing.
+            total, top_k = int(counts.sum()), routes.shape[1]
+            rows = round(total * (1 - (1 - 1 / self._ranks) ** top_k))
+            by_expert = [math.ceil(total * top_k / len(per_expert))] * local
+        else:
+            rows = received_rows(counts.tolist(), self._rank)
+            by_expert = [rows] + [0] * (local - 1)
+        by_expert = [count + -count % alignment for count in by_expert]
         received = [None if each is None else storage.made_up(each, rows, *each.shape[1:]) for each in sent]
-        by_expert = [rows + -rows % alignment] + [0] * (len(per_expert) // self._ranks - 1)
         return *received, by_expert, *[gaps.Facts(sent=len(tokens), received=rows)] * handles, _Event()
 
     def intranode_dispatch(self, *args: Any) -> Any:

@@ -9,10 +9,12 @@ from ...trace import collectives
 from ..device import nvlink
 from ..tensors import storage
 from . import boundary
-from .records import Kernel, answer, record, require, require_rows
+from .records import Kernel, answer, built_for, record, require, require_rows
 
 _LOGITS_ROW_BYTES = 1024
 _settings: dict[str, Any] = {}
+
+built_for("deep_gemm.*gemm* deep_gemm.*mqa_logits", (9, 10, 12), "gemm.hpp", "Unsupported architecture")
 
 
 def install() -> None:

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from ..tensors import storage
-from .records import record, require
+from .records import built_for, record, require
 
 _SOURCE = "hopper/flash_api.cpp"
+
+built_for("sgl_*.fwd", (8, 9), "is_fa3_supported in sgl_kernel/flash_attn.py")
 
 
 def install() -> None:

@@ -7,9 +7,17 @@ import torch
 
 from ..tensors import entry_checks, storage
 from . import boundary
-from .records import Kernel, record, require, require_card, require_rows
+from .records import Kernel, built_for, record, require, require_card, require_rows
 
 _LATENT = 512
+
+built_for("*.sparse_decode_fwd *.fwd_kvcache_mla*", (9, 10), "sparse_decode.h", "Unsupported architecture")
+built_for(
+    "*.sparse_prefill_fwd",
+    (9, 10),
+    "sparse_fwd.h",
+    "Sparse Attention Forward Kernel is only supported on SM90a and SM100f architectures",
+)
 
 
 def install() -> None:
@@ -66,7 +74,7 @@ def _sparse_decode(q: Any, kv: Any, indices: Any, lengths: Any, sink: Any, *args
 
 @record("*.dense_decode_fwd", "dense_decode.h")
 def _dense_decode(q: Any, kv: Any, width: int, lengths: Any, table: Any, *args: Any) -> tuple[Any, ...]:
-    require_card(9, "Dense decode MLA is only supported on SM90a architecture")
+    require_card([9], "Dense decode MLA is only supported on SM90a architecture")
     require_rows(len(q), seqlens_k=lengths, block_table=table)
     return _decode(q, *args[2:4])
 
@@ -96,7 +104,7 @@ def _sparse_prefill(q: Any, kv: Any, indices: Any, *args: Any) -> list[torch.Ten
 
 def _fused(statistics: int, q: torch.Tensor) -> list[torch.Tensor]:
     """Attention for groups of 8 heads, quantised to FP8 with an int32 of scales for every 128 values."""
-    require_card(10, "it is only supported on SM100f architectures")
+    require_card([10], "it is only supported on SM100f architectures")
     tokens, heads = q.shape[:2]
     return [
         storage.made_up(q, tokens, heads // 8, 8 * _LATENT, dtype=torch.float8_e4m3fn),

@@ -19,10 +19,17 @@ from ...common.releases import cache_dir
 from .. import gaps
 from ..tensors import storage
 from . import boundary
-from .records import answer, record, require, row_wise
+from .records import answer, built_for, record, require, row_wise
 
 _WORKSPACE_BYTES = 1 << 20
 _GENERATOR = re.compile(r"gen_(\w+?)_module(\w*)")
+
+built_for(
+    "flashinfer.trtllm_gen_fmha.trtllm_*attention*", (10,), "fmhaRunner.cuh", "Unsupported architecture"
+)
+built_for("flashinfer.*.trtllm_*_moe", (10,), "trtllm_fused_moe_kernel_launcher.cu")
+built_for("flashinfer.*_sm90.* flashinfer.*_fa3.*", (9,), "sm90a_nvcc_flags in jit/")
+built_for("flashinfer.*_sm120.*", (12,), "supported_major_versions in jit/")
 
 
 def install() -> None:

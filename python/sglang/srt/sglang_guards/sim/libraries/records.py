@@ -5,7 +5,7 @@ A kernel that only writes into its arguments needs no record.
 
 import fnmatch
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -23,8 +23,16 @@ class Record(NamedTuple):
     """Where the library's own source says so."""
 
 
-# By pattern of `library.module.export`. The first that fits counts.
+class Build(NamedTuple):
+    majors: tuple[int, ...]
+    refusal: str
+    source: str
+
+
+# By pattern of `library.module.export`. The first record that fits counts, and every build.
 RECORDS: dict[str, Record] = {}
+BUILT_FOR: dict[str, Build] = {}
+_NO_IMAGE = "no kernel image is available for execution on the device"
 
 
 def record(patterns: str, source: str) -> Callable[[_Function], _Function]:
@@ -50,9 +58,20 @@ def require(holds: object, rule: str) -> None:
         raise gaps.DeviceError(rule)
 
 
-def require_card(major: int, refusal: str) -> None:
-    """For a kernel that is built for one family of cards."""
-    require(torch.cuda.get_device_capability()[0] == major, refusal)
+def require_card(majors: Container[int], refusal: str) -> None:
+    """For a kernel that is built for some families of cards."""
+    major, minor = torch.cuda.get_device_capability()
+    require(major in majors, f"{refusal}; this card is SM {major}.{minor}")
+
+
+def built_for(patterns: str, majors: tuple[int, ...], source: str, refusal: str = _NO_IMAGE) -> None:
+    """States on which families of cards these kernels run, whether or not they have a record."""
+    BUILT_FOR.update(dict.fromkeys(patterns.split(), Build(majors, refusal, source)))
+
+
+@functools.cache
+def _builds(name: str) -> list[Build]:
+    return [build for pattern, build in BUILT_FOR.items() if fnmatch.fnmatchcase(name, pattern)]
 
 
 def require_rows(rows: int, **tensors: torch.Tensor | None) -> None:
@@ -82,10 +101,12 @@ class Kernel:
         if tensors:
             launches.report("library", name, tensors)
         result = gaps.Unknown(name)
-        if pattern := pattern_for(name):
-            try:
+        try:
+            for build in _builds(name) if tensors else ():
+                require_card(build.majors, build.refusal)
+            if pattern := pattern_for(name):
                 result = RECORDS[pattern].function(*args, **kwargs)
-            except gaps.DeviceError as error:
-                raise gaps.DeviceError(f"{name} refuses its arguments: {error}") from None
+        except gaps.DeviceError as error:
+            raise gaps.DeviceError(f"{name} refuses its arguments: {error}") from None
         kernel_calls.opaque(name, (*args, *kwargs.values()), result=result)
         return result

@@ -8,7 +8,7 @@ import torch
 from ...common.imports import after_import
 from ..tensors import storage
 from . import boundary, drafts
-from .records import record, require, row_wise
+from .records import built_for, record, require, row_wise
 
 
 def install() -> None:
@@ -21,6 +21,12 @@ def _replace_loader(module: Any) -> None:
     module._preload_cuda_library = lambda: None
 
 
+built_for(
+    "sgl_kernel.fp8_scaled_mm",
+    (9, 10, 12),  # And SM 8.9, which no simulated card has.
+    "gemm/fp8_gemm_kernel.cu",
+    "No implemented fp8_scaled_mm for current compute capability",
+)
 record("sgl_kernel.verify_tree_greedy", "speculative/eagle_utils.cu")(drafts.verify)
 record("sgl_kernel.weak_ref_tensor", "memory/weak_ref_tensor.cpp")(lambda tensor: tensor)
 

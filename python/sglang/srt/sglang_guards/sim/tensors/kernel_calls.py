@@ -7,6 +7,7 @@ import torch
 
 from ..accounts import through_kernels as accounts
 from ..device import graphs
+from ..memory import card
 from ..pad_rows import marks, through_kernels
 from . import entry_checks, storage
 from .storage import Contents
@@ -24,9 +25,11 @@ def opaque(
     fresh = [tensor for tensor in tensors if storage.contents(tensor) is Contents.BLANK]
     stale = [each for each in tensors if outputs is None and entry_checks.is_named_as_output(each, given)]
     written = [*(fresh + stale if outputs is None else outputs), *storage.on_device([result])]
-    entry_checks.check(
-        name, given, [each for each in tensors if all(each is not other for other in written)], tensors
-    )
+    graphs.note_use(tensors)
+    if not card.allocator:  # Looking at a caller's variables keeps their tensors alive.
+        entry_checks.check(
+            name, given, [each for each in tensors if all(each is not other for other in written)], tensors
+        )
     if (rule := through_kernels.RULES.get(name)) and (marks.step or graphs.is_capturing()):
         rule(name, values, result, lambda tensor: any(tensor is each for each in fresh))
     elif marks.may_matter(tensors):

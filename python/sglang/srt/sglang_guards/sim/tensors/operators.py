@@ -16,7 +16,7 @@ import torch
 from .. import gaps
 from ..accounts import book
 from ..accounts import through_torch as accounts
-from ..device import graphs
+from ..device import capture_rules, graphs
 from ..pad_rows import marks, through_torch
 from . import indices, shapes, storage
 from .storage import Contents
@@ -28,6 +28,7 @@ _MOST_INTEGERS = 1 << 24
 _MOST_MULTIPLIED = 1 << 21
 # With a mask, these return as many rows as it has true values.
 _SELECTING = ("index.Tensor", "masked_select")
+_READ_BY_THE_HOST = {"nonzero", "masked_select", "equal", "_unique2", "unique_dim", "unique_consecutive"}
 # These touch a few entries of a table, so its size does not matter.
 _INDEXING = {"index", "_index_put_impl_", "index_select", "gather", "scatter_", "index_copy_", "index_fill_"}
 # These change only sizes and strides, so the CPU's kernels serve any device.
@@ -130,6 +131,7 @@ def _replayable(kernel: Callable[..., Any]) -> Callable[..., Any]:
         result = kernel(*args, **kwargs)
         if graphs.is_capturing():
             tensors = storage.on_device((*args, *kwargs.values(), result))
+            graphs.note_use(tensors)
             if not all(tensor.is_floating_point() for tensor in tensors):
                 graphs.on_replay(lambda: _overwrite(result, kernel(*args, **kwargs)))
         return result
@@ -163,6 +165,8 @@ def _run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             args = (*args[:position], torch.tensor(args[position], dtype=dtype), *args[position + 1 :])
     index = tensors[0].get_device() if tensors else storage.index_of(kwargs.get("device"))
     indexed = name.partition(".")[0] in _INDEXING
+    if graphs.is_capturing():
+        _refuse_if_it_needs_the_host(name, args, kwargs)
     if name in _SELECTING and storage.any_made_up(each for each in tensors[1:] if each.dtype is torch.bool):
         gaps.note_made_up_size()
     if any(is_bulk(tensor, indexed) for tensor in tensors):
@@ -190,6 +194,23 @@ def _run(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return shapes.infer(op, args, kwargs, index)
     except NotImplementedError:
         gaps.gap(f"aten::{name}")
+
+
+def _refuse_if_it_needs_the_host(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """To size its result, or to fetch an argument."""
+    is_put = name.startswith("_index_put_impl_")
+    keys = [each for each in args[1] if each is not None] if is_put or name == "index.Tensor" else []
+    masks = [each for each in keys if each.dtype is torch.bool and each.is_cuda]
+    if is_put and len(masks) == len(keys) == 1 and not args[2].is_cuda and args[2].numel() == 1:
+        return  # Torch makes a masked fill of that.
+    for each in (*keys, *args[2:3] * is_put):
+        if not each.is_cuda:
+            capture_rules.copy(each, non_blocking=False)
+    if name == "bincount":  # It fetches the largest value with a plain copy.
+        capture_rules.copy(torch.empty(1, device=_HOST), non_blocking=False)
+    is_unsized = name == "repeat_interleave.Tensor" and kwargs.get("output_size") is None
+    if masks or is_unsized or name.partition(".")[0] in _READ_BY_THE_HOST:
+        capture_rules.wait()
 
 
 def _may_multiply_out(op: Any, tensors: list[torch.Tensor]) -> bool:
@@ -226,7 +247,10 @@ def _compute(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any], index: int,
 
     state = Contents.MADE_UP if made_up else Contents.REAL
     host_args, host_kwargs = to_host(args), {key: to_host(value) for key, value in kwargs.items()}
-    return to_device(op(*host_args, **host_kwargs))
+    try:
+        return to_device(op(*host_args, **host_kwargs))
+    finally:
+        owners.clear()  # The two functions refer to themselves, so only a collection would free them.
 
 
 def _quickly(empty: Callable[..., Any]) -> Callable[..., Any]:
@@ -271,7 +295,10 @@ def _resize(tensor: torch.Tensor, size: list[int], **_: Any) -> torch.Tensor:
 
 
 def _copy(target: torch.Tensor, source: Any, non_blocking: bool = False) -> torch.Tensor:
-    source = torch.as_tensor(source, device="cpu") if not isinstance(source, torch.Tensor) else source
+    if not isinstance(source, torch.Tensor):
+        source = torch.as_tensor(source, device="cpu")
+    elif target.is_cuda != source.is_cuda:
+        capture_rules.copy(source if target.is_cuda else target, non_blocking)
     made_up = source.is_cuda and storage.contents(source) is Contents.MADE_UP
     if not target.is_cuda:
         if made_up:
@@ -293,7 +320,9 @@ def _written(tensor: torch.Tensor, state: Contents) -> torch.Tensor:
 def _to_copy(tensor: torch.Tensor, *, non_blocking: bool = False, pin_memory: Any = None, **to: Any) -> Any:
     # Torch's own version pins memory for a non-blocking copy, which takes a driver.
     target = torch.empty_like(tensor, **to)
-    return target if target.is_meta else target.copy_(tensor)
+    if non_blocking and target.is_cpu:
+        capture_rules.pin(target)
+    return target if target.is_meta else target.copy_(tensor, non_blocking)
 
 
 def _zero(tensor: torch.Tensor) -> torch.Tensor:
@@ -307,6 +336,7 @@ def _zero(tensor: torch.Tensor) -> torch.Tensor:
 
 def _item(tensor: torch.Tensor) -> Any:
     """Apart from the other operators, as SGLang reads whole tables one number at a time."""
+    capture_rules.wait()
     if storage.contents(tensor) is Contents.MADE_UP:
         gaps.note_made_up_read()
     return storage.host_view(tensor).item()

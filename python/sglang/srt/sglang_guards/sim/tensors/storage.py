@@ -7,7 +7,7 @@ import ctypes
 import enum
 import mmap
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -29,6 +29,7 @@ class _Current(threading.local):
 
 
 current = _Current()
+on_new_block: list[Callable[[Any], None]] = []
 
 
 class Contents(enum.Enum):
@@ -93,7 +94,11 @@ def to_host(value: Any) -> Any:
 
 
 def device_view(tensor: torch.Tensor, index: int) -> torch.Tensor:
-    return _relabel(tensor, _DL_CUDA, index)
+    """Every block of device memory comes into being here."""
+    view = _relabel(tensor, _DL_CUDA, index)
+    for listener in on_new_block:
+        listener(view.untyped_storage())
+    return view
 
 
 def index_of(device: torch.device | None) -> int:

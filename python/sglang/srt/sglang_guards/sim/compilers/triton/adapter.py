@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from ....common.gpus import Gpu
+from ....common.gpus import WARP_SIZE, Gpu
 from ....common.imports import after_import
 from ....trace import frames, launches, ranks
 from ... import gaps
 from ...device import graphs
+from ...memory import card
 from ...tensors import entry_checks, kernel_calls, storage
 from ...tensors.operators import is_bulk
 from . import grid as programs
@@ -66,7 +67,8 @@ def _launch(kernel: Any, grid: list[int], given: dict[str, Any]) -> None:
         _now_and_at_replay(functools.partial(_work_out, kernel, grid, given, most, outputs))
     else:
         kernel_calls.opaque(name, given, outputs)
-        if math.prod(grid) <= _MOST_PROGRAMS_ON_FLOATS and _is_indexed(kernel, tensors):
+        is_small = math.prod(grid) <= _MOST_PROGRAMS_ON_FLOATS
+        if is_small and not card.allocator and _is_indexed(kernel, tensors):
             _now_and_at_replay(functools.partial(_check_addresses, kernel, grid, given))
     if name in _TAKEN_AS_KNOWN:
         for tensor in tensors:
@@ -117,8 +119,12 @@ def _skip_tuning(module: Any) -> None:
 
 def _replace_driver(module: Any, gpu: Gpu) -> None:
     major, minor = gpu.capability
-    properties = {"max_shared_mem": 227 << 10, "multiprocessor_count": gpu.multiprocessors, "warpSize": 32}
-    target = gaps.Facts(backend="cuda", arch=10 * major + minor, warp_size=32)
+    properties = {
+        "max_shared_mem": gpu.shared_bytes,
+        "multiprocessor_count": gpu.multiprocessors,
+        "warpSize": WARP_SIZE,
+    }
+    target = gaps.Facts(backend="cuda", arch=10 * major + minor, warp_size=WARP_SIZE)
     module.driver.set_active(
         gaps.Facts(
             get_current_target=lambda: target,

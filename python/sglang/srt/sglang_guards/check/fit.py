@@ -1,0 +1,125 @@
+"""Forecasts the whole model's memory, on a second simulated server that starts beside the checked one."""
+
+import contextlib
+import uuid
+from dataclasses import replace
+from functools import partial
+
+from ..common import scratch
+from ..launch import planner
+from ..launch.options import Options
+from ..launch.server.plan import Plan
+from ..launch.server.processes import Server
+from ..launch.step_override import HELD, Orders
+from .analysis import findings, memory
+from .progress import Progress
+from .report.record import Finding, Report
+from .session import Session
+from .traffic.transport import in_background
+
+# Where every rank runs, as with pipeline stages, no chunk can be skipped.
+_MOST_CHUNKS = 8
+_REQUESTS_A_STEP = 32  # The time to simulate a prefill grows with the square of its requests.
+_SPARE_TOKENS = 8  # For the answer, and for drafts.
+
+
+class Fit(contextlib.ExitStack):
+    """Its server lasts as long as the `with` block."""
+
+    def __init__(self, options: Options, progress: Progress, prefix: str) -> None:
+        super().__init__()
+        self._options, self._progress, self._prefix = options, progress, prefix
+        self._session: Session | None = None
+        self._unjudged: str | None = None
+        self._is_settled = options.on != "sim"
+
+    def start(self, checked: Plan) -> None:
+        """Only the first server that is checked counts."""
+        options, is_settled, self._is_settled = self._options, self._is_settled, True
+        reasons = {
+            "--skip-fit was given": options.skip_fit,
+            "a preset only stands in for a model": checked.model.is_preset,
+            "only a report's requests were sent": options.replay,
+            "--node starts a part of the server": options.node is not None,
+        }
+        if is_settled:
+            return
+        self._unjudged = next((reason for reason, holds in reasons.items() if holds), None)
+        if not self._unjudged:
+            folder = self.enter_context(scratch.folder(self._prefix))
+            plan = planner.make(replace(options, logs=None), folder, for_memory=True)
+            server = self.enter_context(Server(plan, folder / "server.log"))
+            self._session = Session(plan, server, Report(options.on), options, self._progress)
+
+    def judge(self, report: Report) -> None:
+        report.fit_unjudged = self._unjudged
+        if not (session := self._session):
+            return
+        self._progress.stage("Forecasting the whole model's memory")
+        sent: dict[str, int] = {}
+        session.attempt(partial(_fill, session, sent))
+        ranks, trouble = session.timeline.ranks, [*session.report.faults, *session.report.unknowns]
+        faults: list[Finding] = []
+        if (rank := memory.fullest(ranks)) is not None and (sized := ranks[rank].sized) and sized.weights:
+            has_own_limit = "--max-running-requests" in session.plan.args.options
+            found = memory.forecast(rank, sized, ranks[rank].peaks, session.plan.layout, sent, has_own_limit)
+            report.memory, faults = found.memory, found.faults
+            report.warnings += found.warnings
+        told = {each.where for each in report.findings}
+        for is_fault in (True, False):
+            freed = (each for each in findings.suspicions(session.timeline, is_fault) if each.kind == "freed")
+            (faults if is_fault else report.warnings).extend(each for each in freed if each.where not in told)
+        for each in faults:
+            session.add_context(each)
+        if trouble and not faults:
+            place = f" at {trouble[0].where}" if trouble[0].where else ""
+            report.fit_unjudged = "the server with every layer did not get to its end"
+            # Otherwise the checked server has most likely met the same.
+            if report.verdict == "pass" and not report.known:
+                message = f"with every layer it failed{place}: {trouble[0].message}"
+                report.unknowns.append(Finding("fit", [], trouble[0].scenario, trouble[0].where, message))
+        report.faults += faults
+
+
+def _fill(session: Session, sent: dict[str, int]) -> None:
+    """Sends the longest prompt and the largest batch, and notes their sizes."""
+    args, layout = session.plan.args, session.plan.layout
+    sized = [process.sized for process in session.timeline.ranks.values() if process.sized]
+    session.client.decodes_only = args.is_decode_server
+    new_tokens = 1 if args.given.get("--disaggregation-mode") == ["prefill"] else 2
+    if not args.is_decode_server:
+        longest = min(each.longest_prompt for each in sized) - _SPARE_TOKENS
+        if layout.pp > 1 and sized[0].chunk > 0:
+            longest = min(longest, _MOST_CHUNKS * sized[0].chunk)
+        sent[memory.PROMPT] = longest
+        _send(session, memory.PROMPT, 1, longest, new_tokens)
+    sent[memory.BATCH] = min(each.most_requests for each in sized)
+    _send(session, memory.BATCH, sent[memory.BATCH], 1, new_tokens)
+
+
+def _send(session: Session, scenario: str, count: int, length: int, new_tokens: int) -> None:
+    """The ranks hold the requests back until all are there, so that they meet in one batch."""
+    plan, watch, timeline = session.plan, session.watch, session.timeline
+    watch.begin(scenario)
+    dp_ranks = range(1 if plan.setup.lone_rank else plan.layout.dp_ranks)
+    names = {rank: [f"{HELD}{uuid.uuid4().hex}" for _ in range(count)] for rank in dp_ranks}
+    answers = [
+        in_background(
+            partial(
+                session.client.generate_alike,
+                ids,
+                length,
+                new_tokens,
+                rank if plan.layout.dp_ranks > 1 else None,
+            )
+        )
+        for rank, ids in names.items()
+    ]
+    # SGLang prefills while any request waits, so they all decode together.
+    arrivals = {name: place // _REQUESTS_A_STEP for ids in names.values() for place, name in enumerate(ids)}
+    watch.until(lambda: timeline.held >= arrivals.keys() or any(each.done() for each in answers))
+    session.client.give(Orders(override=0, arrivals=arrivals, aborts={}, lengths=[]))
+    watch.until(lambda: all(each.done() for each in answers))
+    for each in answers:
+        each.result()
+    watch.until(lambda: not timeline.in_pass)

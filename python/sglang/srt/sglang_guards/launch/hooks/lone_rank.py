@@ -1,0 +1,26 @@
+"""Runs only the first rank, as if each of its peers did just what it does. That is all that memory takes."""
+
+import inspect
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from ...inventory import hooked
+from ...sim.device import collectives
+from ...trace import hooking
+
+
+def install() -> None:
+    collectives.mirror_peers()
+    os.environ["SGLANG_USE_MESSAGE_QUEUE_BROADCASTER"] = "0"  # It would wait for its readers.
+    hooking.wrap(hooked.IS_ON_ONE_NODE, lambda _, pg, *args, **kwargs: [True] * pg.size())
+    hooking.wrap(hooked.RUN_SCHEDULER, _run_if_first)
+
+
+def _run_if_first(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    given = inspect.signature(run).bind(*args, **kwargs).arguments
+    if not given["tp_rank"]:
+        return run(*args, **kwargs)
+    given["pipe_writer"].send({"status": "ready"})
+    return threading.Event().wait()
