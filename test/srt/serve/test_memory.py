@@ -51,9 +51,7 @@ ON_AN_H100 = {
         *(16.04, None, None, "startup"),
     ),
     "nemotron": Real(PRESETS["nemotron-3-nano"], decode_graphs(8), 58.92, 650858, 12.21),
-    "qwen3-next": Real(
-        CONFIGS["qwen3-next"] | {"max_position_embeddings": 32768}, decode_graphs(8), 13.44, 14488382, 11.44
-    ),
+    "qwen3-next": Real(CONFIGS["qwen3-next"], decode_graphs(8), 13.44, 14488382, 11.44),
     "prefill-graphs": Real(
         layers(QWEN, 12), "--cuda-graph-max-bs-decode 64 --mem-fraction-static 0.93", 8.16, 2830649, 3.28
     ),

@@ -61,14 +61,18 @@ def forecast(
         if short > -error * _GIB:
             finding = _running_out(rank, scenario, peak, sized, layout, sent, int(error * _GIB))
             is_sure = short > error * _GIB and (scenario != BATCH or has_own_limit)
-            (found.faults if is_sure else found.warnings).append(finding)
             if is_sure:
-                break
+                return Forecast(found.memory, [finding], [])
+            found.warnings.append(finding)
     return found
 
 
 def _gib(size: int) -> float:
     return round(size / _GIB, 2)
+
+
+def _amount(size: int) -> str:
+    return f"{_gib(size)} GiB" if size >= _GIB else f"{math.ceil(size / 2**20)} MiB"
 
 
 def _weights_too_large(rank: int, sized: Sized, peak: Peak | None, layout: Layout) -> Finding:
@@ -110,7 +114,7 @@ def _running_out(
         f"{doing.get(scenario, 'the start')} needs {_gib(peak.need)} GiB of the card's {_gib(sized.total)}"
     )
     if short > 0:
-        message += f"; it asks for {_gib(peak.asked)} GiB here, with {_gib(peak.room)} free"
+        message += f"; it asks for {_amount(peak.asked)} here, with {_amount(peak.room)} free"
     if abs(short) <= error:
         message += ". That is within the forecast's error, so it may or may not run out"
     ways, shrink = [], short + error

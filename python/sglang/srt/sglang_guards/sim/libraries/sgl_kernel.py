@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ...common.imports import after_import
+from ..memory import card
 from ..tensors import storage
 from . import boundary, drafts
 from .records import built_for, record, require, row_wise
@@ -28,7 +29,15 @@ built_for(
     "No implemented fp8_scaled_mm for current compute capability",
 )
 record("sgl_kernel.verify_tree_greedy", "speculative/eagle_utils.cu")(drafts.verify)
-record("sgl_kernel.weak_ref_tensor", "memory/weak_ref_tensor.cpp")(lambda tensor: tensor)
+
+
+@record("sgl_kernel.weak_ref_tensor", "memory/weak_ref_tensor.cpp")
+def _address_only(tensor: torch.Tensor) -> torch.Tensor:
+    """It keeps no memory alive. Where that is counted, only integers have values worth sharing."""
+    if not card.allocator or tensor.dtype in (torch.int32, torch.int64):
+        return tensor
+    layout = tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device()
+    return storage.mark(card.uncounted(storage.allocate, *layout), storage.Contents.MADE_UP)
 
 
 @record("sgl_kernel.fp8_scaled_mm sgl_kernel.int8_scaled_mm", "gemm/fp8_gemm_kernel.cu")
