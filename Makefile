@@ -4,7 +4,7 @@ READY := .venv/ready
 # Without cached bytecode, every SGLang process compiles thousands of files.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long matrix options survey mutants sum-mutants test-branch test-gpu test-torch lint bench
+.PHONY: demo test test-long matrix options survey hunt mutants sum-mutants test-branch test-gpu test-torch lint bench
 
 demo: $(READY)
 	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
@@ -29,6 +29,10 @@ options: $(READY)
 # Goes on where it was stopped: make survey COMMANDS=commands.json MODELS=models SURVEY='--only gpt-oss'
 survey: $(READY)
 	$(BIN)/python scripts/survey.py $(if $(COMMANDS),--commands '$(COMMANDS)') $(if $(MODELS),--models '$(MODELS)') $(SURVEY)
+
+# Goes on where it was stopped: make hunt MODELS=models HUNT=--all
+hunt: $(READY)
+	$(BIN)/python scripts/hunt.py '$(MODELS)' $(HUNT)
 
 # Goes on where it was stopped. For one mutant again: make mutants MUTANTS='--only PATH:LINE:COLUMN'
 mutants: $(READY)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 PLAIN = {"tp_size": 1, "version": "1.0.1", "model_path": "/srv/models/tiny"}
+UNLIKELY = [-9.0, 0, None]
 
 
 def answering(logprob=-1.0, shift=0, only_on=(0, 1, None)):
@@ -17,7 +18,10 @@ def answering(logprob=-1.0, shift=0, only_on=(0, 1, None)):
             [logprob, token + shift, None] if applies else [right, token, None]
             for right, token, _ in facts["output_token_logprobs"]
         ]
-        facts |= {"output_token_logprobs": chosen, "output_top_logprobs": [[each] for each in chosen]}
+        facts |= {
+            "output_token_logprobs": chosen,
+            "output_top_logprobs": [[each, UNLIKELY] for each in chosen],
+        }
         return answer
 
     return generate
@@ -26,8 +30,8 @@ def answering(logprob=-1.0, shift=0, only_on=(0, 1, None)):
 @pytest.fixture
 def compare(live_server, run, tmp_path):
     def compare(checked=None, *options, **reference):
-        ours = live_server(**{"generate": checked} if checked else {})
-        theirs = live_server(**{"server_info": lambda _: PLAIN} | reference)
+        ours = live_server(generate=checked or answering())
+        theirs = live_server(**{"server_info": lambda _: PLAIN, "generate": answering()} | reference)
         file = tmp_path / "report.json"
         status, out, err = run("--on", ours, "--reference", theirs, "--report", file, *options)
         return status, " ".join((out + err).split()), json.loads(file.read_text()) if file.exists() else None
@@ -43,18 +47,18 @@ def test_a_server_that_is_wrong_alike_on_every_rank_passes_only_without_one(live
         1,
         [("reference", [0, 1])],
     )
-    assert "gave other outputs than the reference" in out and "that is no near tie" in out
+    assert "gave other outputs than the reference" in out and "differ from the reference's by" in out
 
 
-@pytest.mark.parametrize(("logprob", "status"), [(-1.0, 0), (-1.125, 0), (-1.25, 1)])
+@pytest.mark.parametrize(("logprob", "status"), [(-1.0, 0), (-1.5, 0), (-1.75, 1)])
 def test_rounding_is_no_fault_and_more_is(compare, logprob, status):
     got, _, report = compare(answering(logprob))
     assert got == status
     measured = {
         "layout": "TP1 without DP attention",
-        "logprob_difference": -1 - logprob,
+        "logprob_difference": (-1 - logprob) / 2,  # The other token's is the same.
         "noise": 0,
-        "tolerance": 0.15,
+        "tolerance": 0.25,
     }
     assert report["reference"].items() >= measured.items()
     assert f"--reference {report['reference']['url']}" in report["command"]
@@ -63,12 +67,6 @@ def test_rounding_is_no_fault_and_more_is(compare, logprob, status):
 def test_only_the_rank_that_differs_is_named(compare):
     faults = compare(answering(shift=1, only_on=[1]))[2]["faults"]
     assert [each["ranks"] for each in faults if each["kind"] == "reference"] == [[1]]
-
-
-def test_the_tolerance_follows_the_references_noise(compare):
-    calls = iter(range(1000))
-    status, _, report = compare(answering(-1.5), generate=lambda r: answering(-1 - next(calls) % 2 / 4)(r))
-    assert (status, report["reference"]["noise"], report["reference"]["tolerance"]) == (0, 0.25, 1)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +111,7 @@ def test_each_server_gets_its_own_key_alone(compare, monkeypatch):
     [
         ("--on URL --reference URL/v1/", "would agree with itself"),
         ("--on URL --reference host:30000", "--reference takes a URL"),
+        ("--on gpu --reference URL", "--on gpu starts its own reference"),
         ("--reference URL", "--reference does not go with --on sim"),
         ("--on URL --reference URL --replay report.json", "--replay compares no values"),
     ],

@@ -109,7 +109,7 @@ def test_random_weights_are_alike_on_every_rank_and_keep_a_signals_size():
 
 @pytest.mark.parametrize(("count", "shared"), [(1, 1), (3, 3), (4, 0), (8, 0)])
 def test_ranks_share_cards_only_if_there_are_too_few(monkeypatch, tmp_path, count, shared):
-    monkeypatch.setattr(cards, "names", lambda environment: ["a card"] * count)
+    monkeypatch.setattr(cards, "visible", lambda environment: [cards.Card("a card", 80 << 30)] * count)
     made = planner.make(Options(sglang="0.5.21", on="gpu"), tmp_path)
     assert (made.setup.shared_cards, made.setup.random_weights) == (shared, True)
     assert ("--cuda-graph-backend-decode" in made.args.options) == bool(shared)
@@ -117,7 +117,7 @@ def test_ranks_share_cards_only_if_there_are_too_few(monkeypatch, tmp_path, coun
 
 
 def test_real_weights_are_used_whole(monkeypatch, tmp_path):
-    monkeypatch.setattr(cards, "names", lambda environment: ["a card"])
+    monkeypatch.setattr(cards, "visible", lambda environment: [cards.Card("a card", 80 << 30)])
     (model := tmp_path / "real").mkdir()
     (model / "config.json").write_text(json.dumps(PRESETS["v4-flash"]))
     (model / "model-1.safetensors").write_text("weights")

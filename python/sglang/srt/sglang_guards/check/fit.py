@@ -19,7 +19,7 @@ from .traffic.transport import in_background
 
 # Where every rank runs, as with pipeline stages, no chunk can be skipped.
 _MOST_CHUNKS = 8
-_REQUESTS_A_STEP = 32  # The time to simulate a prefill grows with the square of its requests.
+_REQUESTS_A_STEP = 16  # The time to simulate a prefill grows with the square of its requests.
 _SPARE_TOKENS = 8  # For the answer, and for drafts.
 
 

@@ -31,7 +31,7 @@ class _UnderWay(threading.local):
 
 under_way = _UnderWay()
 _registered: list[range] = []
-_compiled: set[CodeType] = set()
+_compiled: set[CodeType | None] = set()
 
 
 def install() -> None:
@@ -42,7 +42,7 @@ def install() -> None:
     def note(model: Any = None, **options: Any) -> Any:
         if model is None:
             return functools.partial(note, **options)
-        _compiled.add(getattr(getattr(model, "forward", model), "__code__", note.__code__))
+        _compiled.add(getattr(getattr(model, "forward", model), "__code__", None))
         return compile_it(model, **options)
 
     torch.compile = note
