@@ -15,6 +15,7 @@ from ..common.blocks import Heading
 from ..common.errors import BadInput, CommandError, CouldNotTell, described
 from ..common.text import without_secrets
 from ..deployment import listing, secrets
+from ..deployment.server import Server
 from ..launch import planner
 from ..launch.options import Options
 from . import launched, live
@@ -91,9 +92,19 @@ def _one_for_each_server(options: Options) -> list[Options]:
     pairs = [*itertools.product(servers, options.compared or [options.sglang])]
     logs = options.logs if pairs[1:] else None
     return [
-        replace(options, server=server, sglang=release, logs=files.logs_of(logs, n) if logs else options.logs)
+        replace(
+            options,
+            server=server,
+            peer=_peer_of(server, servers),
+            sglang=release,
+            logs=files.logs_of(logs, n) if logs else options.logs,
+        )
         for n, (server, release) in enumerate(pairs, 1)
     ]
+
+
+def _peer_of(server: Server, servers: list[Server]) -> Server | None:
+    return next((each for each in servers if {each.role, server.role} == {"prefill", "decode"}), None)
 
 
 def _new_report(options: Options) -> Report:

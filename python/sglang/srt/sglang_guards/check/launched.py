@@ -1,10 +1,11 @@
 """The check on a server that it starts itself."""
 
+import contextlib
 import io
 import os
 import shlex
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from pathlib import Path
 from ..common import scratch, settings, versions
 from ..common.text import without_secrets
 from ..deployment import secrets
-from ..launch import planner
+from ..launch import pair, planner
 from ..launch.options import Options
 from ..launch.server.corrections import Corrected
 from ..launch.server.plan import Plan
@@ -35,6 +36,8 @@ def check(options: Options, report: Report, progress: Progress, hidden: set[str]
     scratch.clear_abandoned(_WORK)
     if options.server:
         hidden |= secrets.of_server(options.server, planner.sglang_for(options, options.server))
+    if options.peer:
+        hidden |= secrets.of_server(options.peer, planner.sglang_for(options, options.peer))
     try:
         _check(options, report, progress, hidden)
     except ExpertsRefused as refused:
@@ -96,8 +99,9 @@ def _run(
     rounds: Iterable[Round] | None,
 ) -> list[Round]:
     """Starts one server. Returns the rounds that it was sent."""
-    with scratch.folder(_WORK) as folder:
-        plan = planner.make(options, folder)
+    with scratch.folder(_WORK) as work:
+        plan, peer = pair.plan(options, work)
+        folder = plan.folder
         report.gpu, report.sglang = plan.gpu, versions.version(plan.root) or "(unversioned)"
         report.model, report.layout, report.notes = plan.model.name, str(plan.layout), plan.args.notes
         report.corrections = plan.corrected.changes
@@ -105,9 +109,9 @@ def _run(
         report.command = _command(options, plan)
         progress.stage(f"Starting SGLang {report.sglang}: {report.model}, {report.layout}")
         try:
-            with Server(plan, folder / "server.log") as server:
+            with Server(plan, folder / "server.log") as server, _running(peer, options, progress) as other:
                 fit.start(plan)
-                session = Session(plan, server, report, options, progress, rounds)
+                session = Session(plan, server, report, options, progress, rounds, other)
                 session.run()
             is_whole = options.node is None and rounds is None and plan.layout.ranks > 1
             if options.on == "gpu" and report.verdict == "pass" and is_whole and not options.reference:
@@ -117,6 +121,15 @@ def _run(
             is_wanted = options.logs or (report.verdict != "pass" and not options.is_follow_up)
             if is_wanted and (folder / "server.log").exists():
                 report.logs = files.keep(partial(_copy_logs, folder, options, hidden), options.logs)
+
+
+@contextlib.contextmanager
+def _running(plan: Plan | None, options: Options, progress: Progress) -> Iterator[Session | None]:
+    if not plan:
+        yield None
+        return
+    with Server(plan, plan.folder / "server.log") as server:
+        yield Session(plan, server, Report(options.on), options, progress)
 
 
 def _command(options: Options, plan: Plan) -> str:
@@ -169,4 +182,5 @@ def _copy_logs(folder: Path, options: Options, hidden: set[str], kept: Path) -> 
                 archive.addfile(member, io.BytesIO(content))
         files.replace(trace, packed.getvalue())
         files.replace(config, (folder / "model/config.json").read_bytes())
-    return files.replace(log, clean(folder / "server.log"))
+    peers = [b"\n==== The peer's log ====\n" + clean(file) for file in folder.parent.glob("peer/server.log")]
+    return files.replace(log, b"".join([clean(folder / "server.log"), *peers]))

@@ -22,6 +22,7 @@ from .progress import Progress
 from .report.record import Finding, Report, State
 from .traffic.client import Client
 from .traffic.driver import REPLAY, Driver
+from .traffic.pair_client import PairClient
 from .traffic.rounds import Round
 from .traffic.transport import RequestFailed
 from .watch import Stopped, Watch
@@ -46,6 +47,7 @@ class Session:
         options: Options,
         progress: Progress,
         rounds: Iterable[Round] | None = None,
+        peer: "Session | None" = None,
     ) -> None:
         """Given `rounds`, it sends those in place of the check's own traffic."""
         self.plan, self.server, self.report, self.timeout = plan, server, report, options.timeout
@@ -53,7 +55,18 @@ class Session:
         self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
         # The watch decides when to give up, as it can tell a slow server from a stuck one.
         key = plan.args.get("--api-key") or plan.args.get("--admin-api-key")
-        self.client = Client(plan.url, key, DAY_SECONDS)
+        self.client, self._peer, self._is_peer_given = (
+            Client(plan.url, key, DAY_SECONDS),
+            peer,
+            bool(options.peer),
+        )
+        if peer:
+            self.client, self.watch.peer = (
+                PairClient(plan, peer.plan, key, DAY_SECONDS, peer.client),
+                peer.watch,
+            )
+            whose = "the deployment's" if options.peer else "a plain"
+            report.peer = f"{whose} {peer.plan.setup.role} server, {peer.plan.layout}"
         self.driver = Driver(self.client, self.watch, report, progress, options)
         self.regressed, self._leaves_out = options.regress, bool(options.left_out)
         self._rounds = rounds
@@ -83,7 +96,10 @@ class Session:
         try:
             self._serve()
         except Stopped as stopped:
-            self._explain(stopped.timed_out)
+            if self._peer and self._peer.watch.has_stopped:
+                self._explain_peer(self._peer)
+            else:
+                self._explain(stopped.timed_out)
         else:
             report.faults += self.watch.disagreements(finished=True)
         faults, warnings = frozen_kernels.findings(self.timeline)
@@ -118,6 +134,8 @@ class Session:
     def _judge_coverage(self) -> None:
         report, timeline, is_replay = self.report, self.timeline, self._rounds is not None
         report.coverage, report.features = self._states(), coverage.features(timeline)
+        if self._peer and "KV transfer" in self._peer.timeline.features:
+            report.features.append("KV transfer")
         report.pad_rows_followed, report.pad_rows_lost_in = (
             timeline.marked_pad_rows,
             sorted(timeline.marks_lost_in),
@@ -129,7 +147,9 @@ class Session:
             # What lies behind a fault that was stepped around cannot be reached.
             unseen = report.warnings if self._leaves_out else report.unknowns
             unseen += coverage.missed(report.coverage, timeline.scenario)
-            unseen += findings.never_idle(timeline, self.plan.layout, self.plan.args.is_decode_server)
+            unseen += findings.never_idle(
+                timeline, self.plan.layout, bool(self._peer) or self.plan.args.is_decode_server
+            )
 
     def _record_ranks(self) -> None:
         report = self.report
@@ -217,6 +237,20 @@ class Session:
             crashed = self.watch.lost and not self.plan.setup.simulated_gpu and _CRASH.search(self._log())
             found = report.faults if crashed else report.unknowns
             found.append(Finding("exit", self.watch.lost, scenario, "", message))
+
+    def _explain_peer(self, peer: "Session") -> None:
+        """A wrong transfer is the pair's fault. Any other of a peer that the check supplied is not the user's."""
+        theirs, whose = peer.report, self.report.peer
+        try:
+            peer._explain(timed_out=False)
+        except BadInput as error:
+            theirs.unknowns.append(Finding("peer", [], "startup", "", str(error)))
+        theirs.faults += findings.suspicions(peer.timeline, faults=True)
+        for each in (*theirs.faults, *theirs.unknowns):
+            peer.add_context(each)
+            is_fault = each in theirs.faults and (self._is_peer_given or each.kind == "transfer")
+            each.message, each.kind = f"on {whose}: {each.message}", each.kind if is_fault else "peer"
+            (self.report.faults if is_fault else self.report.unknowns).append(each)
 
     def _raise_if_refused(self, failures: list[Finding]) -> None:
         if refusals := as_typed.refusals(self.plan.setup):

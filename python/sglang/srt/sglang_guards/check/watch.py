@@ -42,11 +42,15 @@ class Watch:
         self._comparison = Comparison(timeline, layout.tp * layout.pp)
         self.sums = Sums(timeline, layout)
         self.lost: list[int] = []
+        self.peer: Watch | None = None  # On the other server of a pair.
+        self.has_stopped = False
         self._server, self._timeline, self._layout = server, timeline, layout
         self._timeout, self._progress = timeout, progress
 
     def begin(self, scenario: str) -> None:
         self._timeline.begin(scenario)
+        if self.peer:
+            self.peer.begin(scenario)
 
     def disagreements(self, finished: bool = False) -> list[Finding]:
         return self._comparison.disagreements(finished)
@@ -75,21 +79,28 @@ class Watch:
         )
 
     def until(self, done: Callable[[], bool]) -> None:
-        timeline, began = self._timeline, time.monotonic()
+        began, watches = time.monotonic(), [self, *filter(None, [self.peer])]
         while True:
-            # In this order: a process writes its last words before it dies.
-            gone = [rank for rank, process in timeline.ranks.items() if not is_alive(process.pid)]
-            exited = self._server.exit_status() is not None
-            timeline.refresh()
-            if timeline.has_failure or gone or exited or self.disagreements() or self.hangs():
-                self.lost = gone
-                raise Stopped
+            for watch in watches:
+                watch._look()
             if done():
                 return
-            if time.monotonic() - timeline.last_news > self._timeout:
+            if all(watch._quiet_for(self._timeout) for watch in watches):
                 raise Stopped(timed_out=True)
             self._show()
             time.sleep(min(_FIRST_POLL_SECONDS + (time.monotonic() - began) / 10, _SLOWEST_POLL_SECONDS))
+
+    def _look(self) -> None:
+        timeline = self._timeline
+        # In this order: a process writes its last words before it dies.
+        gone = [rank for rank, process in timeline.ranks.items() if not is_alive(process.pid)]
+        exited = self._server.exit_status() is not None
+        timeline.refresh()
+        # After a wrong transfer, its request may never be answered.
+        is_broken = timeline.has_failure or timeline.has_wrong_transfer
+        if is_broken or gone or exited or self.disagreements() or self.hangs():
+            self.lost, self.has_stopped = gone, True
+            raise Stopped
 
     def until_at_rest(self) -> None:
         timeline = self._timeline

@@ -46,7 +46,9 @@ CAPTURE_GRAPH = _srt(
     "model_executor.runner.base_cuda_graph_runner:BaseCudaGraphRunner.capture_one_shape", is_optional=True
 )
 
-LISTED_MEMORY = _srt("utils.common:get_nvgpu_memory_capacity", "utils.device:get_nvgpu_memory_capacity")
+LISTED_MEMORY = _srt(
+    "utils.common:get_nvgpu_memory_capacity", "utils.device:get_nvgpu_memory_capacity", is_optional=True
+)
 
 # A step
 FORWARD = _srt("model_executor.model_runner:ModelRunner.forward")
@@ -69,6 +71,13 @@ DECODE_FITS = _srt(f"{_RUNNERS}.decode_cuda_graph_runner:DecodeCudaGraphRunner.c
 PREFILL_START = _srt(f"{_RUNNERS}.prefill_cuda_graph_runner:PrefillCudaGraphRunner.__init__")
 PREFILL_FITS = _srt(f"{_RUNNERS}.prefill_cuda_graph_runner:PrefillCudaGraphRunner.can_replay_locally")
 BUCKETS_START = _srt(f"{_RUNNERS}.row_bucket_graph_runner:RowBucketGraphRunner.__init__", is_optional=True)
+
+# From prefill to decode
+TRANSFER_START = _srt("disaggregation.common.conn:CommonKVManager.__init__")
+SEND_PAGES = _srt("disaggregation.base.conn:BaseKVSender.send")
+AWAIT_PAGES = _srt("disaggregation.base.conn:BaseKVReceiver.send_metadata")
+TAKE_TRANSFER = _srt("disaggregation.decode:DecodeTransferQueue._commit_transfer_to_req")
+START_DECODING = _srt("disaggregation.decode:SchedulerDisaggregationDecodeMixin.get_new_prebuilt_batch")
 
 # Kernels
 LOAD_JIT = Name.at("sglang.kernels.jit.utils.compile.loader:load_jit")

@@ -65,14 +65,20 @@ def _is_at(model: Model, location: str) -> bool:
 
 
 def cut(
-    model: Model, draft: Model | None, args: ServeArgs, layout: Layout, all_layers: bool, random_weights: bool
+    model: Model,
+    draft: Model | None,
+    args: ServeArgs,
+    layout: Layout,
+    all_layers: bool,
+    random_weights: bool,
+    stages: int = 1,
 ) -> None:
     separate = None if draft is model else draft
     algorithm = (args.get("--speculative-algorithm") or "").upper()
     has_own_stages = "SGLANG_PP_LAYER_PARTITION" in os.environ | args.environment
     if not (all_layers or has_own_stages or _overrides_layers(args)):
         reader = Reader(separate.config, algorithm) if separate else None
-        if kept := depth.cut(model.config, model.quantization, reader, layout.pp):
+        if kept := depth.cut(model.config, model.quantization, reader, max(layout.pp, stages)):
             args.notes.append(f"Ran {kept}, among them one of each kind (see --all-layers).")
         # Only this kind of draft is a whole model.
         whole = separate and algorithm == "STANDALONE" and not configs.problem(separate.config)

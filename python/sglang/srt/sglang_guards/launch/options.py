@@ -28,6 +28,7 @@ class Options:
     sources: list[Path] = field(default_factory=list)  # The files of --from.
     # Of the servers that those two give, the one to check. It may be left out if there is just one.
     server: Server | None = None
+    peer: Server | None = None  # The deployment's server of the other role.
     all_graphs: bool = False
     exact: bool = False
     skip_fit: bool = False

@@ -1,4 +1,4 @@
-"""Plans the server that another is compared with: the same model, on as few ranks as hold it."""
+"""Plans a plain server of a checked one's model: a reference, or the other half of a pair."""
 
 import copy
 import re
@@ -13,7 +13,7 @@ from .server.plan import Plan
 _KEPT = re.compile(
     r"--(model-(path|impl|loader-extra-config)|tokenizer-(path|mode)|skip-tokenizer-init|chat-template|revision"
     r"|trust-remote-code|load-format|json-model-override-args|decrypted-config-file|context-length|page-size"
-    r"|dtype|.*-dtype|quantization.*|enable-(fp32-lm-head|deterministic-inference|multimodal)"
+    r"|dtype|.*-dtype|quantization.*|mm-feature-transport|enable-(fp32-lm-head|deterministic-inference|multimodal)"
     r"|watchdog-timeout|dist-timeout|disable-(radix-cache|flashinfer-autotune)|.*-backend)"
 )
 # Of those, what belongs to several ranks, or to a part that the plain server lacks.
@@ -44,7 +44,21 @@ def ranks_for(checked: Plan) -> int | None:
     )
 
 
-def plan(checked: Plan, ranks: int, folder: Path) -> Plan:
+def peer(checked: Plan, folder: Path) -> Plan:
+    """It has the same attention TP and the same draft, so that its cache has the same form."""
+    role = "decode" if checked.setup.role == "prefill" else "prefill"
+    same = checked.args.matching("^--(speculative-(?!moe)|disaggregation-transfer-backend|max-total-tokens)")
+    added = {flag: checked.args.options[flag] for flag in same} | {"--disaggregation-mode": [role]}
+    return plan(checked, checked.layout.tp // checked.layout.attention_dp, folder, role, added)
+
+
+def plan(
+    checked: Plan,
+    ranks: int,
+    folder: Path,
+    role: str | None = None,
+    added: dict[str, list[str]] | None = None,
+) -> Plan:
     """It serves the very folder that `checked` does, cut alike."""
     args = copy.copy(checked.args)
     # An all-to-all's own runner takes no other input.
@@ -57,15 +71,15 @@ def plan(checked: Plan, ranks: int, folder: Path) -> Plan:
             if _KEPT.fullmatch(flag) and not _LEFT_OUT.search(flag) and flag not in runner
         },
     )
-    args.options |= {flag: [value] for flag, value in _FIXED.items()}
+    args.options |= {flag: [value] for flag, value in _FIXED.items()} | (added or {})
     if ranks > 1:
         # Whole experts: a model's shard of one may be too narrow for its quantisation.
         args.options |= {"--tp-size": [str(ranks)], "--ep-size": [str(ranks if checked.layout.ep > 1 else 1)]}
     if checked.model.is_recurrent:
         args.options["--max-mamba-cache-size"] = [_RECURRENT_STATES]
-    network.confine(args, one_of_several_nodes=False, simulated=False)
+    network.confine(args, False, bool(checked.setup.simulated_gpu), has_peer=bool(role))
     (folder / "trace").mkdir(parents=True)
-    setup = replace(checked.setup, trace_dir=str(folder / "trace"), shared_cards=0, regress=None)
+    setup = replace(checked.setup, trace_dir=str(folder / "trace"), shared_cards=0, regress=None, role=role)
     as_typed.submit(setup, [["--model-path", "MODEL"]])
     environment = checked.environment | setup.to_environment()
     return replace(checked, layout=args.layout(), nodes=[0], args=args, setup=setup, environment=environment)

@@ -44,8 +44,11 @@ def sglang_for(options: Options, server: Server) -> Path:
     return releases.locate(server.release)
 
 
-def make(options: Options, folder: Path, for_memory: bool = False) -> Plan:
-    """`for_memory` plans a simulated server with every layer, and the pools that SGLang would choose."""
+def make(options: Options, folder: Path, for_memory: bool = False, stages: int = 1) -> Plan:
+    """`for_memory` plans a simulated server with every layer, and the pools that SGLang would choose.
+
+    The model is cut so that it splits into `stages`, as a peer's must.
+    """
     simulated = options.on == "sim"
     gpu_key = options.gpu or "h200"
     gpu = gpus.find(gpu_key).name
@@ -81,9 +84,11 @@ def make(options: Options, folder: Path, for_memory: bool = False) -> Plan:
     random_weights = not simulated and not model.has_weights
     draft = model_folder.choose_draft(model, args)
     if (simulated and not for_memory) or random_weights:
-        model_folder.cut(model, draft, args, layout, options.all_layers, random_weights)
+        model_folder.cut(model, draft, args, layout, options.all_layers, random_weights, stages)
     plain_chat = model_folder.place(model, draft, args, root, folder)
-    on_loopback = network.confine(args, one_of_several_nodes=options.node is not None, simulated=simulated)
+    role = _role(args) if simulated and not for_memory and options.node is None else None
+    on_loopback = network.confine(args, options.node is not None, simulated, has_peer=bool(role))
+    environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = str(folder / "store")
     environment |= network.LOOPBACK_ONLY if on_loopback else {}
 
     (folder / "trace").mkdir()
@@ -101,6 +106,7 @@ def make(options: Options, folder: Path, for_memory: bool = False) -> Plan:
         trace_every_launch=options.logs is not None,
         engram_tokens=model_folder.engram_tokens(model, args),
         fewer_graphs=simulated and not options.all_graphs,
+        role=role,
         counts_memory=for_memory,
         lone_rank=for_memory and layout.pp == 1,
         architectures=model.architectures + (draft.architectures if draft else []),
@@ -108,6 +114,16 @@ def make(options: Options, folder: Path, for_memory: bool = False) -> Plan:
     environment |= setup.to_environment()
     as_typed.submit(setup, typed)
     return Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft, real_cards)
+
+
+def _role(args: ServeArgs) -> str | None:
+    """None for a server that needs no peer."""
+    role = args.get("--disaggregation-mode")
+    return (
+        role
+        if role in ("prefill", "decode") and args.get("--disaggregation-transfer-backend") != "fake"
+        else None
+    )
 
 
 def _read_command(

@@ -23,6 +23,7 @@ class Server:
     graphs: frozenset[str]  # The phases that have any.
     has_draft: bool = False
     prefills: bool = True
+    decodes: bool = True
     batches: bool = True  # Whether a rank runs more than one request at a time.
 
 
@@ -74,7 +75,7 @@ def _kinds(server: Server) -> Iterator[_Kind]:
     def has(*shapes: str) -> _Test:
         return lambda moment: not {*shapes}.isdisjoint(moment.step.shapes)
 
-    for phase in ("prefill", "decode") if server.prefills else ("decode",):
+    for phase in ["prefill"] * server.prefills + ["decode"] * server.decodes:
         yield _Kind(f"a {phase}", phase, busy, for_drafts=True)
         if layout.attention_dp == 1:
             continue
@@ -88,11 +89,15 @@ def _kinds(server: Server) -> Iterator[_Kind]:
             )
     if layout.attention_dp == 1:
         return
-    yield _Kind("idle with pad rows beside a decode", "decode", half_at_work, _has_pad_rows, eager_only=True)
-    if server.has_draft:
+    if server.decodes:
+        yield _Kind(
+            "idle with pad rows beside a decode", "decode", half_at_work, _has_pad_rows, eager_only=True
+        )
+    if server.has_draft and server.decodes:
         yield _Kind("idle as a verify step", "decode", half_at_work, has("idle-as-verify"), eager_only=True)
     if server.prefills:
         yield _Kind("idle as a prefill", "prefill", idle, has("idle-as-extend"))
+    if server.prefills and server.decodes:
         yield _Kind("a decode beside a prefill", "prefill", busy, has("decode-beside-prefill"))
 
 

@@ -89,12 +89,12 @@ def empty_grids(timeline: Timeline) -> list[Finding]:
     return list(found.values())
 
 
-def never_idle(timeline: Timeline, layout: Layout, decodes_only: bool) -> list[Finding]:
+def never_idle(timeline: Timeline, layout: Layout, has_one_phase: bool) -> list[Finding]:
     """A pass proves nothing about a rank that was not idle during both a prefill and a decode."""
     missed = [
         rank
         for rank, process in timeline.ranks.items()
-        if len({step.start.anyone_prefills for step in process.passes if step.is_idle}) < 2 - decodes_only
+        if len({step.start.anyone_prefills for step in process.passes if step.is_idle}) < 2 - has_one_phase
     ]
     if not timeline.passes:
         return [Finding("not-reached", [], timeline.scenario, "", "the trace shows no forward pass")]

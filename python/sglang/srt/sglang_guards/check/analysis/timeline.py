@@ -168,6 +168,12 @@ class Timeline:
         return any(event.is_fault for process in self.processes.values() for _, event in process.suspicions)
 
     @property
+    def has_wrong_transfer(self) -> bool:
+        return any(
+            event.kind == "transfer" for each in self.processes.values() for _, event in each.suspicions
+        )
+
+    @property
     def scenario(self) -> str:
         return self._scenarios[-1]
 

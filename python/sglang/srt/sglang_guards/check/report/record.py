@@ -132,6 +132,7 @@ class Report:
     # Where releases are compared: this one's --sglang, and the patches without which it has a fault.
     compared: str | None = None
     needs: list[str] | None = None
+    peer: str | None = None  # The server of the other role that it ran beside.
     memory: Memory | None = None
     fit_unjudged: str | None = None  # Why, if there is no forecast.
 

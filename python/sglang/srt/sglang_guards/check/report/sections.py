@@ -79,6 +79,7 @@ def covered(report: Report) -> list[Block]:
     }
     finished = "; ".join(wording.SCENARIOS.get(name, name) for name in report.finished)
     rows = [Row("Traffic", [finished])] if finished else []
+    rows += [Row("Peer", [report.peer])] if report.peer else []
     rows += _rank_rows(did)
     rows += _coverage_rows(report)
     if report.graphs:

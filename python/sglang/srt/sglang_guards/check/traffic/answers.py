@@ -85,7 +85,11 @@ class ServerInfo(Struct):
 
     @property
     def prefills(self) -> bool:
-        return (self.disaggregation_mode, self.disaggregation_transfer_backend) != ("decode", "fake")
+        return self.disaggregation_mode != "decode"
+
+    @property
+    def fakes_transfers(self) -> bool:
+        return not self.prefills and self.disaggregation_transfer_backend == "fake"
 
     @property
     def has_grammars(self) -> bool:
@@ -109,6 +113,7 @@ class ServerInfo(Struct):
             graphs=frozenset(phase for phase, mode in self.graph_modes.items() if mode != "disabled"),
             has_draft=self.speculative_algorithm not in (None, "NGRAM"),
             prefills=self.prefills,
+            decodes=self.disaggregation_mode != "prefill",
             batches=not 0 < (self.max_running_requests or 0) < 2 * self.layout.attention_dp,
         )
 

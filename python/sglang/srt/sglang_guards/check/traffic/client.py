@@ -77,15 +77,19 @@ class Client:
     def give(self, orders: step_override.Orders) -> None:
         self._transport.call("/abort_request", {"rid": step_override.ORDERS + json.dumps(orders)})
 
-    def generate(self, prompt: Prompt, name: str | None = None) -> answers.MetaInfo:
+    def cancel(self, name: str) -> None:
+        self._transport.call("/abort_request", {"rid": name})
+
+    def generate(self, prompt: Prompt, name: str | None = None, **more: Any) -> answers.MetaInfo:
         if not prompt.image:
-            return self._ask("/generate", answers.Generation, self._body(prompt) | {"rid": name}).meta_info
+            body = self._body(prompt) | {"rid": name} | more
+            return self._ask("/generate", answers.Generation, body).meta_info
         content = [
             {"type": "image_url", "image_url": {"url": _blank_image()}},
             {"type": "text", "text": "Hi"},
         ]
         body = {"messages": [{"role": "user", "content": content}], "max_tokens": prompt.new_tokens}
-        body |= {"model": "default", "temperature": 0, "routed_dp_rank": prompt.dp_rank}
+        body |= {"model": "default", "temperature": 0, "routed_dp_rank": prompt.dp_rank} | more
         self._ask("/v1/chat/completions", answers.ChatCompletion, body)
         return answers.MetaInfo()  # The chat API says none of this.
 
@@ -96,10 +100,10 @@ class Client:
             "/generate", body | {"input_ids": [body["input_ids"]] * len(names), "rid": names}
         )
 
-    def stream(self, prompt: Prompt) -> Stream:
+    def stream(self, prompt: Prompt, **more: Any) -> Stream:
         """Returns with the first token."""
         name, aborted, hang_up = uuid.uuid4().hex, threading.Event(), threading.Event()
-        body = self._body(prompt) | {"rid": name, "stream": True}
+        body = self._body(prompt) | {"rid": name, "stream": True} | more
         started = Future[None]()
         ended = in_background(partial(self._follow, body, started, aborted, hang_up))
         self._transport.wait("/generate", [started, ended], hang_up)
@@ -109,7 +113,7 @@ class Client:
         """Returns once the stream has ended."""
         stream.aborted.set()
         try:
-            self._transport.call("/abort_request", {"rid": stream.name})
+            self.cancel(stream.name)
         except RequestFailed as error:
             stream.hang_up.set()
             # Only the admin key opens this, if the server has one. SGLang aborts a closed stream too.

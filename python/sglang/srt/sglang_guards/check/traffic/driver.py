@@ -57,7 +57,7 @@ class Driver:
 
     def connect(self) -> ServerInfo:
         self._info = self._all([self._client.server_info])[0]
-        self._client.decodes_only = not self._info.prefills
+        self._client.decodes_only = self._info.fakes_transfers
         return self._info
 
     def run(self, again: Callable[[], bool] = lambda: False) -> None:

@@ -15,6 +15,7 @@ _MOST_TURNS_TO_A_BATCH = 10
 class _Gate:
     def __init__(self) -> None:
         self.override = StepOverride.NONE
+        self.holds_at_the_door = True
         self._held: dict[str, Any] = {}
         self._orders = Orders(override=0, arrivals={}, aborts={}, lengths=[])
         self._steps = self._turns_to_wait = 0
@@ -36,7 +37,10 @@ class _Gate:
         self._steps += not self._turns_to_wait
         passed = []
         for message in (part for each in inputs or () for part in _parts(each)):
-            if str(getattr(message, "rid", "")).startswith(HELD) and hasattr(message, "sampling_params"):
+            is_timed = str(getattr(message, "rid", "")).startswith(HELD) and hasattr(
+                message, "sampling_params"
+            )
+            if is_timed and self.holds_at_the_door:
                 self._held[message.rid] = message
                 events.emit(events.Held(message.rid))
             elif orders := _orders_in(message):
@@ -49,6 +53,19 @@ class _Gate:
                 passed.append(self._held.pop(name))
         passed += [AbortReq(rid=name) for name, step in self._orders["aborts"].items() if step == self._steps]
         return process(scheduler, passed, *args, **kwargs)
+
+    def admit_transferred(self, start: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> Any:
+        """A transfer takes its own time, so a decode server holds a request once its cache is there."""
+        due = {name for name, step in self._orders["arrivals"].items() if step <= self._steps}
+        held = [each for each in scheduler.waiting_queue if each.rid.startswith(HELD) and each.rid not in due]
+        for request in held:
+            scheduler.waiting_queue.remove(request)
+            events.emit_once(events.Held(request.rid), key=request.rid)
+        try:
+            return start(scheduler, *args, **kwargs)
+        finally:
+            for request in held:
+                scheduler.waiting_queue.append(request)
 
 
 def _parts(message: Any) -> list[Any]:
@@ -77,7 +94,10 @@ def _send_orders(
 gate = _Gate()
 
 
-def install() -> None:
+def install(after_transfer: bool) -> None:
+    if after_transfer:
+        gate.holds_at_the_door = False
+        hooking.wrap(hooked.START_DECODING, gate.admit_transferred)
     hooking.wrap(hooked.TAKE_REQUESTS, gate.admit)
     hooking.wrap(hooked.RUN_BATCH, gate.note_batch)
     hooking.wrap(hooked.ABORT_REQUEST, _send_orders)

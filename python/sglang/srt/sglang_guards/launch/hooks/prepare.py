@@ -61,6 +61,10 @@ def prepare() -> None:
 
         sim.install(setup.simulated_gpu, setup.simulated_cards, setup.counts_memory)
         speedups.install()
+        if setup.role:
+            from ...sim.transfers import libraries as transfer_libraries
+
+            transfer_libraries.install(setup.pair_key)
     else:
         libraries.install()
         hostile_padding.install()
@@ -73,7 +77,7 @@ def prepare() -> None:
     graphs.install()
     refusals.install()
     # Then what steers a step. The pad rows were marked or filled above, so that is done to the steered batch.
-    arrivals.install()
+    arrivals.install(after_transfer=setup.role == "decode")
     overridden_steps.install()
     if setup.fewer_graphs:
         fewer_graphs.install()

@@ -25,6 +25,8 @@ class Setup:
     fewer_graphs: bool = False
     counts_memory: bool = False
     lone_rank: bool = False
+    role: str | None = None  # Of a server that has a peer.
+    pair_key: str = ""
     trace_every_launch: bool = True
     engram_tokens: tuple[int, int] | None = None  # How many there are, and how many of them are distinct.
     # SGLang would kill every rank at the first failure, before the slower ones had shown theirs.

@@ -42,6 +42,7 @@ def to_simulation(args: ServeArgs, environment: dict[str, str], keeps_pool: bool
         args.set("--mm-feature-transport", "cpu", why="simulated processes share no device memory")
     elif "--mm-feature-transport" in args.declared.names:
         args.set("--mm-feature-transport", "cpu")  # Some models' default is device memory too.
+    environment.pop("SGLANG_MOONCAKE_CUSTOM_MEM_POOL", None)  # It only says where the cache's memory is from.
     environment |= {
         "CUDA_VISIBLE_DEVICES": "",
         "OMP_NUM_THREADS": "1",

@@ -25,6 +25,9 @@ _OUTSIDE = (
 # The same, for one value of an option.
 _OUTSIDE_VALUES = {"--hicache-host-memory-mode": "buffer_only", "--load-format": "remote_instance"}
 _DECODE_SERVER = ("--disaggregation-mode", "--disaggregation-transfer-backend")
+_OF_A_PAIR = r"^--disaggregation-(?!ib-device|decode-enable-offload)"
+_SIMULATED_TRANSFERS = ("mooncake", "mooncake_tcp", "nixl")
+_BOOTSTRAP_OFFSET = 15
 LOOPBACK_ONLY = {
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -40,19 +43,24 @@ LOOPBACK_ONLY = {
 OTHER_NODES_OFFSET = 16
 
 
-def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool) -> bool:
+def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool, has_peer: bool = False) -> bool:
     """Returns whether the ranks, too, talk over loopback only."""
     # With no prompt in its cache a real decode server would give values that mean nothing.
-    decodes_only = simulated and args.is_decode_server
-    outside = [flag for flag in args.matching(_OUTSIDE) if not (decodes_only and flag in _DECODE_SERVER)]
+    decodes_only = simulated and args.is_decode_server and not has_peer
+    kept = [*args.matching(_OF_A_PAIR) * has_peer, *_DECODE_SERVER * decodes_only]
+    if simulated and args.get("--hicache-storage-backend") == "file":
+        kept += args.matching("^--hicache-storage-(backend|prefetch-policy)$")
+    outside = [flag for flag in args.matching(_OUTSIDE) if flag not in kept]
     outside += [flag for flag, value in _OUTSIDE_VALUES.items() if args.options.get(flag) == [value]]
-    if args.get("--disaggregation-mode") == "prefill" and args.count("--pp-size") > 1:
+    if args.get("--disaggregation-mode") == "prefill" and args.count("--pp-size") > 1 and not has_peer:
         args.drop(
             *args.matching("^--speculative-"), why="with pipeline stages, only a prefill server takes them"
         )
     args.drop(*outside, why="the check stays on this machine and writes only its own files")
     if decodes_only:
         args.set(_DECODE_SERVER[1], "fake", why="there is no prefill server to fetch a prompt's cache from")
+    if has_peer and (args.get(_DECODE_SERVER[1]) or "mooncake") not in _SIMULATED_TRANSFERS:
+        args.set(_DECODE_SERVER[1], "mooncake", why="only Mooncake and NIXL are simulated")
     args.drop("--node-rank", why="the check starts every node, or the one that --node names")
     # SGLang logs its arguments, and people share logs. One key for both opens /abort_request as well.
     key = secrets.token_hex(16)
@@ -61,6 +69,8 @@ def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool) -> boo
     port = free_block(OTHER_NODES_OFFSET + layout.nodes)
     args.set("--host", "127.0.0.1")
     args.set("--port", port)
+    if has_peer:
+        args.set("--disaggregation-bootstrap-port", port + _BOOTSTRAP_OFFSET)
     if layout.replicas > 1 and layout.nodes == 1:
         args.drop("--nccl-port", "--dist-init-addr", why="replicas pick their own ports")
         return True

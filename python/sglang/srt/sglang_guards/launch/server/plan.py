@@ -26,5 +26,10 @@ class Plan:
     cards: list[Card] = field(default_factory=list)  # The real ones.
 
     @property
+    def folder(self) -> Path:
+        """It has the trace, the log and the model as it is served."""
+        return Path(self.setup.trace_dir).parent
+
+    @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.args.get('--port')}"

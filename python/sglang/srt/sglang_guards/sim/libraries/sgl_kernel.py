@@ -28,6 +28,8 @@ built_for(
     "gemm/fp8_gemm_kernel.cu",
     "No implemented fp8_scaled_mm for current compute capability",
 )
+# Pinned memory has the same address on the device.
+record("sgl_kernel.get_device_accessible_ptr", "kvcacheio/transfer.cu")(lambda tensor, *_: tensor.data_ptr())
 record("sgl_kernel.verify_tree_greedy", "speculative/eagle_utils.cu")(drafts.verify)
 
 
