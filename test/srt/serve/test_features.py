@@ -1,6 +1,7 @@
 """What published commands switch on. Each must really run, not merely be accepted."""
 
 import json
+import re
 import tarfile
 
 import pytest
@@ -71,3 +72,22 @@ def test_tokenizer_workers_are_forked_and_import_nothing_anew(check, tmp_path):
     assert check(command, PYTHONPATH=str(tmp_path)).passed
     started = (tmp_path / "started").read_text()
     assert "hooks.serve" in started and "spawn_main" not in started
+
+
+@pytest.mark.long
+def test_a_prefix_is_written_to_the_host_and_loaded_back(check):
+    cache = (
+        "--enable-hierarchical-cache --hicache-size 100 --hicache-storage-backend file --enable-torch-compile"
+    )
+    outcome = check("--sglang 1.0.1 --preset qwen3-30b-a3b -- --tp 2 --ep 2 --attn-dp-size 2", cache)
+    assert "HiCache" in outcome.passed["features"] and outcome.report["not_run"] == ["torch.compile"]
+    assert "not run: torch.compile" in " ".join(outcome.out.split())
+
+
+@pytest.mark.long
+def test_what_sglang_refuses_on_purpose_is_bad_input(check, tmp_path):
+    config = {key: value for key, value in PRESETS["qwen3-30b-a3b"].items() if key != "quantization_config"}
+    (model := tmp_path / "bf16.json").write_text(json.dumps(config))
+    serve = "--tp 2 --attn-dp-size 2 --moe-a2a-backend deepep --deepep-mode normal --model-path"
+    outcome = check("--sglang 1.0.1 --", serve, model)
+    assert outcome.status == 2 and re.search("low_latency mode only|is deprecated", outcome.err), str(outcome)

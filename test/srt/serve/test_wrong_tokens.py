@@ -16,10 +16,10 @@ GPT_OSS = {
     "architectures": ["GptOssForCausalLM"],
     "model_type": "gpt_oss",
     "quantization_config": {"quant_method": "mxfp4"},
-    **{"num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"], "sliding_window": 128},
-    **{"hidden_size": 2880, "intermediate_size": 2880, "vocab_size": 201088, "swiglu_limit": 7.0},
-    **{"num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 64, "attention_bias": True},
-    **{"num_local_experts": 128, "num_experts_per_tok": 4, "max_position_embeddings": 131072},
+    "num_hidden_layers": 2, "layer_types": ["sliding_attention", "full_attention"], "sliding_window": 128,
+    "hidden_size": 2880, "intermediate_size": 2880, "vocab_size": 201088, "swiglu_limit": 7.0,
+    "num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 64, "attention_bias": True,
+    "num_local_experts": 128, "num_experts_per_tok": 4, "max_position_embeddings": 131072,
 }
 long = pytest.mark.long
 

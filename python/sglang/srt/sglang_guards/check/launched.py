@@ -104,7 +104,11 @@ def _run(
         folder = plan.folder
         report.gpu, report.sglang = plan.gpu, versions.version(plan.root) or "(unversioned)"
         report.model, report.layout, report.notes = plan.model.name, str(plan.layout), plan.args.notes
-        report.corrections = plan.corrected.changes
+        report.corrections, report.cut, report.substitutes = (
+            plan.corrected.changes,
+            plan.cut,
+            plan.substitutes,
+        )
         report.corrected_command = plan.corrected.command if plan.corrected.changes else None
         report.command = _command(options, plan)
         progress.stage(f"Starting SGLang {report.sglang}: {report.model}, {report.layout}")

@@ -69,7 +69,7 @@ class Session:
             report.peer = f"{whose} {peer.plan.setup.role} server, {peer.plan.layout}"
         self.driver = Driver(self.client, self.watch, report, progress, options)
         self.regressed, self._leaves_out = options.regress, bool(options.left_out)
-        self._rounds = rounds
+        self._rounds, self._is_exact = rounds, options.exact
         self._abilities: coverage.Server | None = None
 
     def run(self) -> None:
@@ -133,7 +133,7 @@ class Session:
 
     def _judge_coverage(self) -> None:
         report, timeline, is_replay = self.report, self.timeline, self._rounds is not None
-        report.coverage, report.features = self._states(), coverage.features(timeline)
+        report.coverage, report.features = self._states(), coverage.features(timeline) + self.driver.features
         if self._peer and "KV transfer" in self._peer.timeline.features:
             report.features.append("KV transfer")
         report.pad_rows_followed, report.pad_rows_lost_in = (
@@ -144,6 +144,12 @@ class Session:
             return
         report.warnings += coverage.limits(self._abilities, is_replay) if self._abilities else []
         if not is_replay:
+            report.not_run = [
+                name for name in dict.fromkeys(self.plan.features) if name not in report.features
+            ]
+            if report.not_run and self._is_exact:
+                message = f"--exact was given, and these did not run: {', '.join(report.not_run)}"
+                report.unknowns.append(Finding("not-run", [], timeline.scenario, "", message))
             # What lies behind a fault that was stepped around cannot be reached.
             unseen = report.warnings if self._leaves_out else report.unknowns
             unseen += coverage.missed(report.coverage, timeline.scenario)

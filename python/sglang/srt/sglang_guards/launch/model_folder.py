@@ -72,24 +72,26 @@ def cut(
     all_layers: bool,
     random_weights: bool,
     stages: int = 1,
-) -> None:
+) -> list[str]:
+    """Says what is left."""
+    left = []
     separate = None if draft is model else draft
     algorithm = (args.get("--speculative-algorithm") or "").upper()
     has_own_stages = "SGLANG_PP_LAYER_PARTITION" in os.environ | args.environment
     if not (all_layers or has_own_stages or _overrides_layers(args)):
         reader = Reader(separate.config, algorithm) if separate else None
         if kept := depth.cut(model.config, model.quantization, reader, max(layout.pp, stages)):
-            args.notes.append(f"Ran {kept}, among them one of each kind (see --all-layers).")
+            left.append(kept)
         # Only this kind of draft is a whole model.
         whole = separate and algorithm == "STANDALONE" and not configs.problem(separate.config)
         if separate and whole and (kept := depth.cut(separate.config, separate.quantization)):
-            args.notes.append(f"Of the draft model, ran {kept}.")
+            left.append(f"in the draft {kept}")
     if random_weights:
         fitting.without_weights(args, "the model has no weights here, so they are random")
-        if left := fewer_experts.cut(model.config, layout.tp):
-            args.notes.append(f"Ran {' and '.join(left)}, at the model's own widths.")
+        left += fewer_experts.cut(model.config, layout.tp)
         if separate:
             fewer_experts.cut(separate.config, layout.tp)
+    return left
 
 
 def _overrides_layers(args: ServeArgs) -> bool:

@@ -16,9 +16,20 @@ from ..sim.fetch import libraries
 from . import model_folder, regress
 from .hooks import as_typed
 from .hooks.setup import Setup
+from .model import processor
 from .model.model import Model
 from .options import Options
-from .server import accepted_options, cards, corrections, fitting, network, open_values, patience, size_limits
+from .server import (
+    accepted_options,
+    cards,
+    corrections,
+    fitting,
+    network,
+    open_values,
+    patience,
+    size_limits,
+    swaps,
+)
 from .server.layout import Layout
 from .server.plan import Plan
 from .server.serve_args import ServeArgs
@@ -65,6 +76,7 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
         raise BadInput(without_secrets(str(error), hidden)) from None
     if server.image and not (options.sglang or server.release):
         args.notes.append(f"The image {server.image} names no SGLang release: choose one with --sglang.")
+    meant = dict(args.options)
     if for_memory:
         layout = fitting.to_one_replica_on_one_node(args)
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]
@@ -72,9 +84,9 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
     if simulated:
         shared_cards, real_cards = 0, []
         fitting.to_simulation(args, environment, keeps_pool=for_memory)
-        args.notes += require_simulation(root)
+        substitutes = require_simulation(root)
     else:
-        real_cards = cards.visible(environment)
+        real_cards, substitutes = cards.visible(environment), []
         gpu, shared_cards = real_cards[0].name, fitting.cards_to_share(layout, len(nodes), len(real_cards))
         ranks_here = layout.ranks_per_node * len(nodes)
         if shared_cards:
@@ -83,8 +95,9 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
             fitting.to_own_cards(args, environment)
     random_weights = not simulated and not model.has_weights
     draft = model_folder.choose_draft(model, args)
+    has_tower, cut = processor.has_tower(model.config) and "--language-model-only" not in args.options, []
     if (simulated and not for_memory) or random_weights:
-        model_folder.cut(model, draft, args, layout, options.all_layers, random_weights, stages)
+        cut = model_folder.cut(model, draft, args, layout, options.all_layers, random_weights, stages)
     plain_chat = model_folder.place(model, draft, args, root, folder)
     role = _role(args) if simulated and not for_memory and options.node is None else None
     on_loopback = network.confine(args, options.node is not None, simulated, has_peer=bool(role))
@@ -113,7 +126,15 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
     )
     environment |= setup.to_environment()
     as_typed.submit(setup, typed)
-    return Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft, real_cards)
+    unseen = swaps.of_options(meant, args.options) + swaps.of_settings(
+        os.environ | args.environment, environment
+    )
+    unseen += [swaps.IMAGES] * has_tower
+    if simulated and args.is_decode_server and not role:
+        unseen.append("KV transfer")
+    plan = Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft, real_cards)
+    plan.features, plan.cut, plan.substitutes = unseen, cut, substitutes
+    return plan
 
 
 def _role(args: ServeArgs) -> str | None:
@@ -170,12 +191,12 @@ def _correct(args: ServeArgs, server: Server, options: Options) -> corrections.C
 
 
 def require_simulation(root: Path) -> list[str]:
-    """Fetches the libraries that it runs. Returns a note for each that is not at its pinned version."""
+    """Fetches the libraries that it runs. Names each that is not at its pinned version."""
     _require("torch", "cutlass", "pynvml")
     pinned = libraries.pins_or_nearest(root)
     libraries.transformers(pinned)
     return [
-        f"Ran the Python of {each.name} {each.version}, as the package index has no {each.pinned}."
+        f"{each.name} {each.version} for {each.pinned}"
         for each in libraries.kernel_libraries(pinned)
         if each.version != each.pinned
     ]

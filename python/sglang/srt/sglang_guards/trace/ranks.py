@@ -12,7 +12,7 @@ from . import events, hooking
 # Which of "start", "batch" and "pass" this scheduler is in.
 under_way: list[str] = []
 _resting = threading.Event()
-_is_recast = False
+_is_recast = has_ended_a_step = False
 # Whether the check holds the graphs back.
 is_kept_eager: Callable[[], bool] = bool
 
@@ -76,11 +76,16 @@ def _step(
 ) -> Any:
     peers = list(forward_batch.original_global_num_tokens_cpu or ())
     prefill = bool(forward_batch.is_extend_in_batch)
+    if any(getattr(forward_batch, "mm_inputs", None) or ()) and forward_batch.contains_mm_inputs():
+        events.emit_once(events.Feature("images"), key="images")
     mode, is_draft = forward_batch.forward_mode.name, bool(model_runner.is_draft_worker)
     events.emit(
         events.Step(mode, _rows(forward_batch), peers, prefill, is_draft, is_kept_eager(), _is_recast)
     )
-    return _stage("pass", events.StepEnd, forward, model_runner, forward_batch, *args, **kwargs)
+    result = _stage("pass", events.StepEnd, forward, model_runner, forward_batch, *args, **kwargs)
+    global has_ended_a_step
+    has_ended_a_step = True
+    return result
 
 
 def _pad(pad: Callable[..., Any], batch: Any, *args: Any, **kwargs: Any) -> Any:

@@ -36,6 +36,7 @@ _UNKNOWNS = {
     "values": ("outputs could not be compared", None),
     "reference": ("the reference could not be compared with", "--reference none does without it."),
     "fit": ("its memory could not be forecast", "--skip-fit leaves that unjudged."),
+    "not-run": ("a feature of the command did not run", None),
     "hidden": ("a fault keeps the rest from being checked", None),
     "hook": ("this SGLang has changed where the check hooks into it", None),
     "refused": ("its command is refused", None),

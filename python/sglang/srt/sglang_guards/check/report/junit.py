@@ -44,8 +44,11 @@ def _suite(report: Report) -> Element:
             if here and not len(case):
                 text = terminal.plain([block for finding in here for block in describe(finding, report)])
                 SubElement(case, tag, type=here[0].kind, message=here[0].message).text = text
+    for feature in report.not_run:
+        case = SubElement(suite, "testcase", classname="sglang-guards", name=feature)
+        SubElement(case, "skipped", message="the command has it, and it did not run")
     suite.set("tests", str(len(suite.findall("testcase"))))
-    for count, tag in (("failures", "failure"), ("errors", "error")):
+    for count, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
         suite.set(count, str(len(suite.findall(f"testcase/{tag}"))))
     remarks = [*sections.corrections(report), *sections.cautions(report), *sections.routine_notes(report)]
     SubElement(suite, "system-out").text = terminal.plain(remarks)

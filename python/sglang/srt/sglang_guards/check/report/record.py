@@ -132,6 +132,9 @@ class Report:
     # Where releases are compared: this one's --sglang, and the patches without which it has a fault.
     compared: str | None = None
     needs: list[str] | None = None
+    not_run: list[str] = field(default_factory=list)  # Features that the command has.
+    cut: list[str] = field(default_factory=list)
+    substitutes: list[str] = field(default_factory=list)
     peer: str | None = None  # The server of the other role that it ran beside.
     memory: Memory | None = None
     fit_unjudged: str | None = None  # Why, if there is no forecast.

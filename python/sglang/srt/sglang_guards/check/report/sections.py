@@ -19,7 +19,7 @@ _STATUSES = {
 # Notes that nearly every run has, or that change nothing in what its verdict means. Any other is shown.
 _ROUTINE = re.compile(
     r"Set --(host|port|nccl-port|dist-init-addr) |Set --(?!.* in place of |.* are random)|Wrote .* spelling"
-    r"|Ran the Python of |Ran .* one of each kind|Of the draft model, ran |Captured a small and the largest"
+    r"|Captured a small and the largest"
     r"|SGLang looked for these|The model has no |.* class read its config\.$"
 )
 
@@ -33,6 +33,7 @@ def verdict(report: Report) -> list[Block]:
         lost, total = _sums(report)
         gist = f"no new fault found, beside {len(report.known)} known" if report.known else "no fault found"
         gist += f", but {lost} of {total} sums were not followed" if lost else ""
+        gist += f"; not run: {', '.join(report.not_run)}" if report.not_run else ""
         gist += ", but there was no reference" * (report.on == "gpu" and not report.reference)
     patches = ""
     if report.patches is not None:
@@ -82,6 +83,14 @@ def covered(report: Report) -> list[Block]:
     rows += [Row("Peer", [report.peer])] if report.peer else []
     rows += _rank_rows(did)
     rows += _coverage_rows(report)
+    if report.cut:
+        rows.append(
+            Row("Model", [f"{wording.listed(report.cut)}, with one layer of each kind (see --all-layers)"])
+        )
+    if report.substitutes:
+        rows.append(
+            Row("Libraries", [f"{wording.listed(report.substitutes)}, which the package index lacks"])
+        )
     if report.graphs:
         rows.append(Row("Graphs", [", ".join(map(" ".join, report.graphs.items()))]))
     if report.logprob_difference is not None:

@@ -21,6 +21,7 @@ SCENARIOS = {
     "mixed": "a prefill beside a decode",
     "chunked": "a chunked prefill",
     "image": "an image",
+    "host-cache": "a prefix that is evicted and loaded back",
     "burst": "a burst of requests",
     "no-graph": "decoding without CUDA graphs",
     "lengths": "long contexts",

@@ -59,6 +59,8 @@ class ServerInfo(Struct):
     max_req_input_len: int | None = None
     chunked_prefill_size: int | None = None
     page_size: int | None = None
+    max_total_num_tokens: int | None = None
+    enable_hierarchical_cache: bool | None = None
     max_running_requests: int | None = None
     max_queued_requests: int | None = None
     grammar_backend: str | None = None
@@ -150,7 +152,12 @@ class _Reason(Struct):
         return ": ".join(filter(None, (self.type, self.message))) or "no reason given"
 
 
+class _Cached(Struct):
+    host: int | None = None
+
+
 class MetaInfo(Struct):
+    cached_tokens_details: _Cached | None = None
     completion_tokens: int = 0
     dp_rank: int | None = None
     finish_reason: _Reason | None = None

@@ -11,6 +11,7 @@ from http import HTTPStatus
 from typing import Protocol, TypeVar
 
 from ...launch.options import Options
+from ...launch.server import swaps
 from ...launch.step_override import HELD, Orders, StepOverride
 from ..analysis import likeness, values
 from ..progress import Progress
@@ -51,6 +52,7 @@ class Driver:
         self.scenario = "startup"
         self.served: set[tuple[str, int]] = set()  # (scenario, DP rank)
         self.history: list[Round] = []  # The last one may be under way.
+        self.features: list[str] = []  # Those that only an answer shows.
         self.outputs: list[values.Output] = []
         self._client, self._watcher, self._report, self._progress = client, watcher, report, progress
         self._options, self._has_values = options, options.mode != "sim"
@@ -73,6 +75,9 @@ class Driver:
             info.page_size or 1,
             info.has_grammars,
             "prefill" in info.abilities.graphs,
+            # A live server's cache is not the check's to evict.
+            (info.max_total_num_tokens or 0)
+            * bool(info.enable_hierarchical_cache and self._watcher.gives_orders),
         )
         self._watcher.until_at_rest()
         fixed = scenarios.for_layout(layout, server)
@@ -223,6 +228,8 @@ class Driver:
         self._report.requests[self.scenario] += 1
         dp_rank = (prompt.dp_rank if prompt.image else facts.dp_rank) or 0  # The chat API does not say.
         self.served.add((self.scenario, dp_rank))
+        if facts.cached_tokens_details and facts.cached_tokens_details.host:
+            self.features = [swaps.HOST_CACHE]
         # A grammar ends a request when it sees fit.
         if prompt.image or prompt.aborted is not None or prompt.has_grammar:
             return

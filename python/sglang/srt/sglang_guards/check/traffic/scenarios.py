@@ -1,5 +1,6 @@
 """The fixed traffic, which makes each rank idle while its peers work."""
 
+import math
 from dataclasses import dataclass, replace
 
 from ...launch.server.layout import Layout
@@ -9,6 +10,7 @@ from .rounds import Prompt, Round, tokens
 NOISE = "noise"
 _BURST = 16
 _ENDLESS = 1000
+_MOST_TO_EVICT = 1 << 18
 # Enough tokens for requests to decode together, though they arrive a step or two apart.
 _OVERLAPPING = 4
 # Attention TP pads the first, and up to 16 ways it does not pad the second.
@@ -37,6 +39,7 @@ class Traits:
     page: int = 1
     has_grammars: bool = False
     has_prefill_graphs: bool = False
+    host_cache_after: int = 0  # With a cache on the host: the tokens that the one on the device holds.
 
 
 def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
@@ -91,12 +94,25 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
         replace(scenario("mixed", [[prompt(_ODD, 1)]]), meanwhile=endless),
         server.chunk and scenario("chunked", [[prompt(server.chunk + _ODD, 0, 1)]]),
         server.takes_images and scenario("image", [[replace(prompt(0, 1), image=True)]]),
+        0 < server.host_cache_after <= _MOST_TO_EVICT
+        and scenario("host-cache", _evicting(prompt(0, 0, 1), server)),
         scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
         scenario("no-graph", [*idling, *uneven], StepOverride.EAGER),
         scenario("lengths", stretched, StepOverride.STRETCH),
         scenario("lengths-eager", stretched, StepOverride.STRETCH | StepOverride.EAGER),
     ]
     return [each for each in chosen if isinstance(each, Scenario)]
+
+
+def _evicting(like: Prompt, server: Traits) -> list[list[Prompt]]:
+    """A prefix, used often enough for any write policy, then as much as the device holds, then the prefix."""
+    like = replace(like, logprobs=False)
+    kept = replace(
+        like, tokens=tokens(min(4 * max(server.page, 128) + 1, server.room), text=0), shares_prefix=True
+    )
+    length = min(server.room, server.host_cache_after // 2)
+    filling = [replace(like, tokens=tokens(length, text=1))] * math.ceil(server.host_cache_after / length)
+    return [[each] for each in (kept, kept, kept, *filling, kept)]
 
 
 def eager_steps(count: int, layout: Layout) -> Round:

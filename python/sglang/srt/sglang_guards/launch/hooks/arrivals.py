@@ -55,17 +55,12 @@ class _Gate:
         return process(scheduler, passed, *args, **kwargs)
 
     def admit_transferred(self, start: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> Any:
-        """A transfer takes its own time, so a decode server holds a request once its cache is there."""
-        due = {name for name, step in self._orders["arrivals"].items() if step <= self._steps}
-        held = [each for each in scheduler.waiting_queue if each.rid.startswith(HELD) and each.rid not in due]
-        for request in held:
-            scheduler.waiting_queue.remove(request)
-            events.emit_once(events.Held(request.rid), key=request.rid)
-        try:
-            return start(scheduler, *args, **kwargs)
-        finally:
-            for request in held:
-                scheduler.waiting_queue.append(request)
+        """A transfer takes its own time, so a decode server holds its queue once the caches are there."""
+        waiting = (each.rid for each in scheduler.waiting_queue)
+        held = [name for name in waiting if name.startswith(HELD) and name not in self._orders["arrivals"]]
+        for name in held:
+            events.emit_once(events.Held(name), key=name)
+        return None if held else start(scheduler, *args, **kwargs)
 
 
 def _parts(message: Any) -> list[Any]:

@@ -14,7 +14,7 @@ from ... import launch, sim, trace
 from ...common.imports import after_import
 from ...inventory import hooked
 from ...sim import gaps
-from ...trace import events, frames, hooking
+from ...trace import events, frames, hooking, ranks
 
 _Report = Callable[[BaseException], None]
 # What a server that nobody checks does not run. The patches are not among it: their errors are faults.
@@ -22,6 +22,7 @@ _OWN_FOLDERS = (*launch.__path__, *sim.__path__, *trace.__path__)
 _LONGEST_MESSAGE = 1000
 _LOADING = ("srt/managers/scheduler.py", "__init__")
 _LOST_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|Broken pipe")
+_ON_PURPOSE = re.compile(r"\b(supports?|(un)?supported|requires|(in)?compatible|deprecated)\b", re.IGNORECASE)
 _MACHINE = re.compile(
     "already in use|is not available in|No space left|Too many open files|find nvcc|'\\S*nvcc'"
 )
@@ -102,6 +103,9 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
         return events.Failure(message, places, "peer")
     if type(cause) is ValueError and _while_loading(places) and _raised_by_sglang(stack[0][0]):
         return events.Failure(str(cause), places, "refusal")
+    # Once a step has run, the server can do what it was started for, and a refusal is a crash.
+    if _is_on_purpose(cause) and not ranks.has_ended_a_step and stack and _raised_by_sglang(stack[0][0]):
+        return events.Failure(str(cause), places, "refusal")
     if reason := _gap_behind(cause, [frame for frame, _ in stack], simulated):
         return events.Failure(reason, places, "gap")
     # While it loads, SGLang probes far more of the machine than the simulation imitates.
@@ -109,6 +113,11 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
         reason = f"the model did not load, which may be the simulation's doing: {message}"
         return events.Failure(reason, places, "gap")
     return events.Failure(message, places, "exception")
+
+
+def _is_on_purpose(error: BaseException) -> bool:
+    kinds = (AssertionError, NotImplementedError, ValueError)
+    return type(error) in kinds and _ON_PURPOSE.search(str(error)) is not None
 
 
 def _wrapped_by(error: BaseException) -> BaseException | None:

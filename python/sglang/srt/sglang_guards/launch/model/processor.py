@@ -80,10 +80,14 @@ def convention(config: Config) -> Convention | None:
     return next((found for types, found in _CONVENTIONS.items() if re.fullmatch(types, model_type)), None)
 
 
+def has_tower(config: Config) -> bool:
+    towers = ("vision_config", "audio_config", "sound_config")
+    return any(map(config.get, towers)) and not config.get("language_model_only")
+
+
 def is_needed(config: Config) -> bool:
-    has_tower = any(config.get(key) for key in ("vision_config", "audio_config", "sound_config"))
     # SGLang prepares DeepSeek's images from the config alone.
-    return has_tower and not config.get("language_model_only") and convention(config) != Convention()
+    return has_tower(config) and convention(config) != Convention()
 
 
 def default_settings(config: Config) -> Config:

@@ -24,6 +24,7 @@ def to_one_replica_on_one_node(args: ServeArgs) -> Layout:
     args.drop(
         *args.matching("^--(nnodes|(de)?tokenizer-worker-num|max-queued-requests)$"), why="not on the card"
     )
+    args.drop(*args.matching("^--(enable-hierarchical-cache|hicache-.*)$"), why="it is on the host")
     args.set("--skip-server-warmup")
     return args.layout()
 

@@ -24,6 +24,9 @@ class Plan:
     corrected: corrections.Corrected
     draft: Model | None = None
     cards: list[Card] = field(default_factory=list)  # The real ones.
+    features: list[str] = field(default_factory=list)  # Of the command's, those that may not get to run.
+    cut: list[str] = field(default_factory=list)  # What is left of the model.
+    substitutes: list[str] = field(default_factory=list)  # The libraries that are not at their pins.
 
     @property
     def folder(self) -> Path:
