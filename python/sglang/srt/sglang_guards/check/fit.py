@@ -1,6 +1,7 @@
 """Forecasts the whole model's memory, on a second simulated server that starts beside the checked one."""
 
 import contextlib
+import time
 import uuid
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,8 @@ from .traffic.transport import in_background
 _MOST_CHUNKS = 8
 _REQUESTS_A_STEP = 16  # The time to simulate a prefill grows with the square of its requests.
 _SPARE_TOKENS = 8  # For the answer, and for drafts.
+_SHARE_OF_THE_CACHE = 0.98  # SGLang keeps some pages back.
+_SECONDS_TO_BE_ADMITTED = 30
 
 
 class Fit(contextlib.ExitStack):
@@ -88,17 +91,22 @@ def _fill(session: Session, sent: dict[str, int]) -> None:
     session.client.decodes_only = args.is_decode_server
     new_tokens = 1 if args.given.get("--disaggregation-mode") == ["prefill"] else 2
     if not args.is_decode_server:
-        longest = min(each.longest_prompt for each in sized) - _SPARE_TOKENS
+        room = int(_SHARE_OF_THE_CACHE * min(each.kv_tokens for each in sized))
+        longest = max(min(sized[0].longest_prompt - _SPARE_TOKENS, room), 1)
         if layout.pp > 1 and sized[0].chunk > 0:
             longest = min(longest, _MOST_CHUNKS * sized[0].chunk)
         sent[memory.PROMPT] = longest
-        _send(session, memory.PROMPT, 1, longest, new_tokens)
+        while not _send(session, memory.PROMPT, 1, sent[memory.PROMPT], new_tokens):
+            sent[memory.PROMPT] = (sent[memory.PROMPT] + 1) // 2
     sent[memory.BATCH] = min(each.most_requests for each in sized)
     _send(session, memory.BATCH, sent[memory.BATCH], 1, new_tokens)
 
 
-def _send(session: Session, scenario: str, count: int, length: int, new_tokens: int) -> None:
-    """The ranks hold the requests back until all are there, so that they meet in one batch."""
+def _send(session: Session, scenario: str, count: int, length: int, new_tokens: int) -> bool:
+    """The ranks hold the requests back until all are there, so that they meet in one batch.
+
+    False for a prompt that SGLang accepts and never finds room for.
+    """
     plan, watch, timeline = session.plan, session.watch, session.timeline
     watch.begin(scenario)
     dp_ranks = range(1 if plan.setup.lone_rank else plan.layout.dp_ranks)
@@ -119,7 +127,17 @@ def _send(session: Session, scenario: str, count: int, length: int, new_tokens: 
     arrivals = {name: place // _REQUESTS_A_STEP for ids in names.values() for place, name in enumerate(ids)}
     watch.until(lambda: timeline.held >= arrivals.keys() or any(each.done() for each in answers))
     session.client.give(Orders(override=0, arrivals=arrivals, aborts={}, lengths=[]))
-    watch.until(lambda: all(each.done() for each in answers))
+    passes, deadline = len(timeline.passes), time.monotonic() + _SECONDS_TO_BE_ADMITTED
+
+    def is_left_waiting() -> bool:
+        return length > 1 and time.monotonic() > deadline and len(timeline.passes) == passes
+
+    watch.until(lambda: all(each.done() for each in answers) or is_left_waiting())
+    if is_left_waiting():
+        for name in arrivals:
+            session.client.cancel(name)
+        return False
     for each in answers:
         each.result()
     watch.until(lambda: not timeline.in_pass)
+    return True

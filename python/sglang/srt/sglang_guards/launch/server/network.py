@@ -27,7 +27,6 @@ _OUTSIDE_VALUES = {"--hicache-host-memory-mode": "buffer_only", "--load-format":
 _DECODE_SERVER = ("--disaggregation-mode", "--disaggregation-transfer-backend")
 _OF_A_PAIR = r"^--disaggregation-(?!ib-device|decode-enable-offload)"
 _SIMULATED_TRANSFERS = ("mooncake", "mooncake_tcp", "nixl")
-_BOOTSTRAP_OFFSET = 15
 LOOPBACK_ONLY = {
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
@@ -40,6 +39,7 @@ LOOPBACK_ONLY = {
     "no_proxy": "127.0.0.1",
 }
 # After the HTTP port come NCCL's, the ranks' meeting point, those derived from that, and other nodes' HTTP.
+# A prefill server's bootstrap is last.
 OTHER_NODES_OFFSET = 16
 
 
@@ -66,11 +66,11 @@ def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool, has_pe
     key = secrets.token_hex(16)
     args.options |= {flag: [key] for flag in args.matching("api-key$")}
     layout = args.layout()
-    port = free_block(OTHER_NODES_OFFSET + layout.nodes)
+    port = free_block(OTHER_NODES_OFFSET + layout.nodes + has_peer)
     args.set("--host", "127.0.0.1")
     args.set("--port", port)
     if has_peer:
-        args.set("--disaggregation-bootstrap-port", port + _BOOTSTRAP_OFFSET)
+        args.set("--disaggregation-bootstrap-port", port + OTHER_NODES_OFFSET + layout.nodes)
     if layout.replicas > 1 and layout.nodes == 1:
         args.drop("--nccl-port", "--dist-init-addr", why="replicas pick their own ports")
         return True
