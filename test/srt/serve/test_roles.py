@@ -40,7 +40,8 @@ def test_recurrent_states_travel_too(check):
 
 def test_a_deployments_two_halves_meet_though_their_attention_tp_differs(check, tmp_path):
     (script := tmp_path / "pair.sh").write_text(
-        f"sglang serve --model-path m --tp 2 {PREFILL} &\nsglang serve --model-path m {DP2} {DECODE} --port 30001\n"
+        f"sglang serve --model-path m --tp 2 {PREFILL} &\n"
+        f"sglang serve --model-path m {DP2} {DECODE} --port 30001\n"
     )
     outcome = check("--sglang 0.5.20", QWEN, "--from", script)
     assert outcome.status == 0, str(outcome)

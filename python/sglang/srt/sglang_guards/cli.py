@@ -157,7 +157,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     check.add_argument("--all-graphs", action="store_true", help="simulate every CUDA graph size")
     check.add_argument(
-        "--exact", action="store_true", help="exit 2, with the corrected command, if yours would not start"
+        "--exact",
+        action="store_true",
+        help="exit 2 if your command would not start as typed, and 3 if one of its features did not run",
     )
     check.add_argument("--seed", type=int, default=0, metavar="N", help="of the random traffic (default: 0)")
     check.add_argument(

@@ -245,7 +245,7 @@ class Session:
             found.append(Finding("exit", self.watch.lost, scenario, "", message))
 
     def _explain_peer(self, peer: "Session") -> None:
-        """A wrong transfer is the pair's fault. Any other of a peer that the check supplied is not the user's."""
+        """A wrong transfer is the pair's fault. Any other of a peer that the check supplied is unknown."""
         theirs, whose = peer.report, self.report.peer
         try:
             peer._explain(timed_out=False)

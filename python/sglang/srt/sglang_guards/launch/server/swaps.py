@@ -29,7 +29,7 @@ _MEANINGS: dict[str, str | None] = {
     "mem-fraction-static": "the size of the cache",
     "use-ray": "Ray",
 }
-# What stays switched on, and runs only if the traffic brings it about. Each is a name among a report's features.
+# What stays switched on, and runs only if the traffic brings it about. A report's features use these names.
 HOST_CACHE, IMAGES, ADAPTERS, REBALANCING = "HiCache", "images", "LoRA adapters", "EPLB's rebalancing"
 _TO_BE_SEEN = {
     "enable-hierarchical-cache": HOST_CACHE,

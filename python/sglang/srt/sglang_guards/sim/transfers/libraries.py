@@ -15,7 +15,7 @@ def install(key: str) -> None:
     link.key = key.encode()
     pages.install()
     settings = {"nixl_agent_config": dict, "nixl_thread_sync_t": gaps.Facts(NIXL_THREAD_SYNC_STRICT=1)}
-    contents = {
+    contents: dict[str, dict[str, Any]] = {
         "mooncake": {},
         "mooncake.engine": {"TransferEngine": _Engine},
         "nixl": {},

@@ -187,7 +187,8 @@ def _missing(awaited: _Awaited) -> str | None:
         pages = awaited.pages.get(buffer.pool, [])
         for place, page in enumerate(pages):
             if (got := awaited.got[buffer, page]) < buffer.page_bytes:
-                return f"page {place + 1} of its {len(pages)} in {_name(buffer)} got {got} of {buffer.page_bytes} bytes"
+                which = f"page {place + 1} of its {len(pages)} in {_name(buffer)}"
+                return f"{which} got {got} of {buffer.page_bytes} bytes"
     return None
 
 
@@ -197,5 +198,5 @@ def _misplaced(awaited: _Awaited) -> str | None:
         came_from, sent = awaited.sources.get(page, (0, []))
         # A chunk that is not the last, or a rank that sends a share of the pages, knows only some of them.
         if len(sent) == len(pages) and sent[place] != came_from:
-            return f"its page {place + 1} came from the prefill server's page {came_from}, and not from {sent[place]}"
+            return f"its page {place + 1} is the prefill server's page {came_from}, not {sent[place]}"
     return None
