@@ -4,7 +4,7 @@ READY := .venv/ready
 # Without cached bytecode, every SGLang process compiles thousands of files.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long matrix options survey hunt mutants sum-mutants test-branch test-gpu test-torch lint bench
+.PHONY: demo test test-quick test-long matrix options survey hunt mutants sum-mutants test-branch test-gpu test-torch lint bench
 
 demo: $(READY)
 	@echo "== Stock SGLang 0.5.21 on 4 simulated GPUs: a fault is expected"
@@ -12,7 +12,10 @@ demo: $(READY)
 	@echo "== The same server with the patches"
 	$(BIN)/sglang-guards check --sglang 0.5.21
 
-test: lint
+test: $(READY)
+	$(MAKE) -j 2 lint test-quick
+
+test-quick: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal
 
 test-long: $(READY)
@@ -74,6 +77,6 @@ bench: $(READY)
 # The torch that SGLang 0.5.21 pins. A CPU build and a CUDA build both do.
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet torch==2.13.0
-	$(BIN)/pip install --quiet --editable '.[sim,dev]'
+	$(BIN)/pip install --quiet --no-compile torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile --editable '.[sim,dev]'
 	touch $@

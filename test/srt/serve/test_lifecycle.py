@@ -87,7 +87,7 @@ def test_a_timeout_is_unknown_and_ends_everything(folder):
     assert marked(folder) == []
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("number", [pytest.param(signal.SIGTERM, marks=pytest.mark.long), signal.SIGKILL])
 def test_the_server_does_not_outlive_a_killed_check(folder, number):
     check = start(folder)
     wait_for(lambda: len(marked(folder)) > 1)

@@ -9,6 +9,7 @@ import pytest
 DP2 = ["--tp", "2", "--attn-dp-size", "2"]
 
 
+@pytest.mark.long
 def test_a_running_server_with_a_key(serve, check):
     server, url = serve(sglang="0.5.20", preset="qwen3-30b-a3b", serve_args=[*DP2, "--api-key", "secret"])
     refused = check("--on", url)

@@ -39,6 +39,7 @@ def test_a_zero_grid(planted):
     assert (outcome.fault["kind"], outcome.fault["where"]) == ("zero-grid", where)
 
 
+@pytest.mark.long
 def test_an_operation_on_an_empty_tensor(planted, tmp_path):
     junit = tmp_path / "junit.xml"
     outcome, where = planted(IDLE_STEP, "forward_batch.input_ids.max()", command=f"--junit {junit} {EAGER}")

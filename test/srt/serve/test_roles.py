@@ -5,7 +5,7 @@ import re
 import pytest
 from small_servers import EAGLE
 
-pytestmark = pytest.mark.long
+long = pytest.mark.long
 
 QWEN, DP2 = "--no-shrink --preset qwen3-30b-a3b", "--tp 2 --attn-dp-size 2"
 PREFILL, DECODE = "--disaggregation-mode prefill", "--disaggregation-mode decode"
@@ -21,23 +21,27 @@ def phases(report):
     return {shape for cells in report["ranks"].values() for shapes in cells.values() for shape in shapes}
 
 
+@long
 def test_a_decode_server_alone_gets_a_plain_prefill_server(check):
     report = check("--sglang 1.0.1", QWEN, "--", DP2, DECODE, NIXL).passed
     assert report["peer"].startswith("a plain prefill server") and "KV transfer" in report["features"]
     assert "prefill" not in phases(report) and report["not_run"] == []
 
 
+@long
 def test_a_prefill_server_never_decodes(check):
     report = check("--sglang 1.0.1 --no-shrink --preset v3.2 --", DP2, PREFILL, EAGLE).passed
     assert report["peer"].startswith("a plain decode server") and "KV transfer" in report["features"]
     assert not {"decode", "target-verify"} & phases(report)
 
 
+@long
 def test_recurrent_states_travel_too(check):
     report = check("--sglang 0.5.21 --no-shrink --preset nemotron-3-nano --", DP2, DECODE, NIXL).passed
     assert "KV transfer" in report["features"]
 
 
+@long
 def test_a_deployments_two_halves_meet_though_their_attention_tp_differs(check, tmp_path):
     (script := tmp_path / "pair.sh").write_text(
         f"sglang serve --model-path m --tp 2 {PREFILL} &\n"
@@ -51,25 +55,27 @@ def test_a_deployments_two_halves_meet_though_their_attention_tp_differs(check, 
     ]
 
 
+PLANTS = {
+    "past-its-buffer": (
+        "peer_buffer_addresses = [each + (1 << 40) for each in peer_buffer_addresses]",
+        "a transfer writes .* registered buffer",
+    ),
+    "another-layer": (
+        "peer_buffer_addresses = peer_buffer_addresses[::-1]",
+        r"copies buffer \d of the KV cache into buffer \d",
+    ),
+    "a-page-short": (
+        "lengths = [each - 1024 for each in lengths]",
+        r"page 9 of its 9 in buffer \d of the KV cache got 0 of 1024",
+    ),
+}
+
+
 @pytest.mark.parametrize(
-    ("line", "words"),
-    [
-        (
-            "peer_buffer_addresses = [each + (64 << 20) for each in peer_buffer_addresses]",
-            "registered buffer|another layer",
-        ),
-        (
-            "peer_buffer_addresses = peer_buffer_addresses[::-1]",
-            r"copies buffer \d of the KV cache into buffer \d",
-        ),
-        (
-            "lengths = [each - 1024 for each in lengths]",
-            r"page 9 of its 9 in buffer \d of the KV cache got 0 of 1024",
-        ),
-    ],
-    ids=["past-its-buffer", "another-layer", "a-page-short"],
+    "name", [pytest.param(name, marks=[long] * (name != "a-page-short")) for name in PLANTS]
 )
-def test_a_planted_fault_in_a_transfer(check, plant, line, words):
+def test_a_planted_fault_in_a_transfer(check, plant, name):
+    line, words = PLANTS[name]
     root, _ = plant("1.0.1", *WRITE, f"{OF_THE_CACHE} {line}")
     outcome = check("--sglang", root, QWEN, "--", "--tp 1", DECODE)
     assert outcome.status == 1, str(outcome)

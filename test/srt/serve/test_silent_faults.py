@@ -20,6 +20,7 @@ def planted(check, plant):
     return run
 
 
+@pytest.mark.long
 def test_a_collective_on_the_host_that_only_idle_ranks_make(planted):
     lines = (
         "from sglang.srt.distributed import get_tp_group",

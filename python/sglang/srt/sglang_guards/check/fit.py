@@ -24,6 +24,7 @@ _REQUESTS_A_STEP = 16  # The time to simulate a prefill grows with the square of
 _SPARE_TOKENS = 8  # For the answer, and for drafts.
 _SHARE_OF_THE_CACHE = 0.98  # SGLang keeps some pages back.
 _SECONDS_TO_BE_ADMITTED = 30
+_SURELY_OUT = 2 << 30  # Beyond the forecast's error.
 
 
 class Fit(contextlib.ExitStack):
@@ -98,6 +99,10 @@ def _fill(session: Session, sent: dict[str, int]) -> None:
         sent[memory.PROMPT] = longest
         while not _send(session, memory.PROMPT, 1, sent[memory.PROMPT], new_tokens):
             sent[memory.PROMPT] = (sent[memory.PROMPT] + 1) // 2
+    # What a server that has run out would do next does not matter.
+    ranks = session.timeline.ranks.values()
+    if any(peak.need > sized[0].total + _SURELY_OUT for each in ranks for peak in each.peaks.values()):
+        return
     sent[memory.BATCH] = min(each.most_requests for each in sized)
     _send(session, memory.BATCH, sent[memory.BATCH], 1, new_tokens)
 
