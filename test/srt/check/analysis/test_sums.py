@@ -51,6 +51,7 @@ RIGHT = {
     "a copy scaled by 1/N": lambda r: r.sum(r.add(r.term(), r.copy(), factors=(2.5, 0.5))),
     "a second sum, with zeros": lambda r: r.sum([r.sum(r.term()), r.enter("zeros")][r.number]),
     "a term through a kernel": lambda r: r.sum(r.enter("blend", r.term())),
+    "a term through a replicated product": lambda r: r.sum(r.enter("product", r.term(), numbers=(0, 1))),
 }
 
 
@@ -99,3 +100,8 @@ def test_a_sum_over_two_dp_ranks_mixes_their_tokens(judge):
 def test_what_is_not_known_is_no_fault_and_no_proof(judge, model):
     faults, (layer,) = judge(model)
     assert (faults, layer.not_followed) == ([], ["layers.0.o"])
+
+
+def test_a_replicated_product_does_not_stand_in_for_the_sum(judge):
+    ((_, message),), _ = judge(lambda rank: rank.enter("product", rank.term(), numbers=(0, 1)))
+    assert "was never summed, so the next norm" in message

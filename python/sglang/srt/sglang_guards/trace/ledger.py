@@ -11,6 +11,7 @@ Operation = Literal[
     "add",  # `numbers`: a factor for each input.
     "blend",  # Each row is some function of that row of the inputs.
     "whole",  # The inputs must be whole. The result is the same on each rank that has those tokens.
+    "product",  # As "whole", but it is linear and the same on every rank, so terms may go through it.
     "part",  # The inputs must be whole. The result may differ from rank to rank.
     "term",  # The input must be whole. `numbers`: which term the result is, and of how many.
     "own",  # The input must hold this rank's tokens.

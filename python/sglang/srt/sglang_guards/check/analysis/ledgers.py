@@ -82,15 +82,20 @@ class Batch:
                 return [(end, rows.added(same, entry.numbers)) for _, end, same in _side_by_side(given)]
             case "blend":
                 return [(end, rows.blended(same)) for _, end, same in _side_by_side(given)]
-            case "whole" | "part" | "term" | "own" | "handed on":
+            case "whole" | "product" | "part" | "term" | "own" | "handed on":
                 return self._used(rank, entry, given)
         return [(entry.rows, rows.UNKNOWN)]
 
     def _used(self, rank: int, entry: Entry, given: list[Runs]) -> Runs:
         self._numbers[rank, entry.name, entry.where] += 1
         number, made = self._numbers[rank, entry.name, entry.where], []
+        if is_linear := entry.operation == "product":
+            entry = entry._replace(operation="whole")
         kind = entry._replace(rows=0, inputs=())
         for first, end, same in _side_by_side(given):
+            if is_linear and not all(value.is_complete for row in same for value in row.values):
+                made.append((end, rows.blended(same)))
+                continue
             used, result = _through(kind, number, rank, same)
             if used:
                 self._uses.append(Use(rank, entry, first, used))

@@ -92,6 +92,10 @@ class _Layer:
     def __init__(self, layer: Any, rows: int, read: Callable[[], int], term: Sequence[int] = ()) -> None:
         """`term` says which of how many terms its result is. Without one, each rank has a part of its own."""
         self._layer, self._rows, self._read, self._term = id(layer), rows, read, term
+        is_linear = (
+            any(kind.__name__ == "ReplicatedLinear" for kind in type(layer).__mro__) and layer.bias is None
+        )
+        self._unsplit = "product" if is_linear else "whole"
         self._where, self._is_muting, self._has_talked = frames.where(outside="srt/layers/moe/"), True, False
 
     def run(self, call: Callable[[], Any]) -> Any:
@@ -121,7 +125,7 @@ class _Layer:
         def rule() -> None:
             assert book.book and book.book.current
             name = book.book.current.names.get(self._layer, "a layer")
-            kind: Any = "part" if not self._term else "whole" if self._term[1] == 1 else "term"
+            kind: Any = "part" if not self._term else self._unsplit if self._term[1] == 1 else "term"
             entry = book.enter(kind, self._rows, [self._read()], self._term, name, self._where)
             if output:
                 output.write(entry if is_plain else None, in_place=bool(output.pieces()))
