@@ -14,9 +14,10 @@ READY = Sized(100 * GIB, GIB, 40 * GIB, 32 * GIB, 45 * GIB, GIB, 90 * GIB, 1000,
 SENT = {PROMPT: 9000, BATCH: 64}
 
 
-def judge(prompt=92, batch=91, has_own_limit=False):
+def judge(prompt=92, batch=91, has_own_limit=False, first_chunks=()):
     needs = {"startup": 90, PROMPT: prompt, BATCH: batch}
-    peaks = {name: Peak(int(need * GIB), "a.py:1", 2 * GIB, GIB) for name, need in needs.items()}
+    peaks = {name: [Peak(int(need * GIB), "a.py:1", 2 * GIB, GIB)] for name, need in needs.items()}
+    peaks[PROMPT][:0] = [Peak(need * GIB, "b.py:2", 0, 0) for need in first_chunks]
     return forecast(0, READY, peaks, Layout(2, 2), SENT, has_own_limit)
 
 
@@ -44,6 +45,11 @@ def test_a_fault_has_the_line_the_need_the_room_and_what_would_fit():
     assert "needs 110.0 GiB of the card's 100.0; it asks for 2.0 GiB here, with 1.0 GiB free" in fault.message
     assert "--mem-fraction-static 0.742 or less, or with --chunked-prefill-size 2048" in fault.advice
     assert bar(found).endswith("PPPP]PPPPP")
+
+
+def test_a_need_that_grows_with_the_context_is_not_met_by_smaller_chunks():
+    (fault,) = judge(prompt=110, first_chunks=(91, 91)).faults
+    assert "--context-length 2048" in fault.advice and "chunked" not in fault.advice
 
 
 def test_the_largest_batch_is_a_fault_only_under_the_commands_own_limit():

@@ -100,8 +100,7 @@ def _fill(session: Session, sent: dict[str, int]) -> None:
         while not _send(session, memory.PROMPT, 1, sent[memory.PROMPT], new_tokens):
             sent[memory.PROMPT] = (sent[memory.PROMPT] + 1) // 2
     # What a server that has run out would do next does not matter.
-    ranks = session.timeline.ranks.values()
-    if any(peak.need > sized[0].total + _SURELY_OUT for each in ranks for peak in each.peaks.values()):
+    if max(map(memory.need, session.timeline.ranks.values())) > sized[0].total + _SURELY_OUT:
         return
     sent[memory.BATCH] = min(each.most_requests for each in sized)
     _send(session, memory.BATCH, sent[memory.BATCH], 1, new_tokens)

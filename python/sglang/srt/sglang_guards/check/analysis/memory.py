@@ -1,7 +1,7 @@
 """Whether the whole model fits, from the ranks' own figures, and what would make it fit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ...launch.server.layout import MOST_RANKS, Layout
 from ...trace.events import Peak, Sized
@@ -14,7 +14,7 @@ _GIB = 1 << 30
 _ERROR_OF_ONE_RANK, _ERROR_OF_SEVERAL = 0.5, 1.5
 # For advice: a cache worth having, and room for the steps beside it.
 _LEAST_CACHE, _LEAST_SPARE = 4 * _GIB, 4 * _GIB
-_LEAST_CHUNK = 256
+_LEAST_TOKENS = 256
 
 
 @dataclass
@@ -24,21 +24,36 @@ class Forecast:
     warnings: list[Finding]
 
 
-def fullest(ranks: dict[int, Process]) -> int | None:
-    def need(rank: int) -> int:
-        return max((peak.need for peak in ranks[rank].peaks.values()), default=0)
+def need(process: Process) -> int:
+    return max((peak.need for batches in process.peaks.values() for peak in batches), default=0)
 
-    return max((rank for rank in ranks if ranks[rank].sized), key=need, default=None)
+
+def fullest(ranks: dict[int, Process]) -> int | None:
+    return max(
+        (rank for rank in ranks if ranks[rank].sized), key=lambda rank: need(ranks[rank]), default=None
+    )
+
+
+def _worst(batches: list[Peak], total: int) -> Peak:
+    """The highest need, at the place where a real server would stop."""
+    highest = max(batches, key=lambda peak: peak.need)
+    return replace(next((peak for peak in batches if peak.need > total), highest), need=highest.need)
 
 
 def forecast(
-    rank: int, sized: Sized, peaks: dict[str, Peak], layout: Layout, sent: dict[str, int], has_own_limit: bool
+    rank: int,
+    sized: Sized,
+    batches: dict[str, list[Peak]],
+    layout: Layout,
+    sent: dict[str, int],
+    has_own_limit: bool,
 ) -> Forecast:
     """`sent` has the prompt's tokens and the batch's requests.
 
     SGLang's own limit on requests is thousands, which many a server never sees. So running out there is a
     fault only if the command has its own limit.
     """
+    peaks = {scenario: _worst(each, sized.total) for scenario, each in batches.items()}
     error = _ERROR_OF_ONE_RANK if layout.tp * layout.pp == 1 else _ERROR_OF_SEVERAL
     found = Forecast(Memory(rank, _gib(sized.total), _gib(sized.weights), error), [], [])
     if sized.ready:
@@ -59,7 +74,7 @@ def forecast(
     for scenario, peak in peaks.items():
         short = peak.need - sized.total
         if short > -error * _GIB:
-            finding = _running_out(rank, scenario, peak, sized, layout, sent, int(error * _GIB))
+            finding = _running_out(rank, scenario, batches[scenario], sized, layout, sent, int(error * _GIB))
             is_sure = short > error * _GIB and (scenario != BATCH or has_own_limit)
             if is_sure:
                 return Forecast(found.memory, [finding], [])
@@ -103,8 +118,15 @@ def _more_ranks(sized: Sized, layout: Layout) -> list[str]:
 
 
 def _running_out(
-    rank: int, scenario: str, peak: Peak, sized: Sized, layout: Layout, sent: dict[str, int], error: int
+    rank: int,
+    scenario: str,
+    batches: list[Peak],
+    sized: Sized,
+    layout: Layout,
+    sent: dict[str, int],
+    error: int,
 ) -> Finding:
+    peak = _worst(batches, sized.total)
     short = peak.need - sized.total
     doing = {
         PROMPT: f"a prompt of {sent.get(PROMPT, 0):,} tokens",
@@ -123,16 +145,31 @@ def _running_out(
         held = min(sized.fraction, (sized.weights + sized.cache) / (sized.total - sized.before))
         fraction = math.floor(1000 * (held - shrink / (sized.total - sized.before))) / 1000
         ways.append(f"--mem-fraction-static {fraction:g} or less")
-    share = (sized.total - error - sized.ready) / max(peak.need - sized.ready, 1) if sized.ready else 0
-    if (
-        scenario == PROMPT
-        and (chunk := share * min(sized.chunk or sent[PROMPT], sent[PROMPT])) >= _LEAST_CHUNK
-    ):
-        ways.append(f"--chunked-prefill-size {2 ** int(math.log2(chunk)) * layout.attention_dp}")
-    if scenario == BATCH and (requests := int(share * sent[BATCH])) > 0:
+    room = sized.total - error - sized.ready
+    if scenario == PROMPT:
+        ways += _shorter(
+            [each.need - sized.ready for each in batches], room, sized.chunk, sent[PROMPT], layout
+        )
+    if scenario == BATCH and (requests := sent[BATCH] * room // max(peak.need - sized.ready, 1)) > 0:
         ways.append(f"--max-running-requests {requests * layout.attention_dp} or less")
     advice = _advice(ways or _more_ranks(sized, layout))
     return Finding("memory", [rank], scenario, peak.where, message, advice=advice)
+
+
+def _shorter(chunks: list[int], room: int, chunk: int, prompt: int, layout: Layout) -> list[str]:
+    """What the first two chunks take is a chunk's own. What later ones add comes with the context."""
+    own, most = max(*chunks[:2], 1), max(*chunks, 1)
+    if most - own < room:
+        size = min(chunk if chunk > 0 else prompt, prompt) * (room - (most - own)) // own
+        return [f"--chunked-prefill-size {_power_of_two(size) * layout.attention_dp}"] * (
+            size >= _LEAST_TOKENS
+        )
+    length = prompt * (room - own) // max(most - own, 1)
+    return [f"--context-length {_power_of_two(length)}"] * (length >= _LEAST_TOKENS)
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def _advice(ways: list[str]) -> str:

@@ -5,7 +5,7 @@ import itertools
 import json
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -111,7 +111,7 @@ class Process:
     entries: dict[int, list[Entry]] = field(default_factory=dict)  # By the ledger's number.
     unsuited: set[int] = field(default_factory=set)  # The batches that did not suit a prefill graph.
     sized: events.Sized | None = None
-    peaks: dict[str, events.Peak] = field(default_factory=dict)  # The highest of each scenario.
+    peaks: dict[str, list[events.Peak]] = field(default_factory=lambda: defaultdict(list))  # By scenario.
     is_resting: bool = False
     read_bytes: int = 0
 
@@ -260,13 +260,8 @@ class Timeline:
                 process.weights = event.shapes
             case events.Sized():
                 process.sized = event
-            case events.Peak() if event.need >= process.peaks.get(scenario, event).need:
-                # Of those that run out, the first is where a real server would.
-                earlier = process.peaks.get(scenario)
-                is_first = not (earlier and process.sized and earlier.need > process.sized.total)
-                process.peaks[scenario] = replace(
-                    event if is_first or not earlier else earlier, need=event.need
-                )
+            case events.Peak():
+                process.peaks[scenario].append(event)
             case events.Patches():
                 process.patches = event.names
             case events.Failure() if not process.failure:
