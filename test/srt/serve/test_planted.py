@@ -118,6 +118,14 @@ def test_a_fault_that_a_capture_wraps_in_its_own_error(planted):
 
 
 @pytest.mark.long
+def test_a_host_read_in_a_capture(planted):
+    command = f"{QWEN} --cuda-graph-backend-prefill disabled"
+    outcome, where = planted(LAYER, "forward_batch.seq_lens.sum().item()", command=command)
+    assert (outcome.fault["scenario"], outcome.fault["where"]) == ("startup", where)
+    assert "operation not permitted when stream is capturing" in outcome.fault["message"]
+
+
+@pytest.mark.long
 def test_a_launcher_that_fails_after_its_ranks_have_started(planted):
     place = "srt/managers/tokenizer_manager.py", "self.init_tokenizer_and_processor()"
     outcome, _ = planted(place, "import time; time.sleep(20); raise OSError('no processor')")

@@ -109,7 +109,7 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
     if reason := _gap_behind(cause, [frame for frame, _ in stack], simulated):
         return events.Failure(reason, places, "gap")
     # While it loads, SGLang probes far more of the machine than the simulation imitates.
-    if simulated and _while_loading(places):
+    if simulated and _while_loading(places) and not isinstance(cause, gaps.DeviceError):
         reason = f"the model did not load, which may be the simulation's doing: {message}"
         return events.Failure(reason, places, "gap")
     return events.Failure(message, places, "exception")

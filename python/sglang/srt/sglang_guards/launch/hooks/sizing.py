@@ -35,16 +35,18 @@ def _in_use() -> int:
 def _start(start: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any) -> None:
     assert card.allocator
     _sized.total = card.allocator.total
-    try:
-        start(scheduler, *args, **kwargs)
-        card.take_outside_torch(int(_KERNELS_GIB * card.GIB))
-        _sized.ready, _sized.graphs = _in_use(), card.allocator.in_graphs
-        _sized.kv_tokens, _sized.chunk = scheduler.max_total_num_tokens, scheduler.chunked_prefill_size or 0
-        _sized.longest_prompt = scheduler.max_req_input_len
-        _sized.most_requests = scheduler.max_running_requests
-    finally:
-        card.tell_peak()
-        events.emit(_sized)
+    start(scheduler, *args, **kwargs)
+    card.take_outside_torch(int(_KERNELS_GIB * card.GIB))
+    _sized.ready, _sized.graphs = _in_use(), card.allocator.in_graphs
+    _sized.kv_tokens, _sized.chunk = scheduler.max_total_num_tokens, scheduler.chunked_prefill_size or 0
+    _sized.longest_prompt, _sized.most_requests = scheduler.max_req_input_len, scheduler.max_running_requests
+    _tell()
+
+
+def _tell() -> None:
+    """After each stage, as the next may fail."""
+    card.tell_peak()
+    events.emit(_sized)
 
 
 def _load(load: Callable[..., Any], runner: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,6 +59,7 @@ def _load(load: Callable[..., Any], runner: Any, *args: Any, **kwargs: Any) -> A
     for layer in runner.model.modules():
         if hasattr(layer, "moe_ep_size") or getattr(layer, "tp_size", 0) == get_parallel().tp_size:
             _sized.divided += sum(each.nbytes for each in layer.parameters(recurse=False))
+    _tell()
     return result
 
 
@@ -72,6 +75,7 @@ def _allocate_pools(allocate: Callable[..., Any], *args: Any, **kwargs: Any) -> 
         raise
     finally:
         _sized.cache += card.needed() - before
+        _tell()
 
 
 def _batch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
