@@ -16,10 +16,11 @@ _PAGEABLE = (
     " Please use tensor.pin_memory() or allocate the tensor with pin_memory=True."
 )
 _SIMULATION = Path(__file__).parents[1]
-# Frames that only carry a call out: torch's, and those of ours that stand for torch.
+# Frames that only carry a call out: torch's, and those of ours that stand for torch or list its calls.
 _CARRIERS = (
     *torch.__path__,
     *(str(_SIMULATION / name) for name in ("tensors/operators.py", "device/runtime.py", "device/streams.py")),
+    str(_SIMULATION.with_name("trace") / "kernels.py"),
     __file__,
 )
 _CHECKERS = tuple(str(_SIMULATION.with_name(name)) for name in ("sim", "trace", "launch"))
