@@ -28,7 +28,7 @@ class Cell(NamedTuple):
     def check(self, folder):
         preset = self.model in PRESETS
         options = ["--sglang", self.release, "--gpu", self.gpu, *["--stock"] * (self.side == "stock")]
-        options += ["--seed", str(self.seed), "--no-shrink"]
+        options += ["--seed", str(self.seed), "--no-shrink", "--skip-fit"]
         options += ["--preset", self.model, "--"] if preset else ["--", "--model-path", self.model]
         return kept_checks.Check(
             " ".join(map(str, self if self.seed else self[:-1])), options + self.layout.split(), folder

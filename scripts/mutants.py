@@ -80,7 +80,7 @@ def sources(root):
 
 def arguments(setup, root, *settings):
     options, serve = (part.split() for part in SETUPS[setup].split(" -- "))
-    return ["--sglang", root, "--no-shrink", *options, "--", NO_NETS, *settings, *serve]
+    return ["--sglang", root, "--no-shrink", "--skip-fit", *options, "--", NO_NETS, *settings, *serve]
 
 
 def watch_setups(root, out, jobs):

@@ -195,7 +195,7 @@ def arguments(server, values, folder):
     """Those of `sglang-guards check`. A model's config is written to the folder."""
     model = small_servers.model_arguments(server.model, folder)
     flags = " ".join([*_flags(server, values), server.flags]).split()
-    return ["--sglang", server.release, "--gpu", values["gpu"], "--no-shrink", *model, *flags]
+    return ["--sglang", server.release, "--gpu", values["gpu"], "--no-shrink", "--skip-fit", *model, *flags]
 
 
 def _flags(server, values):

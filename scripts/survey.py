@@ -33,6 +33,7 @@ class Entry(NamedTuple):
 
     def check(self, models, out):
         options = ["--sglang", self.release, "--gpu", self.gpu]
+        options += ["--skip-fit"] * (self.command == CONFIG_COMMAND)  # Its layout is not the model's own.
         if self.model in PRESETS and not (models / self.model).exists():
             options += ["--preset", self.model, "--", MODEL_OPTION.sub("", self.command)]
         else:
