@@ -23,10 +23,10 @@ DEEP_EP = "--moe-a2a-backend deepep --moe-dense-tp-size 1 --enable-dp-lm-head --
 CHECKS = {
     "qwen3": "--preset qwen3-30b-a3b -- --tp 2 --attn-dp-size 2",
     "v4-flash": "--preset v4-flash -- --tp 8 --attn-dp-size 8",
-    "v4-pro": "--gpu b200 -- --model-path MODELS/DeepSeek-V4-Pro --tp 8 --attn-dp-size 8"
+    "v4-pro": "--skip-fit --gpu b200 -- --model-path MODELS/DeepSeek-V4-Pro --tp 8 --attn-dp-size 8"
     " --moe-a2a-backend megamoe --tokenizer-worker-num 8",
     **{
-        f"r1-{ranks}": f"-- --model-path MODELS/DeepSeek-R1 --tp {ranks} --attn-dp-size {ranks}"
+        f"r1-{ranks}": f"--skip-fit -- --model-path MODELS/DeepSeek-R1 --tp {ranks} --attn-dp-size {ranks}"
         f" --nnodes {max(1, ranks // 8)} {DEEP_EP}"
         for ranks in (2, 4, 8, 16, 32)
     },

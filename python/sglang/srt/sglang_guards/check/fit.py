@@ -39,15 +39,15 @@ class Fit(contextlib.ExitStack):
 
     def start(self, checked: Plan) -> None:
         """Only the first server that is checked counts."""
-        options, is_settled, self._is_settled = self._options, self._is_settled, True
+        if self._is_settled:
+            return
+        options, self._is_settled = self._options, True
         reasons = {
             "--skip-fit was given": options.skip_fit,
             "a preset only stands in for a model": checked.model.is_preset,
             "only a report's requests were sent": options.replay,
             "--node starts a part of the server": options.node is not None,
         }
-        if is_settled:
-            return
         self._unjudged = next((reason for reason, holds in reasons.items() if holds), None)
         if not self._unjudged:
             folder = self.enter_context(scratch.folder(self._prefix))

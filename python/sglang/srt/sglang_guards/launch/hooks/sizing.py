@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import time
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,7 @@ from ...trace import events, frames, hooking
 
 # The libraries' kernels and cuBLAS's handles, which are loaded at their first use.
 _KERNELS_GIB = 0.15
+_REST_SECONDS = 0.05
 _collect = gc.collect  # The one that collects: cycles hold tensors too.
 _sized = events.Sized(0)
 _outputs: dict[tuple[bool, int, int], Any] = {}
@@ -23,6 +25,7 @@ def install(skips_chunks: bool) -> None:
     hooking.wrap(hooked.DUMMY_WEIGHTS, card.uncounted)
     hooking.wrap(hooked.ALLOCATE_POOLS, _allocate_pools)
     hooking.wrap(hooked.RUN_BATCH, _batch)
+    hooking.wrap(hooked.ON_IDLE, _rest)
     if skips_chunks:
         hooking.wrap(hooked.FORWARD, _unless_it_repeats)
 
@@ -76,6 +79,12 @@ def _allocate_pools(allocate: Callable[..., Any], *args: Any, **kwargs: Any) -> 
     finally:
         _sized.cache += card.needed() - before
         _tell()
+
+
+def _rest(on_idle: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """It waits for as long as the other server is checked, which needs the cores."""
+    time.sleep(_REST_SECONDS)
+    return on_idle(*args, **kwargs)
 
 
 def _batch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
