@@ -71,8 +71,9 @@ def test_a_name_is_optional_only_if_a_supported_release_lacks_it_or_no_verdict_r
         entry.name for each in versions.RELEASES for entry in taken(each)[1] if entry.name.is_optional
     }
     timing = {hooked.LOADING_TIME_LIMIT, hooked.WARM_UP, hooked.ON_IDLE}
-    progress = {hooked.LOAD_MODEL, hooked.ALLOCATE_POOLS, hooked.START_ATTENTION, hooked.CAPTURE_GRAPH}
-    for name in optional - timing - progress:
+    progress = {hooked.START_ATTENTION, hooked.CAPTURE_GRAPH}
+    # Without that one, SGLang goes by torch's total, which is half a percent less.
+    for name in optional - timing - progress - {hooked.LISTED_MEMORY}:
         assert {bool(Definitions(taken(each)[0]).file_of(name)) for each in versions.RELEASES} == {
             True,
             False,

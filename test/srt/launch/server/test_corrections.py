@@ -159,9 +159,9 @@ def test_each_form_of_the_report_says_that_the_command_would_not_start():
         "--startup-weight-load-mode overlap",
         "--enable-strict-thinking",
         "--enable-memory-saver --checkpoint-prepare-on-startup",
-        "--hicache-storage-backend file --hicache-host-memory-mode buffer_only",
+        "--hicache-storage-backend mooncake --hicache-host-memory-mode buffer_only",
         "--kv-events-config {} --load-publish-endpoint auto",
-        "--disaggregation-mode prefill --enable-dsa-cache-layer-split --enable-kv-cache-sharding",
+        "--enable-dsa-cache-layer-split --enable-kv-cache-sharding",
         "--encoder-only --enable-prefix-mm-cache",
     ],
 )

@@ -93,20 +93,21 @@ def _draw(name: str, shape: list[int], like: torch.Tensor) -> torch.Tensor:
     return drawn.normal_(0, spread, generator=generator).to(like.dtype)
 
 
-def _wholes(name: str, parameter: Any, layer: Any) -> Iterator[_Whole]:
-    kinds, shape = {kind.__name__ for kind in type(layer).__mro__}, [*parameter.shape]
+def _wholes(name: str, parameter: Any, module: Any) -> Iterator[_Whole]:
+    kinds, shape = {kind.__name__ for kind in type(module).__mro__}, [*parameter.shape]
+    qkv_linear = column_linear = linear = embedding = module  # The inventory goes by these names.
     if "FusedMoE" in kinds and name.endswith(("w13_weight", "w2_weight")):
-        yield from _experts(name, parameter, layer)
+        yield from _experts(name, parameter, module)
         return
     if "QKVParallelLinear" in kinds:  # Its own size counts the KV heads that several ranks hold.
-        shape[0] = layer.total_num_heads * layer.head_size
-        shape[0] += layer.total_num_kv_heads * (layer.head_size + layer.v_head_size)
+        shape[0] = qkv_linear.total_num_heads * qkv_linear.head_size
+        shape[0] += qkv_linear.total_num_kv_heads * (qkv_linear.head_size + qkv_linear.v_head_size)
     elif "ColumnParallelLinear" in kinds:
-        shape[0] = shape[0] * layer.output_size // layer.output_size_per_partition
+        shape[0] = shape[0] * column_linear.output_size // column_linear.output_size_per_partition
     elif "RowParallelLinear" in kinds:
-        shape[1] = shape[1] * layer.input_size // layer.input_size_per_partition
+        shape[1] = shape[1] * linear.input_size // linear.input_size_per_partition
     elif "VocabParallelEmbedding" in kinds:
-        shape[0] = layer.org_vocab_size
+        shape[0] = embedding.org_vocab_size
     elif "embed" in name:  # A table that its model cuts up by hand gets one row throughout.
         yield name, shape[1:], parameter.data.copy_
         return
@@ -121,15 +122,17 @@ def _wholes(name: str, parameter: Any, layer: Any) -> Iterator[_Whole]:
     )
 
 
-def _experts(name: str, parameter: Any, layer: Any) -> Iterator[_Whole]:
+def _experts(name: str, parameter: Any, fused_moe: Any) -> Iterator[_Whole]:
     from sglang.srt.eplb.expert_location import get_global_expert_location_metadata
 
     placed = get_global_expert_location_metadata()
-    routed = placed.num_logical_experts if placed else layer.num_experts - layer.num_fused_shared_experts
+    routed = (
+        placed.num_logical_experts if placed else fused_moe.num_experts - fused_moe.num_fused_shared_experts
+    )
     is_down, block = name.endswith("w2_weight"), name.rsplit(".", 2)[0]
-    shards = ["w2"] if is_down else ["w1", "w3"] if layer.moe_runner_config.is_gated else ["w1"]
+    shards = ["w2"] if is_down else ["w1", "w3"] if fused_moe.moe_runner_config.is_gated else ["w1"]
     shape = [*parameter.shape[1:]]
-    shape[is_down] *= layer.moe_tp_size
+    shape[is_down] *= fused_moe.moe_tp_size
 
     def load(expert: int, whole: torch.Tensor) -> None:
         for shard, part in zip(shards, whole.chunk(len(shards)), strict=True):
@@ -139,5 +142,5 @@ def _experts(name: str, parameter: Any, layer: Any) -> Iterator[_Whole]:
         yield f"{name}.{expert}", shape, partial(load, expert)
     # In another layout the shared expert is a layer of its own, with these names.
     own = "down_proj" if is_down else "gate_up_proj" if shards[1:] else "up_proj"
-    for extra in range(layer.num_fused_shared_experts):
+    for extra in range(fused_moe.num_fused_shared_experts):
         yield f"{block}.shared_experts.{own}.weight", shape, partial(load, routed + extra)

@@ -41,8 +41,9 @@ def _start(start: Callable[..., Any], scheduler: Any, *args: Any, **kwargs: Any)
     start(scheduler, *args, **kwargs)
     card.take_outside_torch(int(_KERNELS_GIB * card.GIB))
     _sized.ready, _sized.graphs = _in_use(), card.allocator.in_graphs
-    _sized.kv_tokens, _sized.chunk = scheduler.max_total_num_tokens, scheduler.chunked_prefill_size or 0
-    _sized.longest_prompt, _sized.most_requests = scheduler.max_req_input_len, scheduler.max_running_requests
+    limits, _sized.chunk = scheduler.get_init_info(), scheduler.chunked_prefill_size or 0
+    _sized.kv_tokens, _sized.longest_prompt = limits["max_total_num_tokens"], limits["max_req_input_len"]
+    _sized.most_requests = scheduler.tp_worker.model_runner.max_running_requests
     _tell()
 
 
@@ -52,16 +53,16 @@ def _tell() -> None:
     events.emit(_sized)
 
 
-def _load(load: Callable[..., Any], runner: Any, *args: Any, **kwargs: Any) -> Any:
+def _load(load: Callable[..., Any], model_runner: Any, *args: Any, **kwargs: Any) -> Any:
     from sglang.srt.runtime_context import get_parallel
 
     before = card.needed()
-    result = load(runner, *args, **kwargs)
-    _sized.before, _sized.fraction = _sized.before or before, runner.mem_fraction_static
+    result = load(model_runner, *args, **kwargs)
+    _sized.before, _sized.fraction = _sized.before or before, model_runner.mem_fraction_static
     _sized.weights += _in_use() - before
-    for layer in runner.model.modules():
-        if hasattr(layer, "moe_ep_size") or getattr(layer, "tp_size", 0) == get_parallel().tp_size:
-            _sized.divided += sum(each.nbytes for each in layer.parameters(recurse=False))
+    for module in model_runner.model.modules():
+        if hasattr(module, "moe_ep_size") or getattr(module, "tp_size", 0) == get_parallel().tp_size:
+            _sized.divided += sum(each.nbytes for each in module.parameters(recurse=False))
     _tell()
     return result
 
@@ -95,17 +96,17 @@ def _batch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def _unless_it_repeats(
-    forward: Callable[..., Any], runner: Any, batch: Any, *args: Any, **kwargs: Any
+    forward: Callable[..., Any], model_runner: Any, batch: Any, *args: Any, **kwargs: Any
 ) -> Any:
     """A prefill of a shape that has run before needs no more than the longest context's last chunks do."""
     if batch.forward_mode.name != "EXTEND":
-        return forward(runner, batch, *args, **kwargs)
-    shape = runner.is_draft_worker, len(batch.input_ids), batch.batch_size
+        return forward(model_runner, batch, *args, **kwargs)
+    shape = model_runner.is_draft_worker, len(batch.input_ids), batch.batch_size
     length = int(batch.seq_lens_cpu.max())
     # SGLang's second chunk is its first with a prefix, and some of its paths are for short contexts only.
     if shape not in _outputs or length >= _sized.longest_prompt - 2 * shape[1] or length == 2 * shape[1]:
         _outputs.pop(shape, None)
-        _outputs[shape] = forward(runner, batch, *args, **kwargs)
+        _outputs[shape] = forward(model_runner, batch, *args, **kwargs)
     output = copy.copy(_outputs[shape])
     output.logits_output = copy.copy(output.logits_output)
     return output

@@ -92,8 +92,8 @@ class _Layer:
     def __init__(self, layer: Any, rows: int, read: Callable[[], int], term: Sequence[int] = ()) -> None:
         """`term` says which of how many terms its result is. Without one, each rank has a part of its own."""
         self._layer, self._rows, self._read, self._term = id(layer), rows, read, term
-        is_linear = (
-            any(kind.__name__ == "ReplicatedLinear" for kind in type(layer).__mro__) and layer.bias is None
+        is_linear = any(kind.__name__ == "ReplicatedLinear" for kind in type(layer).__mro__) and _has_no_bias(
+            layer
         )
         self._unsplit = "product" if is_linear else "whole"
         self._where, self._is_muting, self._has_talked = frames.where(outside="srt/layers/moe/"), True, False
@@ -131,6 +131,10 @@ class _Layer:
                 output.write(entry if is_plain else None, in_place=bool(output.pieces()))
 
         book.follow(rule)
+
+
+def _has_no_bias(replicated_linear: Any) -> bool:
+    return replicated_linear.bias is None
 
 
 def _as_a_whole(layer: Any, given: Any, term: Sequence[int], call: Callable[[], Any]) -> Any:
