@@ -18,7 +18,7 @@ def test_version(capsys):
 
 
 @pytest.mark.parametrize(
-    ("words", "status"), [("status --sglang 0.5.21 --json", 0), ("check --help", 0), ("check --gpu a100", 2)]
+    ("words", "status"), [("status --sglang 0.5.21 --json", 0), ("check --help", 0), ("check --gpu v100", 2)]
 )
 def test_a_closed_pipe_leaves_the_exit_status_as_it_is(words, status):
     read, write = os.pipe()

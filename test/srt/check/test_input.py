@@ -28,7 +28,7 @@ def refusal(capsys):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("--gpu a100", "unknown GPU 'a100'"),
+        ("--gpu v100", "unknown GPU 'v100'"),
         ("--sglang 0.5.999", "unknown SGLang release 0.5.999"),
         ("--sglang latest", "neither a release number nor a directory"),
         ("--sglang /usr", "no SGLang checkout"),

@@ -26,7 +26,7 @@ def old(live_server, run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "words",
-    ["--gpu a100", "--timeout soon", "--no-such", "--on nowhere", "--preset", "--gpu a100 -- --model ."],
+    ["--gpu v100", "--timeout soon", "--no-such", "--on nowhere", "--preset", "--gpu v100 -- --model ."],
 )
 def test_a_refusal_leaves_no_old_result(old, run, words):
     assert run(*old, "--sglang", "0.5.21", *words.split())[0] == 2

@@ -98,6 +98,9 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
     has_tower, cut = processor.has_tower(model.config) and "--language-model-only" not in args.options, []
     if (simulated and not for_memory) or random_weights:
         cut = model_folder.cut(model, draft, args, layout, options.all_layers, random_weights, stages)
+    args.notes += [f"Ran only {each}." for each in cut] + [
+        f"Ran the Python of {each}." for each in substitutes
+    ]
     plain_chat = model_folder.place(model, draft, args, root, folder)
     role = _role(args) if simulated and not for_memory and options.node is None else None
     on_loopback = network.confine(args, options.node is not None, simulated, has_peer=bool(role))

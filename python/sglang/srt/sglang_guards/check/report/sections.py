@@ -19,7 +19,7 @@ _STATUSES = {
 # Notes that nearly every run has, or that change nothing in what its verdict means. Any other is shown.
 _ROUTINE = re.compile(
     r"Set --(host|port|nccl-port|dist-init-addr) |Set --(?!.* in place of |.* are random)|Wrote .* spelling"
-    r"|Captured a small and the largest"
+    r"|Ran only |Ran the Python of |Captured a small and the largest"
     r"|SGLang looked for these|The model has no |.* class read its config\.$"
 )
 
