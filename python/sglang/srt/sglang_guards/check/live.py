@@ -11,10 +11,10 @@ from ..common.errors import BadInput, CouldNotTell
 from ..common.settings import API_KEY, REFERENCE_API_KEY
 from ..launch.options import NO_REFERENCE, Options
 from ..launch.step_override import StepOverride
-from .analysis import coverage, values
+from .analysis import coverage, likeness, values
 from .progress import Progress
-from .reference import failed, judge
-from .report.record import Finding, Reference, Report
+from .reference import failed, record
+from .report.record import Finding, Report
 from .traffic import reproducer
 from .traffic.answers import ServerInfo
 from .traffic.client import Client
@@ -105,8 +105,8 @@ def _compare(
         driver.sample()
     except RequestFailed as error:
         return failed(report, str(error))
-    found = Reference(reference.url, str(theirs.layout), None, None, options.tolerance or 0)
-    judge(report, outputs, driver.outputs, info.layout, found)
+    judged = likeness.judge(outputs, driver.outputs, info.layout, options.tolerance)
+    record(report, judged, theirs.layout, reference.url)
     if theirs.layout.attention_dp > 1:
         report.notes.append("The reference has DP attention too, so a fault that both have goes unseen.")
     if theirs.model_path != info.model_path:

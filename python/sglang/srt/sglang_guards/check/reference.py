@@ -12,19 +12,11 @@ from .report.record import Finding, Reference, Report
 from .session import Session
 
 
-def judge(
-    report: Report,
-    outputs: list[values.Output],
-    plain: list[values.Output],
-    layout: Layout,
-    reference: Reference,
-) -> None:
-    """Fills in `reference`. It comes with the user's tolerance, or with 0."""
-    judged = likeness.judge(outputs, plain, layout, reference.tolerance)
+def record(report: Report, judged: values.Judgement, layout: Layout, url: str = "") -> None:
+    """`layout` and `url` are the reference's."""
     report.faults += judged.faults
     report.unknowns += judged.unknowns
-    reference.logprob_difference, reference.noise = judged.largest_difference, judged.noise
-    reference.tolerance, report.reference = judged.tolerance, reference
+    report.reference = Reference(url, str(layout), judged.largest_difference, judged.noise, judged.tolerance)
 
 
 def failed(report: Report, why: str) -> None:
@@ -55,5 +47,7 @@ def start_and_compare(checked: Session, options: Options, progress: Progress, fo
             " Put the model's weights in its folder."
         )
         return None
-    found = Reference("", str(plan.layout), None, None, options.tolerance or 0)
-    return judge(report, checked.driver.outputs, plain.driver.outputs, checked.plan.layout, found)
+    judged = likeness.judge(
+        checked.driver.outputs, plain.driver.outputs, checked.plan.layout, options.tolerance
+    )
+    return record(report, judged, plan.layout)

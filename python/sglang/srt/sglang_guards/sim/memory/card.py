@@ -39,13 +39,11 @@ class _MemPool:
 
 def install(gpu: Gpu, is_counted: bool) -> None:
     global allocator
-    books = Allocator(gpu.memory_bytes)
+    settings = "".join(os.getenv(f"PYTORCH_{kind}ALLOC_CONF", "") for kind in ("", "CUDA_"))
+    books = Allocator(gpu.memory_bytes, "expandable_segments:True" in settings.replace(" ", ""))
     storage.on_new_block.append(_note_if_in_a_graph)
     if is_counted:
-        settings = "".join(os.getenv(f"PYTORCH_{kind}ALLOC_CONF", "") for kind in ("", "CUDA_"))
-        allocator = books = Allocator(
-            gpu.memory_bytes, "expandable_segments:True" in settings.replace(" ", "")
-        )
+        allocator = books
         books.outside, graphs.keeps_work = int(gpu.context_gib * GIB), False
         storage.on_new_block.append(functools.partial(_count, books))
 
