@@ -84,6 +84,7 @@ def test_split_gives_each_fix_the_reports_that_bear_on_it(checkout, branch, repo
         (tmp_path / "out" / name / "pull-request.md").read_text() for name in (ENGRAM, "mhc-stats")
     )
     assert re.findall("^### (.*)", text, re.MULTILINE) == ["Symptom", "To reproduce", "Cause"]
+    assert "### Cause\n\nWhile a peer decodes, an idle rank is padded" in text
     traceback, command, request = fenced(text)
     assert traceback.splitlines()[1:] == [
         '  File "sglang/srt/a.py", line 9, in run',
@@ -201,8 +202,7 @@ def test_verify_tells_what_the_tests_did(checkout_of, branch, tmp_path):
     text, unmended = (
         (tmp_path / "out" / name / "pull-request.md").read_text() for name in (ENGRAM, "mhc-pre-post")
     )
-    (traceback,) = fenced(text)
-    assert 'File "python/sglang/srt/layers/engram.py", line' in traceback and "/tmp" not in text
+    assert "### Symptom" not in text and "/tmp" not in text  # A test's error is no server's.
     assert "were run on a simulated NVIDIA B200" in text and re.search(r"\| fails: .* \| passes \|", text)
     assert re.search(r"test_mhc_post` \| fails: .* \| fails: `TypeError", unmended)
 

@@ -29,3 +29,8 @@ def test_a_probe_can_leave_this_package(patch):
     for node in (node for node in probe.body if isinstance(node, ast.Assign)):
         defined.update(name.id for name in ast.walk(node.targets[0]) if isinstance(name, ast.Name))
     assert defined["probe"] == max(defined.values()) == 1
+
+
+@each_patch
+def test_it_has_a_cause_for_its_pull_request(patch):
+    assert patch.cause.endswith(".") and patch.cause != patch.reason

@@ -31,7 +31,7 @@ def write(
 ) -> str:
     if len(commits) == 1:
         (commit,) = commits
-        title, motivation = commit.subject, "\n\n".join(_story(commit, runs, tried.get(commit.patch.name)))
+        title, motivation = commit.subject, "\n\n".join(_story(commit, runs))
     else:
         title, motivation = _title(commits), "\n".join(f"- {_motive(commit)}" for commit in commits)
     sections = {
@@ -53,18 +53,15 @@ def _motive(commit: Commit) -> str:
     return commit.patch.reason + (f" See {commit.patch.report}." if commit.patch.report else "")
 
 
-def _story(commit: Commit, runs: Sequence[Run], trial: Trial | None) -> Iterator[str]:
-    """For a pull request of one patch. A real GPU's run tells it best, and a unit test least well."""
+def _story(commit: Commit, runs: Sequence[Run]) -> Iterator[str]:
+    """For a pull request of one patch. A real GPU's run tells it best."""
     yield _motive(commit)
     if shown := list(showing_the_lack_of(commit.patch.name, runs)):
         yield from symptom.in_server(*min(shown, key=lambda pair: pair[0].on == "sim"))
     else:
-        yield from symptom.in_test(trial, _TRIED_ON) if trial else ()
         yield "No run of a server that shows this is given here."
-    # A feature's edit only calls its modules.
-    if commit.causes and not commit.support:
-        yield "### Cause"
-        yield "\n".join(f"- {_code(names)}: {markdown_text(why)}" for why, names in commit.causes.items())
+    yield "### Cause"
+    yield commit.patch.cause
 
 
 def _modifications(checkout: Checkout, commits: Sequence[Commit], assessments: Sequence[Assessment]) -> str:

@@ -24,11 +24,6 @@ def fill(text: str, width: int, first: str = "", rest: str = "") -> str:
     )
 
 
-def comments(text: str) -> str:
-    """Those that have a line to themselves, as one paragraph."""
-    return " ".join(re.findall(r"(?m)^ *# (.*)", text))
-
-
 def wrap_comments(text: str, keep: Set[str] = frozenset()) -> str:
     """Refills each run of whole-line comments that is too wide. Lines in `keep` are not ours to change."""
     tokens = tokenize.generate_tokens(io.StringIO(text).readline)

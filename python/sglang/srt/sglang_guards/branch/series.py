@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from ..common.errors import BadInput
 from ..patching.assessment import Assessment
-from ..patching.edit import inserted_text
 from ..patching.patch import Edit, Patch, State
 from ..patching.pattern import Misplaced
 from . import env_settings, probe_source, prose, regression_test, support_code
@@ -24,8 +23,6 @@ class Commit(NamedTuple):
     subject: str
     functions: dict[str, list[str]]
     """The edited functions, by their module's path under `sglang/`."""
-    causes: dict[str, list[str]]
-    """What the edits' comments say, each with the functions that it is said of."""
     support: list[str]
     """The modules that it adds, under `sglang/`."""
     settings: list[str]
@@ -48,7 +45,7 @@ class Commit(NamedTuple):
         trailers = [f"Test: {self.test}", *([f"Link: {self.patch.report}"] if self.patch.report else [])]
         parts = [
             self.subject,
-            prose.fill(self.patch.reason, _MESSAGE_WIDTH),
+            *(prose.fill(text, _MESSAGE_WIDTH) for text in (self.patch.reason, self.patch.cause)),
             *map("\n".join, (edits, trailers)),
         ]
         return "\n\n".join(parts) + "\n"
@@ -80,14 +77,9 @@ class _Series:
         targets = dict.fromkeys(f"{edit.module}:{name}" for each in edits.values() for name, edit in each)
         test = self._add_test(patch, list(targets))
         functions = {path: list(dict.fromkeys(name for name, _ in each)) for path, each in edits.items()}
-        causes: dict[str, list[str]] = {}
-        for name, edit in itertools.chain(*edits.values()):
-            why = "" if edit.decorates else prose.comments(inserted_text(edit))
-            if why and name not in causes.setdefault(why, []):
-                causes[why].append(name)
         subject = patch.title or f"Guard {', '.join(itertools.chain(*functions.values()))} ({patch.name})"
         files = {str(path): content for path, content in self._written.items() if before.get(path) != content}
-        return Commit(patch, subject, functions, causes, support, settings, test, files)
+        return Commit(patch, subject, functions, support, settings, test, files)
 
     def _read(self, path: PurePosixPath) -> bytes | None:
         return self._written.get(path) or self._checkout.read(path)

@@ -8,7 +8,6 @@ from ..common import shell_lines
 from ..common.text import markdown_code, markdown_text, printable
 from ..launch.step_override import StepOverride
 from .evidence import Finding, Request, Round, Run
-from .trials import Trial
 
 _WIDTH = 100
 _MOST_TOKENS = 64
@@ -38,14 +37,6 @@ def in_server(run: Run, finding: Finding) -> Iterator[str]:
         yield "### To reproduce"
         yield from _server(run)
         yield from _requests(run, finding)
-
-
-def in_test(trial: Trial, gpu: str) -> Iterator[str]:
-    failed = [(name, result) for name, result in trial.before.items() if result.outcome == "fails"]
-    for name, result in failed[:1]:
-        yield "### Symptom"
-        yield f"Without this change, on {gpu}, {markdown_code(name)} fails:"
-        yield _traceback(result.traceback, result.error)
 
 
 def _traceback(lines: Sequence[str], error: str) -> str:

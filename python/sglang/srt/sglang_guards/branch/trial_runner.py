@@ -6,7 +6,6 @@ import importlib
 import multiprocessing
 import runpy
 import sys
-import traceback
 import unittest
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -59,31 +58,19 @@ def _run(top: Path, job: Job, out: Path) -> None:
         for case in runpy.run_path(str(top / path)).values():
             if isinstance(case, type) and issubclass(case, unittest.TestCase):
                 for name in unittest.defaultTestLoader.getTestCaseNames(case):
-                    results[f"{case.__name__}.{name}"] = _result(case(name), top)
+                    results[f"{case.__name__}.{name}"] = _result(case(name))
     with out.open("ab") as lines:
         lines.write(msgspec.json.encode(results) + b"\n")
 
 
-def _result(test: unittest.TestCase, top: Path) -> Result:
+def _result(test: unittest.TestCase) -> Result:
     try:
         test.debug()
     except unittest.SkipTest as why:
         return Result("is skipped", str(why))
     except Exception as error:
         told = failures.describe(error, simulated=True)
-        # The frames of the simulation and of other libraries would mean nothing to SGLang's reader.
-        frames = [
-            each for each in traceback.extract_tb(error.__traceback__) if top in Path(each.filename).parents
-        ]
-        lines = [
-            line
-            for each in frames
-            for line in (
-                f'  File "{Path(each.filename).relative_to(top)}", line {each.lineno}, in {each.name}',
-                f"    {each.line}",
-            )
-        ]
-        return Result("cannot be simulated" if told.kind == "gap" else "fails", told.message, lines)
+        return Result("cannot be simulated" if told.kind == "gap" else "fails", told.message)
     return Result("passes")
 
 

@@ -33,7 +33,6 @@ class Job(msgspec.Struct):
 class Result(msgspec.Struct):
     outcome: Literal["passes", "fails", "is skipped", "cannot be simulated"]
     error: str = ""
-    traceback: list[str] = []
 
 
 class Trial(NamedTuple):

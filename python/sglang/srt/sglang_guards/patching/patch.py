@@ -107,6 +107,8 @@ class Patch(NamedTuple):
     group: str
     reason: str
     edits: tuple[Edit, ...]
+    cause: str = ""
+    """Why the fault comes, for the commit and its pull request. Plain text, with names in backticks."""
     report: str | None = None
     """A public report of the fault."""
     title: str | None = None

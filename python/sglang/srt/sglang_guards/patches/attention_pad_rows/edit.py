@@ -155,6 +155,11 @@ PATCH = Patch(
     group="attention",
     title="Zero the attention output of pad rows",
     reason="Attention leaves pad rows unwritten, and later layers read whatever is there, NaN included.",
+    cause=(
+        "Attention allocates its output uninitialised. The kernel fills only the requests' rows, and an"
+        " idle rank runs no kernel at all. The rows that DP attention adds keep what the allocator left"
+        " there, and go on to the norm and the router."
+    ),
     report="https://github.com/sgl-project/sglang/issues/28487",
     edits=tuple(edit._replace(stands_alone=True) for edit in _EDITS),
 )

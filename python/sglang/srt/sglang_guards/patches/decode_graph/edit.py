@@ -28,6 +28,11 @@ PATCH = Patch(
     group="graphs",
     title="Add piecewise decode, and a policy that chooses the decode graph",
     reason="A full decode graph replays the attention kernel picked at capture, whatever the length.",
+    cause=(
+        "A backend may pick its kernel in Python, by the context's length. A full graph records the pick"
+        " that was made at capture, and the only way to keep attention out of a decode graph is to turn the"
+        " graph off."
+    ),
     report="https://github.com/vllm-project/vllm/issues/27057",
     edits=(
         Edit(

@@ -58,6 +58,11 @@ PATCH = Patch(
     group="speculation",
     title="Let all ranks draft eagerly when one of them must",
     reason="A rank without DSA's top-k seed drafts eagerly while its peers replay a graph, and all hang.",
+    cause=(
+        "The DP ranks vote on graphs before each step. But a rank that got no top-k seed from the prefill"
+        " server decides after that vote, and alone, to draft eagerly. Its collectives then differ from"
+        " those in the graph that its peers replay."
+    ),
     report="https://github.com/sgl-project/sglang/issues/32527",
     edits=(
         *(

@@ -17,6 +17,11 @@ PATCH = Patch(
     group="speculation",
     title="Keep DP padding out of the lengths that a draft extend was planned with",
     reason="With MTP, DSA's indexer kills a rank that has fewer requests than a peer in an eager step.",
+    cause=(
+        "A draft extend plans its attention first, and the plan keeps the batch's own"
+        " `extend_seq_lens_cpu`. Padding then extends that list in place, so the indexer counts more"
+        " requests than the rest of the plan has."
+    ),
     edits=(
         Edit(
             "srt/model_executor/forward_batch_info.py",

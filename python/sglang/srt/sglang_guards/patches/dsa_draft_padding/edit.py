@@ -24,6 +24,11 @@ PATCH = Patch(
     group="speculation",
     title="Leave pad rows out of DSA's TRT-LLM attention in a draft extend",
     reason="On Blackwell, DeepSeek-V3.2 dies when attention TP pads an eager step of its draft model.",
+    cause=(
+        "A draft extend plans its attention before DP attention pads the batch, as a draft decode does. But"
+        " `_forward_trtllm` takes it for a prefill, whose query must have just the planned rows, and it"
+        " sizes the page table by the padded query."
+    ),
     edits=tuple(
         Edit(
             _FILE,

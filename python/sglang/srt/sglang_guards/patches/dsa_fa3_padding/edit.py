@@ -31,6 +31,11 @@ PATCH = Patch(
     group="speculation",
     title="Leave pad rows out of DSA's FlashAttention 3 call in a draft step",
     reason="On Hopper, DeepSeek-V3.2 dies when attention TP pads an eager step of its draft model.",
+    cause=(
+        "A draft step plans its attention before DP attention pads the batch. The query and the page table"
+        " then have the padded rows while `dsa_cu_seqlens_q` has the planned ones, and FA3 requires them to"
+        " agree."
+    ),
     edits=in_extend_and_decode(
         leave_out_pad_rows,
         replace("self._forward_fa3(..., q_rope=q_rope, q_nope=q_nope, page_table=page_table_1)"),

@@ -30,6 +30,10 @@ PATCH = Patch(
     group="speculation",
     title="Leave pad rows out of DSA's FlashMLA call in a draft step",
     reason="With an FP8 cache, DeepSeek-V3.2 dies when attention TP pads an eager step of its draft model.",
+    cause=(
+        "A draft step schedules FlashMLA's splits before DP attention pads the batch. The query then has"
+        " more rows than `num_splits` was made for."
+    ),
     edits=in_extend_and_decode(
         leave_out_pad_rows,
         replace("self._forward_flashmla_kv(..., q_all=q_all, page_table_1=page_table_1)"),

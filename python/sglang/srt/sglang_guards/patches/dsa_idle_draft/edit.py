@@ -19,6 +19,10 @@ PATCH = Patch(
     group="speculation",
     title="Keep DSA's indexer off an old plan in an idle draft step",
     reason="With MTP, DSA's indexer kills a padded idle rank in an eager step of the draft model.",
+    cause=(
+        "An idle rank makes no attention plan for its draft steps. If it has pad rows the indexer still"
+        " runs, and reads the plan that an earlier batch left in the backend."
+    ),
     edits=(
         Edit(
             _FILE,

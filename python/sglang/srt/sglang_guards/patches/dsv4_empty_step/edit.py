@@ -53,6 +53,10 @@ PATCH = Patch(
     group="dsv4",
     title="Skip DeepSeek-V4.1's hyper-connections in a step with no rows",
     reason="With no rows, DeepSeek-V4.1 still calls its mHC kernels, and relies on each to do nothing.",
+    cause=(
+        "An idle rank must run every layer, to join its collectives. V4's layers and both models' attention"
+        " return early when there are no rows, but V4.1's combine step, mixing statistics and head do not."
+    ),
     edits=(
         _early_out(_MHC, "_combine", "hc state quantized", combine_state, "HcState", "state.residual"),
         _early_out(_MHC, "_mix_stats_impl", "hc x", mix_stats, "HcTriplet", _TRIPLET),

@@ -25,6 +25,10 @@ PATCH = Patch(
     group="dsv4",
     title="Accept a padded idle batch in Engram's hasher",
     reason="Engram's hasher asserts on the padded batch that an idle rank runs while a peer decodes.",
+    cause=(
+        "While a peer decodes, an idle rank is padded to its size and keeps the mode IDLE. So the hasher"
+        " gets rows, but has no case for that mode."
+    ),
     report="https://github.com/sgl-project/sglang/issues/39760",
     edits=(
         Edit(

@@ -32,6 +32,10 @@ PATCH = Patch(
     group="dsv4",
     title="Keep pad rows out of DeepSeek-V4.1's low-ratio compressor",
     reason="Low-ratio compress counts pad rows as tokens, so an odd prompt at TP4/DP2 kills the server.",
+    cause=(
+        "DP attention pads a prefill to a multiple of attention TP. The compressor and the indexer map each"
+        " row to a request by the prompts' lengths, which add up to fewer rows than they are given."
+    ),
     report="https://github.com/sgl-project/sglang/issues/40424",
     edits=(
         Edit(

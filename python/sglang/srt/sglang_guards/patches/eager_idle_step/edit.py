@@ -8,6 +8,10 @@ PATCH = Patch(
     group="runner",
     title="Skip empty TileLang launches in idle steps, and explain failures",
     reason="One unguarded TileLang kernel kills an idle rank, with an error that does not say it was idle.",
+    cause=(
+        "A kernel that launches a block for each row gets an empty grid on an idle rank. Triton skips such"
+        " a launch but TileLang raises, so each TileLang wrapper needs a guard of its own."
+    ),
     report="https://github.com/sgl-project/sglang/issues/38952",
     edits=(
         Edit(

@@ -47,6 +47,11 @@ PATCH = Patch(
     group="flashinfer",
     title="Give FlashInfer's MLA only the rows that it planned",
     reason="FlashInfer refuses an MLA query with pad rows that it did not plan, which kills the server.",
+    cause=(
+        "The wrappers are planned for the requests' rows. DP attention pads the query beyond them: to a"
+        " multiple of attention TP, or in a draft step after the plan is made. The backend passes on the"
+        " whole query."
+    ),
     report="https://github.com/sgl-project/sglang/pull/35876",
     edits=(
         *method_edits(

@@ -28,6 +28,11 @@ PATCH = Patch(
     group="flashinfer",
     title="Give FlashInfer's attention only the rows that it planned",
     reason="FlashInfer refuses a query with pad rows that it did not plan, which kills the server.",
+    cause=(
+        "The wrappers are planned for the requests' rows. DP attention pads the query beyond them: to a"
+        " multiple of attention TP, or in a draft step after the plan is made. The backend passes on the"
+        " whole query."
+    ),
     edits=(
         *method_edits(
             _MHA,

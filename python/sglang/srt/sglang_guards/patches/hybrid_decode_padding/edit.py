@@ -22,6 +22,11 @@ PATCH = Patch(
     group="models",
     title="Let a hybrid model's rank decode beside a prefill and an idle rank",
     reason="Above DP2, Nemotron-H dies when one rank decodes while a second prefills and a third is idle.",
+    cause=(
+        "If any rank is idle, a hybrid model pads every rank to the prefill's length and makes up a prompt"
+        " for those that have none. That conversion expects an empty rank, but a rank that is decoding"
+        " reaches it too."
+    ),
     report="https://github.com/sgl-project/sglang/pull/34535",
     edits=(
         Edit(

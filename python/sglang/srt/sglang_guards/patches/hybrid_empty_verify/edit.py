@@ -15,6 +15,10 @@ PATCH = Patch(
     group="speculation",
     title="Leave a hybrid model's idle rank idle when it has no rows to verify",
     reason="With MTP above DP2, a hybrid model's idle rank runs an eager verify step of no rows, and dies.",
+    cause=(
+        "A hybrid model turns an idle rank's step into TARGET_VERIFY, even where few ranks work and that"
+        " rank gets no pad rows. TRT-LLM's attention then divides the rows by a batch size of zero."
+    ),
     edits=(
         Edit(
             "srt/model_executor/forward_batch_info.py",

@@ -21,6 +21,10 @@ PATCH = Patch(
     group="warmup",
     title="Make every DP-attention rank idle during warmup",
     reason="Warmup may keep every DP rank busy, so a ready server can die on its first lone request.",
+    cause=(
+        "The warmup sends one prompt to each DP rank, so it is a race whether any rank runs an idle step"
+        " before the server reports that it is ready."
+    ),
     edits=(
         Edit(
             "srt/entrypoints/http_server.py",

@@ -20,6 +20,10 @@ PATCH = Patch(
     group="models",
     title="Accept the pooled indexer's answer for a DP-padded prefill",
     reason="In a prefill graph, GLM-5.3's pooled indexer kills a rank whose prompt is shorter than a peer's.",
+    cause=(
+        "In a prefill graph, DP attention pads a prompt up to a longer peer's. The pooled indexer answers"
+        " for the prompt's own tokens, and the code that takes its answer expects a row for each padded one."
+    ),
     report="https://github.com/sgl-project/sglang/issues/40629",
     edits=(
         Edit(

@@ -24,6 +24,11 @@ PATCH = Patch(
     group="speculation",
     title="Keep the LM head's DP copies inside a draft model's rows",
     reason="With prompt logprobs, a draft model's LM head writes past its logits, into other memory.",
+    cause=(
+        "With prompt logprobs, a rank's share of the gathered LM head has a row for each prompt token. A"
+        " draft model keeps one row for each request, but the copies to and from that share still take their"
+        " length from the share."
+    ),
     edits=(
         Edit(
             "srt/layers/logits_processor.py",

@@ -44,6 +44,9 @@ PATCH = Patch(
     group="mhc",
     title="Return early from the mHC fused boundaries for zero tokens",
     reason="With no tokens, the fused sublayer boundaries still build and call their kernels.",
+    cause=(
+        "The fused boundaries go straight to their kernels, and leave the case of no tokens to their callers."
+    ),
     edits=(
         early_out(
             "layernorm/mhc_mega",

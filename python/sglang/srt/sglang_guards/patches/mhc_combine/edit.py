@@ -50,6 +50,10 @@ PATCH = Patch(
     group="mhc",
     title="Return early from the mHC combine steps for zero tokens",
     reason="An idle DeepSeek-V4.1 step launches an empty Triton grid in each sublayer and in the head.",
+    cause=(
+        "The combine steps size their grids by the tokens, and an idle DP rank calls them with none. Triton"
+        " skips an empty grid on CUDA, but HIP may abort."
+    ),
     report="https://github.com/sgl-project/sglang/issues/31350",
     edits=(
         early_out("layernorm/mhc", mhc_combine, "x_flat pre hc out_dtype", formerly="hc_combine"),

@@ -55,6 +55,10 @@ PATCH = Patch(
     group="mhc",
     title="Return early from the mHC gated-residual wrappers for zero tokens",
     reason="With no tokens, the gated-residual hyper-connection wrappers still build and call their kernels.",
+    cause=(
+        "The gated-residual wrappers go straight to their kernels, and leave the case of no tokens to their"
+        " callers."
+    ),
     edits=(
         early_out("elementwise/hc_combine", hc_combine, _COMBINE, expected_with="load_jit"),
         early_out("elementwise/hc_combine", hc_combine_split, _COMBINE, expected_with="combine_split"),

@@ -39,6 +39,10 @@ PATCH = Patch(
     group="mhc",
     title="Return early from the mHC pre and post steps for zero tokens",
     reason="With no tokens, mhc_pre fails to build a TMA descriptor and mhc_post launches an empty grid.",
+    cause=(
+        "`mhc_pre` describes its input to TMA and `mhc_post` sizes its grid by the tokens. Both leave the"
+        " case of no tokens to their callers."
+    ),
     edits=(
         early_out(
             "layernorm/mhc",

@@ -27,6 +27,10 @@ PATCH = Patch(
     group="mhc",
     title="Return early from hc_split_sinkhorn for zero tokens",
     reason="With no tokens, hc_split_sinkhorn launches grid (0, 1, 1), which kills an idle rank on Hopper.",
+    cause=(
+        "The kernel has a block for each token, and an idle DP rank calls it with none. TileLang raises on"
+        " an empty grid."
+    ),
     report="https://github.com/sgl-project/sglang/issues/38952",
     edits=(
         early_out(

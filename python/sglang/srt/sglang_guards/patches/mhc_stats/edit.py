@@ -32,6 +32,10 @@ PATCH = Patch(
     group="mhc",
     title="Return early from the mHC mixing statistics for zero tokens",
     reason="With no tokens, the bf16x3 and ROCm mixing statistics assert or launch an empty grid.",
+    cause=(
+        "The fused statistics size their grids by the tokens, and leave the case of no tokens to their"
+        " callers."
+    ),
     edits=(
         early_out(
             "layernorm/mhc",

@@ -26,6 +26,11 @@ PATCH = Patch(
     group="moe",
     title="Choose the fused FP8 activation by the down projection's blocks",
     reason="Block-FP8 experts whose TP shard is between 128 and 256 wide fail in their first forward pass.",
+    cause=(
+        "If TP cuts an expert inside a block of 128 columns, the down projection is loaded with finer"
+        " blocks. The runner still chooses the fused activation by the first projection's blocks, so it"
+        " writes fewer scales than the down projection reads."
+    ),
     edits=(
         Edit(
             _FILE,

@@ -19,6 +19,10 @@ PATCH = Patch(
     group="moe",
     title="Skip FlashInfer's MXFP4 experts when there are no tokens",
     reason="FlashInfer's CUTLASS experts refuse a batch with no rows, such as half of an overlapped one.",
+    cause=(
+        "Under two-batch overlap, one half of a batch can have no rows. It is handed to FlashInfer all the"
+        " same, which requires an address that an empty tensor does not have."
+    ),
     report="https://github.com/sgl-project/sglang/issues/38773",
     edits=(
         Edit(

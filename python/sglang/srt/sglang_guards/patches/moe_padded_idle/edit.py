@@ -17,6 +17,10 @@ PATCH = Patch(
     group="moe",
     title="Route the pad rows of an idle batch",
     reason="Under two-batch overlap, an idle rank sends its pad rows to the experts with an empty routing.",
+    cause=(
+        "`is_non_idle_and_non_empty` is false for any IDLE batch, even one that is padded to a peer's size."
+        " So the router is skipped, but the pad rows are still dispatched, and none come back."
+    ),
     edits=tuple(
         Edit(
             path,

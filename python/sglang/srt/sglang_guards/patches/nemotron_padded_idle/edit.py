@@ -28,6 +28,10 @@ PATCH = Patch(
     group="models",
     title="Finish Nemotron-H's mixer stages on a padded idle batch",
     reason="An idle rank that is padded in an eager step leaves Nemotron-H's residual stream half written.",
+    cause=(
+        "The Mamba and attention layers return early on an IDLE batch, between preparing their boundary and"
+        " finishing it. With pad rows, the next stage expects the output that was never handed over."
+    ),
     edits=(
         Edit(
             "srt/models/nemotron_h.py",

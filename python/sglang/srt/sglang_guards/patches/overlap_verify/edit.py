@@ -16,6 +16,10 @@ PATCH = Patch(
     group="speculation",
     title="Let two-batch overlap split a verify batch that has a length hint",
     reason="With speculation and two-batch overlap, a verify step that fits no graph kills the server.",
+    cause=(
+        "`filter_batch` raises on any field of the batch that has a value and that it does not know how to"
+        " split. A verify batch carries `max_seq_len_host`, which it does not know."
+    ),
     edits=(
         Edit(
             "srt/batch_overlap/two_batch_overlap.py",

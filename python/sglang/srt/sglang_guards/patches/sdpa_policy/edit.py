@@ -20,6 +20,11 @@ PATCH = Patch(
     group="sdpa",
     title="Choose the SDPA backend by GPU and workload",
     reason="Torch prefers cuDNN attention, which crashes on SM 10.7 and builds a plan for every new shape.",
+    cause=(
+        "Models that call `scaled_dot_product_attention` get torch's choice of backend, which is cuDNN on"
+        " recent GPUs. Torch does not fall back where cuDNN builds no plan, and does not weigh the cost of a"
+        " plan for each new shape."
+    ),
     report="https://github.com/NVIDIA/TensorRT-LLM/issues/20586",
     edits=(
         Edit(

@@ -19,6 +19,10 @@ PATCH = Patch(
     group="speculation",
     title="Leave pad rows out of Triton's decode attention in a draft step",
     reason="Triton's attention kills a rank that has fewer requests than a peer in an eager draft step.",
+    cause=(
+        "A draft step plans its attention before DP attention pads the batch. The decode kernel takes its"
+        " batch size from the query, which then has more rows than `kv_indptr` describes."
+    ),
     edits=(
         Edit(
             "srt/layers/attention/triton_backend.py",

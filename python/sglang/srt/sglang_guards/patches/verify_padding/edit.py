@@ -70,6 +70,11 @@ PATCH = Patch(
     group="speculation",
     title="Pad an eager verify batch by whole requests",
     reason="Attention TP pads an eager verify step by part of a request, which kills V4 and Qwen3-Next.",
+    cause=(
+        "An eager batch is padded to a multiple of attention TP, whatever the number of draft tokens."
+        " DeepSeek-V4's attention and the gated delta rule read a verify batch as [requests, draft tokens],"
+        " which such a count of rows does not fill."
+    ),
     edits=(
         # All in one function, so that no pad request is added if its tree cannot be.
         *(
