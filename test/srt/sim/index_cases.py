@@ -7,6 +7,7 @@ import triton.language as tl
 from sglang_guards.sim import gaps
 from sglang_guards.sim.compilers.triton import pointers
 from sglang_guards.sim.tensors import kernel_calls, storage
+from sglang_guards.trace import events
 
 
 def numbers(*values):
@@ -54,6 +55,30 @@ def test_a_kernel_on_floats_has_its_addresses_checked():
     gather_rows[(2,)](table, numbers(0, 63), output, 128)
     with pytest.raises(gaps.OutOfRange, match=r"reads element \d+ of table"):
         gather_rows[(2,)](table, numbers(0, 64), output, 128)
+
+
+@triton.jit
+def beyond_the_language(source, output):
+    tl.store(output, tl.load(source + tl.arange(0, 2)).reduce_or(0))
+
+
+def test_a_kernel_that_is_not_run_to_its_end_is_named(told):
+    beyond_the_language[(1,)](numbers(1, 2), output := numbers(0))
+    table = blank(512, 2, dtype=torch.float32)
+    gather_rows[(512,)](table, numbers(*range(512)), table.clone(), 2)
+    assert storage.any_made_up([output])
+    assert [each for each in told if isinstance(each, (events.Gap, events.AddressesUnchecked))] == [
+        events.AddressesUnchecked("beyond_the_language"),
+        events.AddressesUnchecked("gather_rows"),
+    ]
+
+
+@pytest.mark.parametrize("slip", [lambda *args: {}["mask"], lambda *args: 1 // 0])
+def test_an_error_of_the_simulations_own_is_a_gap(told, monkeypatch, slip):
+    monkeypatch.setattr(pointers, "_extent", slip)
+    put[(1,)](target := numbers(0), numbers(0), 7, False)
+    (gap,) = (each for each in told if isinstance(each, events.Gap))
+    assert "kernel put, as its own code failed: " in gap.operation and storage.any_made_up([target])
 
 
 def test_a_read_that_stays_in_mapped_memory_is_a_warning(suspicions):

@@ -140,6 +140,7 @@ class Session:
             timeline.marked_pad_rows,
             sorted(timeline.marks_lost_in),
         )
+        report.addresses_unchecked_in = sorted(timeline.addresses_unchecked_in)
         if report.verdict != "pass":
             return
         report.warnings += coverage.limits(self._abilities, is_replay) if self._abilities else []

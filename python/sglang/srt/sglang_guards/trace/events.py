@@ -264,6 +264,13 @@ class MarkLost(Event):
 
 
 @dataclass
+class AddressesUnchecked(Event):
+    """A launch of this Triton kernel was not run to its end, so it could leave its tensors unseen."""
+
+    kernel: str
+
+
+@dataclass
 class HookLost(Event):
     """This SGLang lacks a module or function through which the check watches or drives it."""
 

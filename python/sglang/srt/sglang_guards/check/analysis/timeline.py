@@ -129,6 +129,7 @@ class Timeline:
         self.held: set[str] = set()
         self.features: set[str] = set()
         self.marks_lost_in: set[str] = set()
+        self.addresses_unchecked_in: set[str] = set()
         self.request_error: events.RequestError | None = None
         self.last_news = time.monotonic()
         self._folder, self._layout = folder, layout
@@ -284,6 +285,8 @@ class Timeline:
                 self.marked_pad_rows = True
             case events.MarkLost():
                 self.marks_lost_in.add(event.name)
+            case events.AddressesUnchecked():
+                self.addresses_unchecked_in.add(event.kernel)
             case events.HookLost():
                 self.lost_hooks.add(event.target)
             case events.Probe():

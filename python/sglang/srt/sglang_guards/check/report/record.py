@@ -138,6 +138,8 @@ class Report:
     peer: str | None = None  # The server of the other role that it ran beside.
     memory: Memory | None = None
     fit_unjudged: str | None = None  # Why, if there is no forecast.
+    # The Triton kernels of which some launch was not run to its end.
+    addresses_unchecked_in: list[str] = field(default_factory=list)
 
     @property
     def verdict(self) -> str:

@@ -136,6 +136,10 @@ def _coverage_rows(report: Report) -> list[Row]:
         rows.append(
             Row("Pad rows", [followed if report.on == "sim" else "filled with NaN and with huge values"])
         )
+    if unchecked := report.addresses_unchecked_in:
+        rows.append(
+            Row("Addresses", [f"not all checked in {wording.count(len(unchecked), 'Triton kernel')}"])
+        )
     return rows + ([] if report.seed is None else [Row("Seed", [str(report.seed)])])
 
 
@@ -168,6 +172,8 @@ def each_state(report: Report) -> list[Block]:
         blocks += [Heading("Sums proved, by layer"), *map(_layer_sums, report.sums)]
     if report.pad_rows_lost_in:
         blocks += [Heading("Pad rows were lost sight of in"), Paragraph(", ".join(report.pad_rows_lost_in))]
+    if unchecked := report.addresses_unchecked_in:
+        blocks += [Heading("Not all addresses were checked in"), Paragraph(", ".join(unchecked))]
     return blocks
 
 

@@ -67,9 +67,11 @@ def _launch(kernel: Any, grid: list[int], given: dict[str, Any]) -> None:
         _now_and_at_replay(functools.partial(_work_out, kernel, grid, given, most, outputs))
     else:
         kernel_calls.opaque(name, given, outputs)
-        is_small = math.prod(grid) <= _MOST_PROGRAMS_ON_FLOATS
-        if is_small and not card.allocator and _is_indexed(kernel, tensors):
-            _now_and_at_replay(functools.partial(_check_addresses, kernel, grid, given))
+        if not card.allocator and any(map(entry_checks.holds_known_integers, tensors)):
+            if math.prod(grid) <= _MOST_PROGRAMS_ON_FLOATS and "tl.dot" not in kernel.src:
+                _now_and_at_replay(functools.partial(_check_addresses, kernel, grid, given))
+            else:
+                programs.note_unchecked(kernel)
     if name in _TAKEN_AS_KNOWN:
         for tensor in tensors:
             storage.mark(tensor, storage.Contents.REAL)
@@ -93,10 +95,6 @@ def _what_addresses_depend_on(value: Any) -> Hashable:
         return value if isinstance(value, (int, float, str)) else None
     known = entry_checks.holds_known_integers(value) and storage.host_view(value).numpy().tobytes()
     return value.shape, value.stride(), known
-
-
-def _is_indexed(kernel: Any, tensors: list[torch.Tensor]) -> bool:
-    return any(map(entry_checks.holds_known_integers, tensors)) and "tl.dot" not in kernel.src
 
 
 def _work_out(kernel: Any, grid: list[int], given: dict[str, Any], most: float, outputs: list[Any]) -> None:

@@ -1,11 +1,13 @@
 """Runs all the programs of one launch."""
 
 import math
+import traceback
 from typing import Any
 
 import numpy as np
 import torch
 
+from ....trace import events, frames
 from ... import gaps
 from ...tensors import storage
 from ...tensors.storage import Contents
@@ -14,6 +16,8 @@ from .pointers import Argument, Pointer, journal
 from .values import Block, Diverged, NotRun, block, launch
 
 _TYPE_NAMES = {torch.bool: "int1", torch.float8_e4m3fn: "float8e4nv", torch.float8_e5m2: "float8e5"}
+# How a line of a kernel fails that uses more of the language than is here.
+_UNSUPPORTED = (AttributeError, LookupError, NameError, TypeError, ValueError)
 
 
 def run(kernel: Any, grid: list[int], given: dict[str, Any], most_elements: float) -> bool:
@@ -38,12 +42,32 @@ def run(kernel: Any, grid: list[int], given: dict[str, Any], most_elements: floa
             for argument, count in zip(arguments, written, strict=True):
                 argument.written = count
             groups += [launch.programs[split.choices == each] for each in np.unique(split.choices)[::-1]]
-        except gaps.OutOfRange:
+        except (gaps.DeviceError, gaps.SimulationGap):
             raise
-        except (NotRun, AttributeError, LookupError, NameError, TypeError, ValueError):
-            return False  # The kernel uses more of the language than is here.
+        except Exception as error:
+            if not _is_excused(kernel, error):
+                raise
+            note_unchecked(kernel)
+            return False
     for argument in arguments:
         _settle(argument, kernel.fn.__name__)
+    return True
+
+
+def note_unchecked(kernel: Any) -> None:
+    events.emit_once(events.AddressesUnchecked(kernel.fn.__name__), kernel.fn.__name__)
+
+
+def _is_excused(kernel: Any, error: Exception) -> bool:
+    """Whether the server may go on without the rest of this kernel. After an error of ours it cannot pass."""
+    if isinstance(error, NotRun):
+        return True
+    *_, (innermost, _) = traceback.walk_tb(error.__traceback__)
+    if source.is_of_a_kernel(innermost):
+        return isinstance(error, _UNSUPPORTED)
+    if not launch.on_a_guess:  # Then it may be on a path that no real launch takes.
+        failed = f"{kernel.fn.__name__}, as its own code failed: {type(error).__name__}: {error}"
+        events.emit_once(events.Gap(f"the Triton kernel {failed}", frames.where()), kernel.fn.__name__)
     return True
 
 

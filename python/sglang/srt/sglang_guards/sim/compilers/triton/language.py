@@ -150,7 +150,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "where": _where,
     "minimum": _minimum,
     "maximum": _maximum,
-    "clamp": lambda value, low, high: _minimum(_maximum(value, low), high),
+    "clamp": lambda x, min, max, **options: _minimum(_maximum(x, min), max),
     "cdiv": lambda a, b: (a + b - 1) // b,
     "sum": _reduction(np.sum),
     "max": _reduction(np.max),

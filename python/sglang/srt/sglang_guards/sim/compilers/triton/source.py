@@ -8,6 +8,7 @@ import inspect
 import linecache
 import operator
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from . import language, loops
@@ -90,6 +91,10 @@ _HELPERS = {
     "_in_bulk": loops.in_bulk,
     "__builtins__": language.BUILTINS,
 }
+
+
+def is_of_a_kernel(frame: FrameType) -> bool:
+    return frame.f_builtins is language.BUILTINS
 
 
 @functools.cache
