@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
-from sglang_guards.check.report.record import Finding, Report
-from sglang_guards.check.traffic.reproducer import to_field
+from sglang_guards.check.report.record import Finding, Report, Reproducer
 from sglang_guards.check.traffic.rounds import Prompt, Round
 from sglang_guards.launch.step_override import StepOverride
 
@@ -116,7 +115,7 @@ def test_requests_are_given_with_all_that_the_check_did_to_them(describe, report
     fault = dataclasses.replace(FAULT, patch=ENGRAM, scenario="no-graph", confirmed=True)
     command = "sglang-guards check --preset v4.1-flash -- SGLANG_GUARDS_DISABLE=dsv4 sglang serve --port 81"
     fields = {"faults": [fault], "command": command, "model": "the v4.1-flash preset"}
-    _, text = describe(report(patches=["mhc-stats"], reproducer=to_field([requests], True), **fields))
+    _, text = describe(report(patches=["mhc-stats"], reproducer=Reproducer(True, [requests]), **fields))
     serve, curls = fenced(text)
     first, second = posted(curls)
     assert (
@@ -137,7 +136,7 @@ def test_requests_are_given_with_all_that_the_check_did_to_them(describe, report
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
 def test_a_server_answers_the_request_as_it_is_written(describe, report, serve, small_llama):
     _, url = serve(sglang="0.5.21", serve_args=["--model-path", str(small_llama)])
-    rounds = to_field([Round([Prompt((5,) * 70, None, 3, logprobs=False, scored=True)])], True)
+    rounds = Reproducer(True, [Round([Prompt((5,) * 70, None, 3, scored=True)])])
     fault = dataclasses.replace(FAULT, patch=ENGRAM, scenario="scored")
     command = f"check -- sglang serve --port {url.rpartition(':')[2]}"
     _, text = describe(report(patches=[], faults=[fault], reproducer=rounds, command=command))

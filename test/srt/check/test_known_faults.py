@@ -79,12 +79,22 @@ def test_the_patch_that_mends_a_fault(release, frames, error, step, patch):
 
 
 @pytest.mark.parametrize(
-    "message", ["extend-idle conversion expects an empty rank", "in a draft model: some ranks replay a graph"]
+    ("release", "signs", "patch"),
+    [
+        ("0.5.20", ["graph-beside-eager", "in-draft"], "draft-graph-vote"),
+        ("0.5.20", ["graph-beside-eager"], None),
+        ("0.5.20", [], None),
+        ("0.5.21", ["graph-beside-eager", "in-draft"], None),
+    ],
 )
-def test_a_release_is_named_only_to_those_before_it(message):
-    fault = Finding("exception", [0], "mixed", "", message)
-    named = [known_faults.mending_release(fault, releases.locate(v)) for v in ("0.5.20", "0.5.21", "1.0.1")]
-    assert named == ["0.5.21", None, None]
+def test_a_fault_without_an_error_is_known_by_its_signs(release, signs, patch):
+    assert known_faults.mending_patch(releases.locate(release), [], "", [], signs=signs) == patch
+
+
+def test_the_release_is_the_first_that_does_without_the_patch():
+    patches = ("draft-graph-vote", "mhc-sinkhorn", "logits-copy-bounds", None)
+    assert [*map(known_faults.mending_release, patches)] == ["0.5.21", "0.5.21", None, None]
+    assert known_faults.mending_release("mhc-sinkhorn", regressed="sinkhorn") is None
 
 
 def test_a_fix_that_was_taken_out_makes_its_patch_apply():

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from sglang_guards.check.analysis.collectives import Comparison
 from sglang_guards.check.analysis.timeline import Timeline
 from sglang_guards.launch.server.layout import Layout
+from sglang_guards.trace import events
 
 END = object()
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -40,6 +41,16 @@ def test_the_first_difference_is_reported_with_both_lines(tmp_path):
     (finding,) = compare(tmp_path, [SUM, SUM, GATHER], [SUM, GATHER], [SUM, GATHER])
     assert "rank 0: all_reduce of [8] bfloat16 at a.py:1" in finding.message
     assert "ranks 1, 2: all_gather of [8] bfloat16 at b.py:2" in finding.message
+
+
+def test_a_graph_beside_an_eager_draft_is_told_by_its_signs(timeline):
+    def call(size):
+        return events.Collective("1", [0, 1], "all_reduce", [size], "bfloat16", "a.py:1", in_draft=True)
+
+    made = timeline([events.Capture(1), call(8), events.CaptureEnd(), events.Replay(1)], [call(4)])
+    assert [each.signs for each in Comparison(made, 2).disagreements()] == [
+        ["graph-beside-eager", "in-draft"]
+    ]
 
 
 def test_sizes_must_agree(tmp_path):

@@ -9,24 +9,26 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
-from sglang_guards.check.report import markdown, sections
-from sglang_guards.check.report.record import Finding, Report
+from sglang_guards.check.report import markdown, sections, stored
+from sglang_guards.check.report.record import Memory, Report, Reproducer, State, to_json
+from sglang_guards.check.traffic.rounds import Prompt, Round
 from sglang_guards.common import terminal
 from sglang_guards.launch import planner
 from sglang_guards.launch.options import Options
+from sglang_guards.launch.step_override import StepOverride
 
-OLD = json.loads((Path(__file__).with_name("data") / "report-2ed1644.json").read_text())
+OLD_FILE = Path(__file__).with_name("data") / "report-2ed1644.json"
+OLD = json.loads(OLD_FILE.read_text())
 MARKUP = "[bold]x[/] :smile: <img src=x> [a](http://b.test) @someone \x1b[2J\u202e 模型"
 
 
 @pytest.fixture
 def report():
     """The last release's fault, with what a report has gained since."""
-    fields = {name: value for name, value in OLD.items() if name not in ("format", "verdict")}
-    fault = Finding(**OLD["faults"][0], source="raise RuntimeError(", steps={1: ["padded-idle"]})
-    ranks = {int(rank): cells for rank, cells in OLD["ranks"].items()}
-    fields |= {"faults": [fault], "ranks": ranks, "finished": [*OLD["requests"]][:-1]}
-    return Report(**fields, command="sglang-guards check --stock -- sglang serve --model-path /my/model")
+    (report,) = stored.read(OLD_FILE)
+    fault = replace(report.faults[0], source="raise RuntimeError(", steps={1: ["padded-idle"]})
+    command = "sglang-guards check --stock -- sglang serve --model-path /my/model"
+    return replace(report, faults=[fault], finished=[*report.requests][:-1], command=command)
 
 
 def text(report, verbose=False):
@@ -70,8 +72,8 @@ def test_64_ranks_fit_100_columns_and_share_rows(report, verbose):
 
 def test_only_notes_that_bear_on_the_verdict_are_shown(tmp_path):
     words = ["--tp", "2", "--port", "1", "--enable-torch-compile"]
-    notes = planner.make(Options(sglang="0.5.21", serve_args=words), tmp_path).args.notes
-    report = Report("sim", notes=notes)
+    args = planner.make(Options(sglang="0.5.21", serve_args=words), tmp_path).args
+    report = Report("sim", notes=(notes := args.notes), routine_notes=args.routine_notes)
     assert re.findall("Note  (.*)", text(report)) == [
         "Left out --enable-torch-compile: the simulation has no counterpart."
     ]
@@ -132,3 +134,11 @@ def types(value, path="$"):
 
 def test_the_json_has_every_field_of_the_last_release(report):
     assert set(types(OLD)) <= set(types(json.loads(report.to_json())))
+
+
+def test_a_report_is_read_back_whole(report, tmp_path):
+    report.reproducer = Reproducer(True, [Round([Prompt((5, 6), 1, 2)], StepOverride.EAGER)])
+    report.memory, report.coverage = Memory(0, 80, 20.5, 1), [State("idle", "reached", [1])]
+    (file := tmp_path / "report.json").write_text(to_json(other := Report("sim"), report))
+    assert stored.read(file) == [report, other, report]
+    assert json.loads(file.read_text())["reproducer"]["rounds"][0]["override"] == 1

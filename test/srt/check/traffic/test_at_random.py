@@ -1,7 +1,7 @@
 import itertools
-import json
 
 import pytest
+from sglang_guards.check.report.record import Report, Reproducer
 from sglang_guards.check.traffic import at_random, reproducer
 from sglang_guards.check.traffic.scenarios import Traits
 from sglang_guards.common.errors import BadInput
@@ -43,8 +43,8 @@ def test_the_fewest_requests_are_tried_first():
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_report_gives_its_requests_back(tmp_path, encoding):
-    report = {"format": 1, "reproducer": reproducer.to_field(rounds(0, 20), is_smallest=False)}
-    (file := tmp_path / "report.json").write_text(json.dumps(report), encoding)
+    report = Report("sim", reproducer=Reproducer(False, rounds(0, 20)))
+    (file := tmp_path / "report.json").write_text(report.to_json(), encoding)
     assert reproducer.read(file) == rounds(0, 20)
 
 
@@ -52,7 +52,7 @@ def test_a_report_gives_its_requests_back(tmp_path, encoding):
     ("text", "cause"),
     [
         ("", "is not a report"),
-        ('{"format": 1}', "holds no requests"),
+        (Report("sim").to_json(), "holds no requests"),
         ('{"format": 1, "reproducer": {"rounds": [{"prompts": [{"tokens": [-1]}]}]}}', r"tokens\[0\]"),
         (None, "cannot read"),
     ],

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from ..check.report.record import Finding
 from ..common import gpus
 from ..common.text import markdown_code, markdown_text
 from ..patching.assessment import Assessment
 from ..patching.patch import State
 from . import symptom
 from .checkout import Checkout
-from .evidence import Finding, Run, showing_the_lack_of
+from .evidence import Run, showing_the_lack_of
 from .series import Commit
 from .trials import GPU, Trial
 

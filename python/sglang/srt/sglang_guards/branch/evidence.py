@@ -1,89 +1,22 @@
 """Reads the check reports that a pull request quotes."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
-from typing import Literal
 
-import msgspec
-
-from ..common import inputs, settings
+from ..check.report import stored
+from ..check.report.record import Finding, Report
+from ..common import settings
 from ..common.errors import BadInput
 from ..common.text import markdown_text, printable
 from ..deployment import secrets
 from .checkout import Checkout
 
-_FORMAT = 1
-_MOST_BYTES = 64 << 20
 _UNVERSIONED = "(unversioned)"
 
 
-class _Header(msgspec.Struct):
-    format: int
-
-
-class Finding(msgspec.Struct):
-    ranks: list[int]
-    scenario: str
-    where: str
-    message: str
-    patch: str | None = None
-    stack: list[str] = []
-    source: str | None = None
-    confirmed: bool | None = None
-    """Whether a second server, with that patch alone, passed."""
-
-
-class Request(msgspec.Struct):
-    tokens: list[int]
-    dp_rank: int | None
-    new_tokens: int
-    logprobs: bool = False
-    scored: bool = False
-    image: bool = False
-    arrives: int = 0
-    aborted: int | None = None
-    sampling: dict[str, int | float | str] = {}
-
-
-class Round(msgspec.Struct):
-    prompts: list[Request]
-    override: int = 0
-
-
-class Reproducer(msgspec.Struct):
-    smallest: bool
-    rounds: list[Round]
-
-
-class Run(msgspec.Struct):
-    """The fields that are quoted. Any others, such as those of a later version, are ignored."""
-
-    verdict: Literal["pass", "fault", "unknown"]
-    on: str
-    faults: list[Finding]
-    unknowns: list[Finding] = []
-    warnings: list[Finding] = []
-    notes: list[str] = []
-    gpu: str = ""
-    sglang: str = ""
-    model: str = ""
-    layout: str = ""
-    patches: list[str] | None = None
-    """Those that the plugin applied, or None if the check could not see that."""
-    requests: dict[str, int] = {}
-    logprob_difference: float | None = None
-    """How far apart one prompt's logprobs were. A simulation has none."""
-    tolerance: float | None = None
-    command: str | None = None
-    reproducer: Reproducer | None = None
-
-    def __post_init__(self) -> None:
-        if (self.verdict == "fault") != bool(self.faults) or (self.verdict == "pass" and self.unknowns):
-            raise ValueError("the verdict does not follow from the findings")
-        if self.logprob_difference is not None and self.tolerance is None:
-            raise ValueError("the logprob difference has no tolerance")
+class Run(Report):
+    """A report, as a pull request speaks of it."""
 
     @property
     def place(self) -> str:
@@ -132,15 +65,7 @@ def bearing_on(patch: str, runs: Sequence[Run]) -> list[Run]:
 
 
 def read(file: Path, checkout: Checkout) -> Run:
-    try:
-        # Unlike msgspec's parser, this one takes what an editor or PowerShell saves: a BOM, or UTF-16.
-        fields = json.loads(inputs.read(file, _MOST_BYTES, "a report"))
-        if (found := msgspec.convert(fields, _Header).format) != _FORMAT:
-            raise BadInput(f"{file} has report format {found}; this version reads {_FORMAT}")
-        run = msgspec.convert(fields, Run)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
-        why = printable(str(error))
-        raise BadInput(f"{file} is not a report from `sglang-guards check --report`: {why}") from error
+    run = Run(**vars(stored.read(file)[0]))
     if not run.sglang:
         raise BadInput(f"{file} is from a check that reached no server, so it has no result to quote")
     if run.sglang not in (checkout.version, checkout.built_version() or _UNVERSIONED):

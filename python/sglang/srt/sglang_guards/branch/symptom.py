@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
+from ..check.report.record import Finding
+from ..check.traffic.rounds import Prompt, Round
 from ..common import shell_lines
 from ..common.text import markdown_code, markdown_text, printable
 from ..launch.step_override import StepOverride
-from .evidence import Finding, Request, Round, Run
+from .evidence import Run
 
 _WIDTH = 100
 _MOST_TOKENS = 64
@@ -84,7 +86,7 @@ def _requests(run: Run, finding: Finding) -> Iterator[str]:
         yield from _conditions(last)
 
 
-def _curl(request: Request, port: str) -> str:
+def _curl(request: Prompt, port: str) -> str:
     sampling = {"max_new_tokens": request.new_tokens, "temperature": 0, "ignore_eos": True} | request.sampling
     is_long = len(request.tokens) > _MOST_TOKENS
     body: dict[str, object] = {"input_ids": "IDS" if is_long else request.tokens, "sampling_params": sampling}
@@ -101,7 +103,7 @@ def _conditions(last: Round) -> Iterator[str]:
     told = [
         f"The check saw to it that their steps {text}."
         for way, text in _FORCED.items()
-        if way.value & last.override
+        if way in last.override
     ]
     for number, each in enumerate(last.prompts, 1):
         told += [f"Request {number} was a chat with an image instead."] * each.image

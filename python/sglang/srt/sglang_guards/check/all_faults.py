@@ -69,7 +69,7 @@ def _take(fault: Finding, seen: list[Finding], switched_on: Collection[str]) -> 
     if not alike or (fault.patch and fault.patch not in (each.patch for each in alike)):
         seen.append(fault)
     elif not fault.patch and alike[-1].patch in switched_on:
-        alike[-1].patch, alike[-1].confirmed = None, False
+        alike[-1].take_back_the_advice()
 
 
 def _around(faults: list[Finding], options: Options, carried: list[str] | None) -> Options | None:

@@ -7,7 +7,7 @@ from ..common import releases, versions
 from ..common.errors import CommandError
 from ..launch.options import Options
 from .progress import Progress
-from .report.record import Finding, Report
+from .report.record import Finding, Report, Reproducer
 from .report.same_fault import signature
 from .traffic import at_random, reproducer
 from .traffic.rounds import Round
@@ -34,16 +34,14 @@ def after_a_fault(
 
     if history and fault.kind not in _FOUND_AFTERWARDS:
         rounds = history
-        report.reproducer = reproducer.to_field(
-            rounds, is_smallest=sum(len(each.prompts) for each in rounds) == 1
-        )
+        report.reproducer = Reproducer(smallest=sum(len(each.prompts) for each in rounds) == 1, rounds=rounds)
         is_large = len(history[-1].prompts) > 1 or fault.scenario == at_random.SCENARIO
         if is_large and may_restart and not (options.replay or options.no_shrink):
             progress.stage("Looking for the fewest requests that fail")
             again, sent = rerun(quiet, reproducer.candidates(history[-1]))
             if sent and _has(again, fault):
                 rounds = sent[-1:]
-                report.reproducer = reproducer.to_field(rounds, is_smallest=True)
+                report.reproducer = Reproducer(smallest=True, rounds=rounds)
     for named in (each for each in report.faults if each.patch and options.confirm and may_restart):
         progress.stage(f"Trying the patch {named.patch} alone")
         _settle(named, rerun(replace(quiet, only_patches=frozenset({named.patch or ""})), rounds)[0], report)
@@ -74,7 +72,7 @@ def _has(report: Report, fault: Finding) -> bool:
 def _settle(fault: Finding, again: Report, report: Report) -> None:
     if _has(again, fault):
         report.notes.append(f"The patch {fault.patch} is for a fault like this one, but did not mend it.")
-        fault.patch, fault.confirmed = None, False
+        fault.take_back_the_advice()
     elif again.verdict == "pass":
         fault.confirmed = True
     else:

@@ -3,50 +3,19 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ..common import versions
 from ..launch import regress
 from ..patches import PATCHES
-from ..patching import source
 from ..patching.assessment import assess
 from ..patching.patch import Fault, State
-from .report.record import Finding
 
 
-class Fix(NamedTuple):
-    release: str
-    symptom: str
-    """In the finding's message."""
-    path: str
-    flaw: str
-    """A pattern that this file has for as long as it has the fault."""
-
-
-_FIXES = (
-    # https://github.com/sgl-project/sglang/pull/34535
-    Fix(
-        "0.5.21",
-        "extend-idle conversion expects an empty rank",
-        "srt/model_executor/forward_batch_info.py",
-        r"if hybrid_ssm or self\.seq_lens",
-    ),
-    # https://github.com/sgl-project/sglang/issues/32527
-    Fix(
-        "0.5.21",
-        "in a draft model: some ranks replay a graph",
-        "srt/speculative/eagle_draft_cuda_graph_runner.py",
-        # The fix adds a vote of all ranks on the draft's graph to this condition.
-        r"and forward_batch\.can_run_decode_cuda_graph\s+\)",
-    ),
-)
-
-
-def mending_release(fault: Finding, root: Path) -> str | None:
-    for fix in _FIXES:
-        if fix.symptom in fault.message and re.search(fix.flaw, source.read(root, fix.path) or ""):
-            return fix.release
-    return None
+def mending_release(patch: str | None, regressed: str | None = None) -> str | None:
+    """The first that no longer needs the patch, unless the check itself took that release's fix out."""
+    if patch == regress.PATCH_NAMES.get(regressed or ""):
+        return None
+    return next((each.fixed_in for each in PATCHES if each.name == patch), None)
 
 
 def mending_patch(
@@ -55,10 +24,12 @@ def mending_patch(
     message: str,
     shapes: Sequence[str],
     regressed: str | None = None,
+    signs: Sequence[str] = (),
 ) -> str | None:
     """The patch that applies to this SGLang and is known to mend this very fault.
 
     `frames` are (path under `sglang/`, function), inner first, and `shapes` those of the step that failed.
+    A fault that the check itself found has no error and no stack, but only `signs`.
     """
     if versions.unsupported(root):
         return None
@@ -74,7 +45,8 @@ def mending_patch(
             for judged in each.edits
             if judged.target and judged.state in applies
         }
-        if edited and (fault := each.patch.mends) and _is(fault, edited, frames, message, shapes):
+        fault = each.patch.mends
+        if edited and fault and {*fault.signs} == {*signs} and _is(fault, edited, frames, message, shapes):
             return each.patch.name
     return None
 

@@ -104,6 +104,7 @@ def _run(
         folder = plan.folder
         report.gpu, report.sglang = plan.gpu, versions.version(plan.root) or "(unversioned)"
         report.model, report.layout, report.notes = plan.model.name, str(plan.layout), plan.args.notes
+        report.routine_notes = plan.args.routine_notes
         report.corrections, report.cut, report.substitutes = (
             plan.corrected.changes,
             plan.cut,

@@ -116,15 +116,14 @@ class Session:
         )
         carried = {name for process in self.timeline.ranks.values() for name in process.patches or ()}
         for fault in report.faults:
-            fault.fixed_in = known_faults.mending_release(fault, self.plan.root)
-            if fault.kind == "collective":
-                # Ranks that part ways leave no stack, so only the message can name a patch.
-                patch = known_faults.mending_patch(self.plan.root, [], fault.message, [])
+            if fault.signs:
+                patch = known_faults.mending_patch(self.plan.root, [], "", [], signs=fault.signs)
                 fault.patch = None if patch in carried else patch
+            fault.fixed_in = known_faults.mending_release(fault.patch, self.regressed)
         if self.plan.setup.fewer_graphs and any(process.graphs for process in self.timeline.ranks.values()):
-            report.notes.append("Captured a small and the largest graph of each phase (see --all-graphs).")
+            report.note_routine("Captured a small and the largest graph of each phase (see --all-graphs).")
         if probes := ", ".join(sorted(self.timeline.probes)):
-            report.notes.append(
+            report.note_routine(
                 f"SGLang looked for these and ran without, as they are not simulated: {probes}."
             )
 

@@ -34,7 +34,7 @@ def patches_for(traceback: Traceback) -> list[Patch]:
         patch.name: depth
         for link in links(traceback)
         for patch in PATCHES
-        if patch.mends and (depth := _depth(patch, patch.mends, link)) is not None
+        if patch.mends and not patch.mends.signs and (depth := _depth(patch, patch.mends, link)) is not None
         if _step_fits(patch.mends, functions, link.error)
     }
     return [patch for patch in PATCHES if depths.get(patch.name, -1) == min(depths.values(), default=None)]

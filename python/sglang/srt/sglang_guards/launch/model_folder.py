@@ -87,7 +87,7 @@ def cut(
         if separate and whole and (kept := depth.cut(separate.config, separate.quantization)):
             left.append(f"in the draft {kept}")
     if random_weights:
-        fitting.without_weights(args, "the model has no weights here, so they are random")
+        fitting.without_weights(args, "the model has no weights here, so they are random", routine=False)
         left += fewer_experts.cut(model.config, layout.tp)
         if separate:
             fewer_experts.cut(separate.config, layout.tp)
@@ -113,10 +113,11 @@ def place(model: Model, draft: Model | None, args: ServeArgs, root: Path, folder
     elif draft:
         _write(draft, args, _DRAFT_PATH, folder / "draft")
         if not draft.has_weights and args.get("--load-format") != "dummy":
-            args.set(_DRAFT_FORMAT, "dummy", why="the draft model has no weights here, so they are random")
+            why = "the draft model has no weights here, so they are random"
+            args.set(_DRAFT_FORMAT, "dummy", why=why, routine=False)
     has_tokenizer = _has_tokenizer(model, args)
     if not has_tokenizer:
-        args.notes.append("The model has no tokenizer, so one was made up.")
+        args.note_routine("The model has no tokenizer, so one was made up.")
     uses_recipe = (root / "sglang/srt/parser/deepseek_recipe_renderer.py").exists()
     lacks_recipe = uses_recipe and not importlib.util.find_spec("deepseek_recipe")
     if has_tokenizer and not (lacks_recipe and model.config["model_type"].startswith("deepseek_v4")):
@@ -134,7 +135,7 @@ def _stand_in_for_processor(model: Model, args: ServeArgs) -> configs.Config | N
     if not processor.is_needed(model.config) or "--tokenizer-path" in args.options or model.has_processor:
         return None
     if processor.convention(model.config) and not model.has(*processor.FILES):
-        args.notes.append(f"The model has no {processor.FILES[0]}, so its processor had default settings.")
+        args.note_routine(f"The model has no {processor.FILES[0]}, so its processor had default settings.")
         return processor.default_settings(model.config)
     model.config["language_model_only"] = True
     args.notes.append("Only text was checked: images need the model's own processor files.")
@@ -147,7 +148,7 @@ def _write(model: Model, args: ServeArgs, flag: str, folder: Path) -> None:
         model.forget_absent_code()
         model.spell_out_rope()
     if file := model.missing_code.get("AutoConfig"):
-        args.notes.append(f"{model.name} has no {file}, so SGLang's or transformers' class read its config.")
+        args.note_routine(f"{model.name} has no {file}, so SGLang's or transformers' class read its config.")
     model.write(folder)
     args.options[flag] = [str(folder)]
 

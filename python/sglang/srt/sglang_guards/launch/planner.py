@@ -98,9 +98,8 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
     has_tower, cut = processor.has_tower(model.config) and "--language-model-only" not in args.options, []
     if (simulated and not for_memory) or random_weights:
         cut = model_folder.cut(model, draft, args, layout, options.all_layers, random_weights, stages)
-    args.notes += [f"Ran only {each}." for each in cut] + [
-        f"Ran the Python of {each}." for each in substitutes
-    ]
+    args.note_routine(*(f"Ran only {each}." for each in cut))
+    args.note_routine(*(f"Ran the Python of {each}." for each in substitutes))
     plain_chat = model_folder.place(model, draft, args, root, folder)
     role = _role(args) if simulated and not for_memory and options.node is None else None
     on_loopback = network.confine(args, options.node is not None, simulated, has_peer=bool(role))
@@ -166,7 +165,7 @@ def _read_command(
         raise BadInput(f"--node {options.node} is not below the command's --nnodes {layout.nodes}")
     args.respell_dp_attention()
     if not options.has_command:
-        args.notes.clear()
+        args.notes, args.routine_notes = [], []
     if options.regress:
         regress.validate(options.regress, root)
         args.notes.append(f"SGLang's own {options.regress} early-out was taken out, in memory (--regress).")

@@ -95,6 +95,8 @@ class Fault(NamedTuple):
     """The report's names for the kinds of step in which it comes. If empty, any."""
     called_from: tuple[str, ...] = ()
     """For an error in a shared helper: files or folders that must all be in the stack."""
+    signs: tuple[str, ...] = ()
+    """For a fault that raises no error: the `signs` of the check's finding."""
 
     def fits_callers(self, paths: Collection[str]) -> bool:
         return all(any(path.startswith(caller) for path in paths) for caller in self.called_from)

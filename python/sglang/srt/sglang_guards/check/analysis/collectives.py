@@ -85,7 +85,8 @@ def _describe(calls: Calls, position: int) -> Finding:
     where = first.event.where
     if mixed and (refused_at := next(filter(None, (call.refused_at for call in together)), None)):
         where, headline = refused_at, f"{headline}, as {refused_at} decided"
-    return Finding("collective", sorted(calls), first.scenario, where, f"{headline}. {message}")
+    signs = ["graph-beside-eager"] * mixed + ["in-draft"] * first.event.in_draft
+    return Finding("collective", sorted(calls), first.scenario, where, f"{headline}. {message}", signs=signs)
 
 
 def _words(call: Call, with_library: bool) -> str:

@@ -120,6 +120,7 @@ def _remedy(finding: Finding, report: Report) -> tuple[str, str | None]:
         return finding.advice, None
     if finding.patch:
         how = "Install sglang-guards beside SGLang, and your server carries it."
+        how += f" SGLang {finding.fixed_in} has a fix of its own." * bool(finding.fixed_in)
         proof = "A second run with it alone confirmed that. " * bool(finding.confirmed)
         return (
             f"The patch {finding.patch} mends this, and was switched off for this check. {proof}{how}",

@@ -1,10 +1,12 @@
-"""The outcome of a check. Its JSON form is a contract: add fields, never change one."""
+"""The outcome of a check, and the one schema of its JSON: add fields, with defaults, and never change one."""
 
 import copy
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from ..traffic.rounds import Round
 
 FORMAT = 1
 _EXIT_STATUS = {"pass": 0, "fault": 1, "unknown": 3}
@@ -32,6 +34,12 @@ class Finding:
     also_in: str | None = None
     # For a fault of the command: what to change.
     advice: str | None = None
+    # What else marks a fault that has no stack, by name, for a patch to be matched with.
+    signs: list[str] = field(default_factory=list)
+
+    def take_back_the_advice(self) -> None:
+        """For when its patch was tried, and the fault stayed."""
+        self.patch, self.fixed_in, self.confirmed = None, None, False
 
 
 @dataclass
@@ -82,6 +90,14 @@ class Memory:
 
 
 @dataclass
+class Reproducer:
+    """The requests that led to the fault, for --replay."""
+
+    smallest: bool
+    rounds: list[Round]
+
+
+@dataclass
 class Report:
     on: str
     gpu: str = ""
@@ -115,8 +131,7 @@ class Report:
     # The parts of the server that were seen to run.
     features: list[str] = field(default_factory=list)
     seed: int | None = None
-    # The requests that led to the fault, for --replay.
-    reproducer: dict[str, Any] | None = None
+    reproducer: Reproducer | None = None
     # Whether pad rows were followed, and the kernels and operators in which they were lost sight of.
     pad_rows_followed: bool = False
     pad_rows_lost_in: list[str] = field(default_factory=list)
@@ -140,6 +155,12 @@ class Report:
     fit_unjudged: str | None = None  # Why, if there is no forecast.
     # The Triton kernels of which some launch was not run to its end.
     addresses_unchecked_in: list[str] = field(default_factory=list)
+    # Those of the notes that nearly every run has, or that change nothing in what its verdict means.
+    routine_notes: list[str] = field(default_factory=list)
+
+    def note_routine(self, note: str) -> None:
+        self.notes.append(note)
+        self.routine_notes.append(note)
 
     @property
     def verdict(self) -> str:
@@ -162,6 +183,7 @@ class Report:
         new = copy.deepcopy(self)
         new.sglang, new.model = change(self.sglang), change(self.model)
         new.notes, new.corrections = [*map(change, self.notes)], [*map(change, self.corrections)]
+        new.routine_notes = [*map(change, self.routine_notes)]
         new.patches = self.patches and [*map(change, self.patches)]
         new.graphs = {change(phase): change(mode) for phase, mode in self.graphs.items()}
         new.source = self.source and change(self.source)
@@ -190,4 +212,4 @@ def to_json(*reports: Report) -> str:
         return {"format": FORMAT, "verdict": report.verdict, **asdict(report)}
 
     servers = {"servers": [*map(fields, reports)]} if reports[1:] else {}
-    return json.dumps(fields(worst(reports)) | servers, indent=2) + "\n"
+    return json.dumps(fields(worst(reports)) | servers, indent=2, default=lambda flag: flag.value) + "\n"

@@ -4,8 +4,6 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from . import stored
 from .record import Finding
 
@@ -22,13 +20,6 @@ class Signature(NamedTuple):
     words: str
 
 
-class _Report(msgspec.Struct):
-    format: int
-    faults: list[Finding]
-    known: list[Finding] = []
-    servers: "list[_Report]" = []
-
-
 def signature(fault: Finding) -> Signature:
     """Lines move, so it has their text. A helper may fail for many callers, so it has those too."""
     functions = tuple(frame.rpartition(" in ")[2] for frame in fault.stack[: 1 + _CALLERS])
@@ -38,7 +29,4 @@ def signature(fault: Finding) -> Signature:
 
 def read(file: Path) -> frozenset[Signature]:
     """What was known to that report stays known, so each night's can be the next night's input."""
-    report = stored.read(file, _Report)
-    return frozenset(
-        signature(fault) for each in (report, *report.servers) for fault in (*each.faults, *each.known)
-    )
+    return frozenset(signature(fault) for each in stored.read(file) for fault in (*each.faults, *each.known))

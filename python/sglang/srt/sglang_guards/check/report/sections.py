@@ -1,6 +1,5 @@
 """What a report says, in order. Each section is a function from the report to blocks, or to none."""
 
-import re
 from collections import Counter
 from collections.abc import Callable
 
@@ -16,12 +15,6 @@ _STATUSES = {
     "missed": "not reached",
     "not-shown": "not shown",
 }
-# Notes that nearly every run has, or that change nothing in what its verdict means. Any other is shown.
-_ROUTINE = re.compile(
-    r"Set --(host|port|nccl-port|dist-init-addr) |Set --(?!.* in place of |.* are random)|Wrote .* spelling"
-    r"|Ran only |Ran the Python of |Captured a small and the largest"
-    r"|SGLang looked for these|The model has no |.* class read its config\.$"
-)
 
 
 def verdict(report: Report) -> list[Block]:
@@ -146,18 +139,18 @@ def _coverage_rows(report: Report) -> list[Row]:
 def reproducer(report: Report) -> list[Block]:
     if not report.reproducer:
         return []
-    rounds = report.reproducer["rounds"]
-    total = wording.count(sum(len(each["prompts"]) for each in rounds), "request")
+    rounds = report.reproducer.rounds
+    total = wording.count(sum(len(each.prompts) for each in rounds), "request")
     title = (
         f"The fewest requests that fail: {total}"
-        if report.reproducer["smallest"]
+        if report.reproducer.smallest
         else f"It failed after {total}"
     )
     return [
         Heading(title),
         *(
-            Item(wording.request(prompt, rounds[-1]["override"]))
-            for prompt in rounds[-1]["prompts"][:_MOST_REQUESTS]
+            Item(wording.request(prompt, rounds[-1].override))
+            for prompt in rounds[-1].prompts[:_MOST_REQUESTS]
         ),
         Paragraph("--report FILE keeps them, and --replay FILE sends them again, with --on gpu too."),
     ]
@@ -186,7 +179,7 @@ def cautions(report: Report) -> list[Block]:
     rows = [findings.caution("Known", each) for each in report.known]
     rows += [findings.caution("Warning", each) for each in report.warnings]
     rows += [findings.caution("Unproven", each) for each in report.unproven]
-    rows += [Row("Note", [note]) for note in report.notes if not _ROUTINE.match(note)]
+    rows += [Row("Note", [note]) for note in report.notes if note not in report.routine_notes]
     return [Heading("Bear in mind"), Rows(rows)] if rows else []
 
 
@@ -216,7 +209,7 @@ def patches(report: Report) -> list[Block]:
 
 
 def routine_notes(report: Report) -> list[Block]:
-    notes = [Item(note) for note in report.notes if _ROUTINE.match(note)]
+    notes = [*map(Item, report.routine_notes)]
     return [Heading("How the check ran the server"), *notes] if notes else []
 
 

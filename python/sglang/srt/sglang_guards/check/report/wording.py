@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Iterable
-from typing import Any
 
 from ...launch.step_override import StepOverride
+from ..traffic.rounds import Prompt
 from .record import Report
 
 SCENARIOS = {
@@ -120,20 +120,20 @@ def steps(shapes: set[str]) -> list[str]:
     return lines
 
 
-def request(prompt: dict[str, Any], override: int) -> str:
+def request(prompt: Prompt, override: StepOverride) -> str:
     """One of a reproducer's."""
-    rank = "" if prompt["dp_rank"] is None else f" on DP rank {prompt['dp_rank']}"
+    rank = "" if prompt.dp_rank is None else f" on DP rank {prompt.dp_rank}"
     facts = {
-        "an image" if prompt["image"] else f"{count(len(prompt['tokens']), 'token')} in": True,
-        f"{prompt['new_tokens']} out{rank}": True,
-        f"{count(prompt['arrives'], 'step')} late": prompt["arrives"],
-        f"aborted at step {prompt['aborted']}": prompt["aborted"] is not None,
-        "with logprobs": prompt["logprobs"],
-        "with prompt logprobs": prompt["scored"],
-        "sharing a prefix": prompt["shares_prefix"],
-        f"with {' and '.join(prompt['sampling'])}": prompt["sampling"],
-        "without graphs": StepOverride.EAGER in StepOverride(override),
-        "under retraction": StepOverride.RETRACT in StepOverride(override),
+        "an image" if prompt.image else f"{count(len(prompt.tokens), 'token')} in": True,
+        f"{prompt.new_tokens} out{rank}": True,
+        f"{count(prompt.arrives, 'step')} late": prompt.arrives,
+        f"aborted at step {prompt.aborted}": prompt.aborted is not None,
+        "with logprobs": prompt.logprobs,
+        "with prompt logprobs": prompt.scored,
+        "sharing a prefix": prompt.shares_prefix,
+        f"with {' and '.join(prompt.sampling)}": prompt.sampling,
+        "without graphs": StepOverride.EAGER in override,
+        "under retraction": StepOverride.RETRACT in override,
     }
     return ", ".join(words for words, holds in facts.items() if holds)
 

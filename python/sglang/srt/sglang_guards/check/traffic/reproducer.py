@@ -3,35 +3,21 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
-
-import msgspec
 
 from ...common.errors import BadInput
 from ..report import stored
 from .rounds import Round
 
-_MOST_CANDIDATES = 64
-
-
-class _Reproducer(msgspec.Struct):
-    rounds: Annotated[list[Round], msgspec.Meta(min_length=1)]
-
-
-class _Report(msgspec.Struct):
-    format: int
-    reproducer: _Reproducer | None = None
-
-
-def to_field(rounds: list[Round], is_smallest: bool) -> dict[str, Any]:
-    return {"smallest": is_smallest, "rounds": msgspec.to_builtins(rounds)}
+_MOST_CANDIDATES, _MOST_AT_ONCE = 64, 256
 
 
 def read(file: Path) -> list[Round]:
-    report = stored.read(file, _Report)
-    if report.reproducer is None:
+    reproducer = stored.read(file)[0].reproducer
+    if not (reproducer and reproducer.rounds):
         raise BadInput(f"{file} holds no requests to replay: its check found no fault after the warmup")
-    return report.reproducer.rounds
+    if any(len(each.prompts) > _MOST_AT_ONCE for each in reproducer.rounds):
+        raise BadInput(f"{file} has a round of over {_MOST_AT_ONCE} requests, which is too many to replay")
+    return reproducer.rounds
 
 
 def candidates(last: Round) -> Iterator[Round]:

@@ -17,7 +17,7 @@ class Prompt:
     tokens: tuple[Annotated[int, Meta(ge=0)], ...]
     dp_rank: Annotated[int, Meta(ge=0)] | None
     new_tokens: Annotated[int, Meta(ge=1, le=1000)]
-    logprobs: bool
+    logprobs: bool = False
     image: bool = False  # An image takes the place of the tokens.
     scored: bool = False  # It asks for the logprobs of its own tokens.
     # In steps from the start of its round. A live server gets them all at once.
@@ -35,7 +35,7 @@ class Prompt:
 class Round:
     """Its requests are all answered before the next round starts."""
 
-    prompts: Annotated[list[Prompt], Meta(min_length=1, max_length=256)]
+    prompts: Annotated[list[Prompt], Meta(min_length=1)]
     override: StepOverride = StepOverride.NONE
 
 

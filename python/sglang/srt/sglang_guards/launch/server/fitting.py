@@ -55,8 +55,8 @@ def to_simulation(args: ServeArgs, environment: dict[str, str], keeps_pool: bool
     }
 
 
-def without_weights(args: ServeArgs, why: str) -> None:
-    args.set("--load-format", "dummy", why=why)
+def without_weights(args: ServeArgs, why: str, routine: bool | None = None) -> None:
+    args.set("--load-format", "dummy", why=why, routine=routine)
     # SGLang's dummy loader refuses these, or is passed over for them. A draft model inherits the format.
     loading = (
         "^--(model-loader-extra-config|speculative-draft-load-format|startup-weight-load-mode|weight-cache-"

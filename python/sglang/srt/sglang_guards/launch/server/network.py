@@ -67,16 +67,16 @@ def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool, has_pe
     args.options |= {flag: [key] for flag in args.matching("api-key$")}
     layout = args.layout()
     port = free_block(OTHER_NODES_OFFSET + layout.nodes + has_peer)
-    args.set("--host", "127.0.0.1")
-    args.set("--port", port)
+    args.set("--host", "127.0.0.1", routine=True)
+    args.set("--port", port, routine=True)
     if has_peer:
         args.set("--disaggregation-bootstrap-port", port + OTHER_NODES_OFFSET + layout.nodes)
     if layout.replicas > 1 and layout.nodes == 1:
         args.drop("--nccl-port", "--dist-init-addr", why="replicas pick their own ports")
         return True
-    args.set("--nccl-port", port + 1)
+    args.set("--nccl-port", port + 1, routine=True)
     if not one_of_several_nodes:
-        args.set("--dist-init-addr", f"127.0.0.1:{port + 2}")
+        args.set("--dist-init-addr", f"127.0.0.1:{port + 2}", routine=True)
     if not (meeting_point := args.get("--dist-init-addr")):
         raise BadInput("--node needs the command's --dist-init-addr, at which the nodes meet")
     return meeting_point.startswith(("127.", "localhost:"))

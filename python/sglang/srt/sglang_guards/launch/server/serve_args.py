@@ -41,6 +41,7 @@ class ServeArgs:
         self._launcher = ["sglang", "serve"] if "dynamo" in server.launcher[-1] else server.launcher
         self.options: dict[str, list[str]] = {}
         self.notes = list(server.notes)
+        self.routine_notes: list[str] = []
         # The words in which each option was last typed, and the option behind each key of a --config file.
         self.typed: dict[str, list[str]] = {}
         self.file_keys: dict[str, str] = {}
@@ -133,13 +134,19 @@ class ServeArgs:
             raise BadInput(f"{flag} must be a positive whole number, not {value!r}")
         return int(value)
 
-    def set(self, flag: str, *values: object, why: str | None = None) -> None:
-        """Overriding the user is always noted; adding an option only if there is a `why`."""
+    def note_routine(self, *notes: str) -> None:
+        """Notes that nearly every run has, or that change nothing in what its verdict means."""
+        self.notes += notes
+        self.routine_notes += notes
+
+    def set(self, flag: str, *values: object, why: str | None = None, routine: bool | None = None) -> None:
+        """Overriding the user is always noted. Adding an option is routine, and noted only with a `why`."""
         new, old = [str(value) for value in values], self.options.get(flag)
         self.options[flag] = new
         if old != new and (why or old is not None):
             change = f"Set {' '.join([flag, *new])}" + (f" in place of {' '.join(old)}" if old else "")
-            self.notes.append(f"{change}: {why}." if why else f"{change}.")
+            note = self.note_routine if (not old if routine is None else routine) else self.notes.append
+            note(f"{change}: {why}." if why else f"{change}.")
 
     def drop(self, *flags: str, why: str) -> None:
         dropped = [flag for flag in flags if self.options.pop(flag, None) is not None]
@@ -200,7 +207,7 @@ class ServeArgs:
                 raise BadInput("impossible layout: this release cannot combine DP attention with replicas")
             self.options[OLD_DP_SPELLING] = []
             spelling = f"--dp-size {layout.attention_dp} {OLD_DP_SPELLING}"
-        self.notes.append(f"Wrote {stale} as {spelling}, this release's spelling.")
+        self.note_routine(f"Wrote {stale} as {spelling}, this release's spelling.")
 
     def words(self) -> list[str]:
         return [word for flag, values in self.options.items() for word in as_words(flag, values)]

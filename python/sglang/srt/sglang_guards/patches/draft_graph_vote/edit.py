@@ -103,5 +103,5 @@ PATCH = Patch(
         ),
     ),
     fixed_in="0.5.21",
-    mends=Fault("in a draft model: some ranks replay a graph", raised_in=()),
+    mends=Fault("", raised_in=(), signs=("graph-beside-eager", "in-draft")),
 )
