@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 import pytest
+from markdown_it import MarkdownIt
 from sglang_guards.check import all_faults, follow_up
 from sglang_guards.check.progress import Progress
-from sglang_guards.check.report import record, same_fault, sections, several
-from sglang_guards.check.report.record import Finding, Report
-from sglang_guards.common import terminal
+from sglang_guards.check.report import markdown, record, same_fault, sections, several
+from sglang_guards.check.report.record import Finding, Memory, Report
+from sglang_guards.common import terminal, versions
 from sglang_guards.common.errors import BadInput, CouldNotTell
 from sglang_guards.launch.options import Options
 
@@ -133,17 +134,40 @@ def test_the_newest_release_is_tried_before_anyone_is_sent_upstream(sglang, then
 
 def test_releases_side_by_side():
     old = Report("sim", compared="0.5.21", command="c", faults=[PATCHED, PLAIN], needs=["mhc-combine"])
-    new = Report(
-        "sim", compared="1.0.1", faults=[fault("scored", "b", line=9)], corrections=["--a is now --b"]
-    )
-    assert text(several.summary([old, replace(new, needs=[])])) == (
-        "FAULT is the worst verdict on SGLang 0.5.21 and 1.0.1"
-        " Verdict 0.5.21: FAULT 1.0.1: FAULT"
-        " Flags 0.5.21: none to change 1.0.1: --a is now --b"
-        " Faults 0.5.21: ValueError: a got 1 rows (a.py:1)"
-        " 0.5.21 and 1.0.1: ValueError: b got 1 rows (b.py:1)"
-        " Needs 0.5.21: mhc-combine 1.0.1: no patch"
-    )
+    old.may_need_more, old.memory = True, Memory(0, 80, 50, 1, 20, 9000, 2, 5)
+    new = Report("sim", compared="1.0.1", faults=[fault("scored", "b", line=9)], needs=[])
+    new.corrections, new.memory = ["--a is | now --b"], Memory(0, 80, 90, 1)
+    assert terminal.plain(several.summary([old, new])).splitlines() == [
+        "FAULT is the worst verdict on SGLang 0.5.21 and 1.0.1",
+        "            0.5.21                              1.0.1",
+        "  Verdict   FAULT                               FAULT",
+        "  Flags     none to change                      --a is | now --b",
+        "  Fault     ValueError: a got 1 rows            not seen",
+        "            a.py:1",
+        "  Fault     ValueError: b got 1 rows            ValueError: b got 9 rows",
+        "            b.py:1                              b.py:9",
+        "  Weights   50.0 GiB                            90.0 GiB",
+        "  KV cache  20.0 GiB, for 9,000 tokens          -",
+        "  Graphs    2.0 GiB                             -",
+        "  Other     3.0 GiB: CUDA, NCCL and workspaces  -",
+        "  Free      5.0 GiB                             -",
+        "  Needs     mhc-combine                         no patch",
+        "            and perhaps more",
+    ]
+    page = MarkdownIt().enable("table").render(markdown.to_markdown(old, new))
+    assert "<td>none to change</td>\n<td>--a is | now --b</td>" in page
+
+
+def test_five_releases_fit_100_columns():
+    reports = [
+        Report(
+            "sim", compared=name, faults=[replace(PLAIN, message="x" * 500)], fit_unjudged="it is a preset"
+        )
+        for name in versions.RELEASES
+    ]
+    lines = terminal.plain(several.summary(reports)).splitlines()
+    assert max(map(len, lines)) <= 100 and lines[1].split() == [*versions.RELEASES]
+    assert {"Verdict", "Fault", "Memory", "Needs"} <= {line.split()[0] for line in lines}
 
 
 def test_a_mistyped_second_release_is_refused_at_once(run):

@@ -1,5 +1,6 @@
 """Checks that start several servers in turn: all faults, known faults, and two releases."""
 
+import re
 import shutil
 
 import pytest
@@ -36,10 +37,14 @@ def test_a_planted_fault_is_new_once_and_then_known(check, plant, small_llama, t
     assert "burst" in outcome.report["finished"] and "scored" not in outcome.report["finished"]
 
 
-def test_two_releases_need_other_patches(check):
-    command = f"--preset nemotron-3-nano -- --tp 2 --attn-dp-size 2 {EAGER}"
-    outcome = check("--sglang 0.5.20 --sglang 1.0.1", command)
+def test_two_releases_differ_in_flags_and_patches(check, tmp_path):
+    model = model_arguments("nemotron-mtp", tmp_path)  # A preset gets no forecast.
+    outcome = check(
+        "--sglang 0.5.20 --sglang 1.0.1", *model, f"--tp 2 --dp 2 --enable-dp-attention {EAGER}", fit=True
+    )
     assert outcome.status == 0, str(outcome)
     old, new = outcome.report["servers"]
     assert "nemotron-padded-idle" not in old["needs"] and new["needs"] == ["nemotron-padded-idle"]
-    assert "1.0.1: nemotron-padded-idle" in outcome.out
+    table = outcome.out.partition("is the worst verdict on SGLang 0.5.20 and 1.0.1")[2]
+    assert re.search(r"Flags +none to change +.*--enable-dp-attention", table), table
+    assert re.search(r"KV cache +[\d.]+ GiB.* [\d.]+ GiB", table) and "nemotron-padded-idle" in table

@@ -86,6 +86,7 @@ def _find_needs(
         bare = replace(options, stock=True, logs=None, is_follow_up=True)
         all_faults.search(bare, stock := Report(report.on), (), rounds, run, progress)
     report.needs = sorted({each.patch for each in (*stock.faults, *stock.known) if each.patch})
+    report.may_need_more = bool(stock.unknowns)
     if stock.unknowns and stock is not report:
         report.notes.append(f"It may need more patches. Without them: {stock.unknowns[0].message}")
 

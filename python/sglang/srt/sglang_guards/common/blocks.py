@@ -44,10 +44,18 @@ class Rows:
 
 
 @dataclass
+class Table:
+    """Each row has its label, and then the lines of each column's cell."""
+
+    columns: list[str]
+    rows: list[tuple[str, list[list[str]]]]
+
+
+@dataclass
 class Command:
     """For a shell, quoted as `shlex` does it."""
 
     text: str
 
 
-Block = Heading | Paragraph | Item | Rows | Command
+Block = Heading | Paragraph | Item | Rows | Table | Command

@@ -9,11 +9,11 @@ from typing import TextIO
 
 from rich.console import Console, RenderableType
 from rich.padding import Padding
-from rich.table import Table
+from rich.table import Table as Grid
 from rich.text import Text
 
 from . import shell_lines
-from .blocks import Block, Code, Command, Heading, Item, Paragraph, Rows
+from .blocks import Block, Code, Command, Heading, Item, Paragraph, Rows, Table
 from .text import printable
 
 WIDTH = 100
@@ -73,13 +73,21 @@ def _parts(block: Block, width: int, clean: Callable[[str], str]) -> Iterator[Re
                 for row in rows
             ]
             yield _columns(cells, gap=2)
+        case Table(columns, lines_by_label):
+            grid = Grid.grid(padding=(0, 2))
+            for _ in ("", *columns):
+                grid.add_column(overflow="fold")
+            grid.add_row(Text(), *(Text(clean(name), "bold") for name in columns))
+            for label, each in lines_by_label:
+                grid.add_row(Text(clean(label)), *(Text("\n".join(map(clean, lines))) for lines in each))
+            yield _indented(grid)
         case Command(text):
             for line in shell_lines.wrap(clean(text), width, " " * 2 * _INDENT):
                 yield Text(line, "cyan")
 
 
 def _columns(cells: list[tuple[Text, Text]], gap: int) -> RenderableType:
-    table = Table.grid()
+    table = Grid.grid()
     table.add_column(
         width=min(_WIDEST_LABEL, max((label.cell_len for label, _ in cells), default=0)), overflow="fold"
     )

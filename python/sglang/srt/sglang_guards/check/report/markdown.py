@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...common import shell_lines, terminal
-from ...common.blocks import Block, Code, Command, Heading, Item, Paragraph, Rows
+from ...common.blocks import Block, Code, Command, Heading, Item, Paragraph, Rows, Table
 from ...common.text import markdown_code, markdown_text, printable
 from . import sections, several
 from .earlier import MARKDOWN_END
@@ -55,6 +55,12 @@ def _markdown(block: Block) -> str:
                 f"- **{markdown_text(row.label)}:** " + "  \n  ".join(filter(None, map(_line, row.lines)))
                 for row in rows
             )
+        case Table(columns, labelled):
+            head = [["", *map(markdown_text, columns)], ["---"] * (1 + len(columns))]
+            body = [
+                [label, *("; ".join(map(markdown_text, cell)) for cell in cells)] for label, cells in labelled
+            ]
+            return "\n".join(f"| {' | '.join(cells)} |" for cells in head + body)
         case Command(text):
             fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
             return "\n".join([f"{fence}sh", *shell_lines.wrap(printable(text), terminal.WIDTH), fence])

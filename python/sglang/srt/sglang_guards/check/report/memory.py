@@ -19,6 +19,10 @@ def section(report: Report) -> list[Block]:
     return [Heading(title), Rows(rows)]
 
 
+def in_words(memory: Memory) -> dict[str, str]:
+    return {name: f"{size:.1f} GiB{remark}" for _, name, size, remark in _parts(memory)}
+
+
 def _parts(memory: Memory) -> list[tuple[str, str, float, str]]:
     weights = "W", "Weights", memory.weights_gib, ""
     if memory.free_at_ready_gib is None:

@@ -147,6 +147,7 @@ class Report:
     # Where releases are compared: this one's --sglang, and the patches without which it has a fault.
     compared: str | None = None
     needs: list[str] | None = None
+    may_need_more: bool = False  # The search for those did not get to its end.
     not_run: list[str] = field(default_factory=list)  # Features that the command has.
     cut: list[str] = field(default_factory=list)
     substitutes: list[str] = field(default_factory=list)

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
-from ...common.blocks import Block, Heading, Paragraph, Row, Rows
-from . import sections, wording
-from .record import Finding, Report, worst
+from ...common.blocks import Block, Heading, Paragraph, Row, Rows, Table
+from . import memory, sections, wording
+from .record import Report, worst
 from .same_fault import Signature, signature
+
+_LONGEST_ERROR = 160
+_TableRow = tuple[str, list[list[str]]]
 
 
 def title(report: Report, number: int, count: int) -> str:
@@ -43,12 +46,13 @@ def _comparison(reports: Sequence[Report]) -> list[Block]:
     for first in range(0, len(reports), len(names)):
         alike = reports[first : first + len(names)]
         rows = [
-            Row("Verdict", [f"{each.compared}: {_verdict(each)}" for each in alike]),
-            Row("Flags", [f"{each.compared}: {change}" for each in alike for change in _changes(each)]),
-            Row("Faults", [*_faults(alike)] or ["none found"]),
-            Row("Needs", [f"{each.compared}: {_needs(each)}" for each in alike]),
+            ("Verdict", [[_verdict(each)] for each in alike]),
+            ("Flags", [*map(_changes, alike)]),
+            *_faults(alike),
+            *_memory(alike),
+            ("Needs", [*map(_needs, alike)]),
         ]
-        blocks += [Paragraph(alike[0].source or "")] * (len(reports) > len(names)) + [Rows(rows)]
+        blocks += [Paragraph(alike[0].source or "")] * (len(reports) > len(names)) + [Table(names, rows)]
     return blocks
 
 
@@ -57,17 +61,32 @@ def _changes(report: Report) -> list[str]:
     return [*report.corrections, *refusals] or ["none to change" if report.command else "not read"]
 
 
-def _faults(reports: Sequence[Report]) -> list[str]:
-    met: dict[Signature, tuple[Finding, list[str]]] = {}
-    for report in reports:
+def _faults(reports: Sequence[Report]) -> list[_TableRow]:
+    """A row for each. One that a patch mends is the same fault in every release, however its lines differ."""
+    met: dict[str | Signature, list[list[str]]] = {}
+    for column, report in enumerate(reports):
         for fault in (*report.faults, *report.known):
-            met.setdefault(signature(fault), (fault, []))[1].append(report.compared or "")
+            cells = met.setdefault(fault.patch or signature(fault), [["not seen"] for _ in reports])
+            cells[column] = [fault.message.partition("\n")[0][:_LONGEST_ERROR], *filter(None, [fault.where])]
+    return [("Fault", cells) for cells in met.values()] or [("Faults", [["none seen"] for _ in reports])]
+
+
+def _memory(reports: Sequence[Report]) -> list[_TableRow]:
+    parts = [memory.in_words(each.memory) if each.memory else {} for each in reports]
+    rows = [
+        (name, [[each.get(name, "-")] for each in parts])
+        for name in dict.fromkeys(name for each in parts for name in each)
+    ]
+    if all(parts):
+        return rows
+    lacking = (f"not judged: {each.fit_unjudged}" if each.fit_unjudged else "not judged" for each in reports)
     return [
-        f"{wording.listed(releases)}: {fault.message.partition(chr(10))[0][:160]}"
-        + f" ({fault.where})" * bool(fault.where)
-        for fault, releases in met.values()
+        ("Memory", [["a forecast" if has else why] for has, why in zip(parts, lacking, strict=True)]),
+        *rows,
     ]
 
 
-def _needs(report: Report) -> str:
-    return "not found out" if report.needs is None else ", ".join(report.needs) or "no patch"
+def _needs(report: Report) -> list[str]:
+    if report.needs is None or (report.may_need_more and not report.needs):
+        return ["not found out"]
+    return [*(report.needs or ["no patch"]), *["and perhaps more"] * report.may_need_more]
