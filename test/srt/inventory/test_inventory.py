@@ -72,8 +72,9 @@ def test_a_name_is_optional_only_if_a_supported_release_lacks_it_or_no_verdict_r
     }
     timing = {hooked.LOADING_TIME_LIMIT, hooked.WARM_UP, hooked.ON_IDLE}
     progress = {hooked.START_ATTENTION, hooked.CAPTURE_GRAPH}
-    # Without that one, SGLang goes by torch's total, which is half a percent less.
-    for name in optional - timing - progress - {hooked.LISTED_MEMORY}:
+    # Without the first, SGLang goes by torch's total, which is half a percent less.
+    # Without the other, no sound is heard, and the report says so.
+    for name in optional - timing - progress - {hooked.LISTED_MEMORY, hooked.LOAD_AUDIO}:
         assert {bool(Definitions(taken(each)[0]).file_of(name)) for each in versions.RELEASES} == {
             True,
             False,

@@ -82,6 +82,25 @@ def test_a_default_processor_gets_the_towers_sizes_and_its_tokens(folder, make, 
     assert len(set(numbers)) == 3
 
 
+@pytest.mark.parametrize(("version", "stand_in"), [("0.5.21", "Glm46VProcessor"), ("1.0.1", None)])
+def test_a_siblings_processor_stands_in_where_transformers_has_none(folder, ran, tmp_path, version, stand_in):
+    model = folder("m", VISION | {"model_type": "glm5_next"})
+    (work := tmp_path / "work").mkdir()
+    made = planner.make(Options(sglang=version, serve_args=[str(model)]), work)
+    assert ran("model/preprocessor_config").get("processor_class") == stand_in
+    assert any("without their images" in note for note in made.args.notes) == bool(stand_in)
+
+
+def test_towers_are_found_cut_and_given_their_tokens_inside_a_thinker(folder, make, ran, tmp_path):
+    thinker = VISION | {"audio_config": {"encoder_layers": 32, "num_mel_bins": 128}, "audio_token_id": 900}
+    config = {"architectures": ["X"], "model_type": "qwen3_omni_moe", "thinker_config": thinker}
+    assert make(folder("m", config)).features == ["images", "audio"]
+    assert ran("model/config")["thinker_config"]["audio_config"]["encoder_layers"] == 2
+    assert ran("model/preprocessor_config")["feature_size"] == 128
+    assert ran("model/tokenizer_config")["audio_bos_token"] == "<|audio_start|>"
+    assert "<|audio_start|><|audio_pad|><|audio_end|>" in (tmp_path / "work/chat.jinja").read_text()
+
+
 @pytest.mark.parametrize(
     ("files", "text_only"),
     [

@@ -13,6 +13,10 @@ def _options(*groups: str) -> tuple[str, ...]:
     return tuple(f"sglang.srt.arg_groups.fields.{group}:*" for group in groups)
 
 
+def _requests(name: str) -> tuple[str, ...]:
+    return (*_in("managers.schedule_batch", name), *_in("managers.req_types", name))
+
+
 _BATCH = "model_executor.forward_batch_info"
 _GRAPH_CONFIG = "model_executor.cuda_graph_config"
 _ARGUMENTS = (*_options("exec_", "spec", "disagg", "memory"), *_in("server_args", "ServerArgs"))
@@ -36,6 +40,8 @@ _PLACES = {
     "forward_mode original_forward_mode": _in(_BATCH, "ForwardMode"),
     "schedule_batch local_batch batch_to_gather": _in("managers.schedule_batch", "ScheduleBatch"),
     "req": _in("managers.schedule_batch", "Req"),
+    "mm_item": _requests("MultimodalDataItem"),
+    "mm_inputs": _requests("MultimodalInputs"),
     "mlp_sync_info": _in("managers.scheduler_components.dp_attn", "MLPSyncBatchInfo"),
     "spec_info draft_input tree": _SPECULATION,
     "spec_algorithm": _in("speculative.spec_info", "SpeculativeAlgorithm"),

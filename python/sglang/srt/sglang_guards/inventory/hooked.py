@@ -27,6 +27,7 @@ GET_TOKENIZER = _srt(
     "hf_transformers.tokenizer:get_tokenizer", "utils.hf_transformers.tokenizer:get_tokenizer"
 )
 CHAT_ENCODING = _srt("entrypoints.openai.chat_encoding:resolve_chat_encoding_spec")
+LOAD_AUDIO = _srt("utils.common:load_audio", "multimodal.media_io:load_audio", is_optional=True)
 ENGRAM_TOKENS = _srt("layers.engram:build_compressed_token_map", is_optional=True)
 
 # Only to save time, or to be given more of it
@@ -54,6 +55,7 @@ LISTED_MEMORY = _srt(
 FORWARD = _srt("model_executor.model_runner:ModelRunner.forward")
 PAD_BATCH = _srt("model_executor.forward_batch_info:ForwardBatch.prepare_mlp_sync_batch")
 EMBEDDING = _srt("layers.vocab_parallel_embedding:VocabParallelEmbedding.forward")
+EMBED_ITEMS = _srt("managers.mm_schedule:get_embedding_and_mask")
 ATTENTION_LAYER = _srt("layers.radix_attention:RadixAttention.forward")
 ATTENTION_BACKEND = _srt("layers.attention.base_attn_backend:AttentionBackend.forward")
 ROW_PARALLEL = _srt("layers.linear:RowParallelLinear.forward")

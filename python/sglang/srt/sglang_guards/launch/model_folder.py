@@ -1,13 +1,16 @@
 """Chooses the model and its draft, cuts them, and points the command at our copies."""
 
+import importlib.metadata
 import importlib.util
 import json
 import os
 import re
+import sys
 from pathlib import Path
 
 from ..common import versions
 from ..common.errors import BadInput, CouldNotTell
+from ..sim.fetch import libraries
 from .model import config as configs
 from .model import depth, fewer_experts, processor, tokenizer
 from .model.draft import Reader
@@ -100,11 +103,13 @@ def _overrides_layers(args: ServeArgs) -> bool:
     return re.search("layer|ratios|pattern|dense|text_config|_freq|_interval|_offset", overrides) is not None
 
 
-def place(model: Model, draft: Model | None, args: ServeArgs, root: Path, folder: Path) -> bool:
+def place(
+    model: Model, draft: Model | None, args: ServeArgs, root: Path, folder: Path, simulated: bool
+) -> bool:
     """Returns whether SGLang's own chat encoding has to give way to a plain template."""
     if (location := args.get("--tokenizer-path")) and _is_at(model, location):
         del args.options["--tokenizer-path"]
-    settings = _stand_in_for_processor(model, args)
+    settings = _stand_in_for_processor(model, args, _transformers(root, simulated))
     _write(model, args, "--model-path", folder / "model")
     if settings is not None:
         (folder / "model" / processor.FILES[0]).write_text(json.dumps(settings))
@@ -129,16 +134,37 @@ def place(model: Model, draft: Model | None, args: ServeArgs, root: Path, folder
     return True
 
 
-def _stand_in_for_processor(model: Model, args: ServeArgs) -> configs.Config | None:
-    """Returns the settings of a default processor if one will do, and else leaves the images out."""
+def _transformers(root: Path, simulated: bool) -> importlib.metadata.Distribution:
+    """The one that the server will import."""
+    fetched = libraries.transformers(libraries.pins_or_nearest(root)) if simulated else []
+    return next(
+        iter(importlib.metadata.distributions(name="transformers", path=[*map(str, fetched), *sys.path]))
+    )
+
+
+def _stand_in_for_processor(
+    model: Model, args: ServeArgs, transformers: importlib.metadata.Distribution
+) -> configs.Config | None:
+    """Returns the settings of a default processor if one will do, and else leaves the towers out."""
     # SGLang takes the processor from where it takes the tokenizer.
-    if not processor.is_needed(model.config) or "--tokenizer-path" in args.options or model.has_processor:
+    if not processor.is_needed(model.config) or "--tokenizer-path" in args.options:
         return None
-    if processor.convention(model.config) and not model.has(*processor.FILES):
-        args.note_routine(f"The model has no {processor.FILES[0]}, so its processor had default settings.")
-        return processor.default_settings(model.config)
+    convention, kind = processor.convention(model.config), model.config["model_type"]
+    is_known = os.path.isdir(str(transformers.locate_file(f"transformers/models/{kind}")))
+    sibling = convention.sibling if convention and not is_known else None
+    if sibling:
+        args.notes.append(
+            f"Transformers {transformers.version} has no processor for {kind}: on it, SGLang answers the"
+            " published model's requests without their images."
+        )
+    if model.has_processor:
+        return None
+    if convention and not model.has(*processor.FILES):
+        whose = f"{sibling}'s processor stood in" if sibling else "its processor had default settings"
+        args.note_routine(f"The model has no {processor.FILES[0]}, so {whose}.")
+        return processor.default_settings(model.config, sibling)
     model.config["language_model_only"] = True
-    args.notes.append("Only text was checked: images need the model's own processor files.")
+    args.notes.append("Only text was checked: the towers need the model's own processor files.")
     return None
 
 

@@ -95,12 +95,13 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
             fitting.to_own_cards(args, environment)
     random_weights = not simulated and not model.has_weights
     draft = model_folder.choose_draft(model, args)
-    has_tower, cut = processor.has_tower(model.config) and "--language-model-only" not in args.options, []
+    towers = [swaps.IMAGES] * processor.sees(model.config) + [swaps.AUDIO] * processor.hears(model.config)
+    cut = []
     if (simulated and not for_memory) or random_weights:
         cut = model_folder.cut(model, draft, args, layout, options.all_layers, random_weights, stages)
     args.note_routine(*(f"Ran only {each}." for each in cut))
     args.note_routine(*(f"Ran the Python of {each}." for each in substitutes))
-    plain_chat = model_folder.place(model, draft, args, root, folder)
+    plain_chat = model_folder.place(model, draft, args, root, folder, simulated)
     role = _role(args) if simulated and not for_memory and options.node is None else None
     on_loopback = network.confine(args, options.node is not None, simulated, has_peer=bool(role))
     environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = str(folder / "store")
@@ -131,7 +132,7 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
     unseen = swaps.of_options(meant, args.options) + swaps.of_settings(
         os.environ | args.environment, environment
     )
-    unseen += [swaps.IMAGES] * has_tower
+    unseen += towers * ("--language-model-only" not in args.options)
     if simulated and args.is_decode_server and not role:
         unseen.append("KV transfer")
     plan = Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft, real_cards)

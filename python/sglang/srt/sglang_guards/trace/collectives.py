@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from ..common.imports import after_import
 from ..inventory import hooked
-from . import events, frames, graphs, hooking, ranks
+from . import events, frames, graphs, hooking, ranks, towers
 
 PASSES_ON = (Exception,)  # What the watched call raises.
 PAIRWISE = ("send", "recv", "isend", "irecv")
@@ -125,4 +125,5 @@ def _emit(operation: str, library: str, group: Any, elements: list[int], dtype: 
     members = dist.get_process_group_ranks(group)
     name = _same_group.get(group.group_name, group.group_name)
     origin = frames.origin()._asdict()
+    origin["in_tower"] = towers.line()
     events.emit(events.Collective(name, members, operation, elements, dtype, library=library, **origin))

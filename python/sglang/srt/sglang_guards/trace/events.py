@@ -37,6 +37,7 @@ class Collective(Event):
     layer: int | None = None
     callers: int = 0
     in_draft: bool = False
+    in_tower: str = ""  # The model's line that led here, if one of its towers is running.
 
 
 @dataclass

@@ -76,8 +76,6 @@ def _step(
 ) -> Any:
     peers = list(forward_batch.original_global_num_tokens_cpu or ())
     prefill = bool(forward_batch.is_extend_in_batch)
-    if any(getattr(forward_batch, "mm_inputs", None) or ()) and forward_batch.contains_mm_inputs():
-        events.emit_once(events.Feature("images"), key="images")
     mode, is_draft = forward_batch.forward_mode.name, bool(model_runner.is_draft_worker)
     events.emit(
         events.Step(mode, _rows(forward_batch), peers, prefill, is_draft, is_kept_eager(), _is_recast)

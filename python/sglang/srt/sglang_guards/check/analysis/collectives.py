@@ -93,5 +93,6 @@ def _words(call: Call, with_library: bool) -> str:
     event = call.event
     words = f"{event.operation} of {event.elements} {event.dtype} at {event.where}"
     words += "" if event.layer is None else f" in layer {event.layer}"
+    words += f" in the tower at {event.in_tower}" * bool(event.in_tower)
     words += f", through {event.library}" * with_library
     return words + ", replayed from a graph" * call.replayed

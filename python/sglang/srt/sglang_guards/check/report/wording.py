@@ -21,6 +21,7 @@ SCENARIOS = {
     "mixed": "a prefill beside a decode",
     "chunked": "a chunked prefill",
     "image": "an image",
+    "audio": "a sound",
     "host-cache": "a prefix that is evicted and loaded back",
     "burst": "a burst of requests",
     "no-graph": "decoding without CUDA graphs",
@@ -123,8 +124,9 @@ def steps(shapes: set[str]) -> list[str]:
 def request(prompt: Prompt, override: StepOverride) -> str:
     """One of a reproducer's."""
     rank = "" if prompt.dp_rank is None else f" on DP rank {prompt.dp_rank}"
+    medium = "an image" if prompt.image else "a sound" * prompt.audio
     facts = {
-        "an image" if prompt.image else f"{count(len(prompt.tokens), 'token')} in": True,
+        medium or f"{count(len(prompt.tokens), 'token')} in": True,
         f"{prompt.new_tokens} out{rank}": True,
         f"{count(prompt.arrives, 'step')} late": prompt.arrives,
         f"aborted at step {prompt.aborted}": prompt.aborted is not None,

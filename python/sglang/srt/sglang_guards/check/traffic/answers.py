@@ -140,6 +140,7 @@ class ServerInfo(Struct):
 
 class ModelInfo(Struct):
     has_image_understanding: bool | None = None
+    has_audio_understanding: bool | None = None
 
 
 class _Reason(Struct):

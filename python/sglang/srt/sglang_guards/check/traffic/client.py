@@ -1,11 +1,8 @@
 """The few HTTP calls that the check makes."""
 
-import base64
 import json
-import struct
 import threading
 import uuid
-import zlib
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +11,7 @@ from typing import Any, TypeVar
 
 from ...launch import step_override
 from ..analysis.values import CANDIDATES
-from . import answers
+from . import answers, media
 from .rounds import Prompt
 from .transport import RequestFailed, Transport, in_background
 
@@ -22,18 +19,6 @@ _Answer = TypeVar("_Answer")
 # SGLang's mark, as in its own warmup, for a prompt whose cache is fetched from nowhere.
 _NO_PREFILL_SERVER = "2.2.2.2"
 _SOME_TOKEN = 10
-
-
-def _blank_image(side: int = 64) -> str:
-    """A black PNG, as a URL. Checking a live server takes no imaging library."""
-
-    def chunk(body: bytes) -> bytes:
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0)
-    pixels = b"IDAT" + zlib.compress(bytes(side * (1 + 3 * side)))
-    png = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, (header, pixels, b"IEND")))
-    return "data:image/png;base64," + base64.b64encode(png).decode()
 
 
 @dataclass
@@ -71,8 +56,8 @@ class Client:
     def server_info(self) -> answers.ServerInfo:
         return self._ask("/server_info", answers.ServerInfo)
 
-    def takes_images(self) -> bool:
-        return bool(self._ask("/model_info", answers.ModelInfo).has_image_understanding)
+    def model_info(self) -> answers.ModelInfo:
+        return self._ask("/model_info", answers.ModelInfo)
 
     def give(self, orders: step_override.Orders) -> None:
         self._transport.call("/abort_request", {"rid": step_override.ORDERS + json.dumps(orders)})
@@ -81,13 +66,10 @@ class Client:
         self._transport.call("/abort_request", {"rid": name})
 
     def generate(self, prompt: Prompt, name: str | None = None, **more: Any) -> answers.MetaInfo:
-        if not prompt.image:
+        if not prompt.has_media:
             body = self._body(prompt) | {"rid": name} | more
             return self._ask("/generate", answers.Generation, body).meta_info
-        content = [
-            {"type": "image_url", "image_url": {"url": _blank_image()}},
-            {"type": "text", "text": "Hi"},
-        ]
+        content = media.content(prompt)
         body = {"messages": [{"role": "user", "content": content}], "max_tokens": prompt.new_tokens}
         body |= {"model": "default", "temperature": 0, "routed_dp_rank": prompt.dp_rank} | more
         self._ask("/v1/chat/completions", answers.ChatCompletion, body)

@@ -65,10 +65,10 @@ class Driver:
     def run(self, again: Callable[[], bool] = lambda: False) -> None:
         """`again` says whether the fixed scenarios have left a state to be reached."""
         info, layout = self._info, self._info.layout
-        takes_images = info.prefills and self._all([self._client.takes_images])[0]
+        model = self._all([self._client.model_info])[0]
         server = scenarios.Traits(
             self._has_values,
-            takes_images,
+            info.prefills and bool(model.has_image_understanding),
             info.prefills,
             info.chunk,
             info.room,
@@ -78,6 +78,7 @@ class Driver:
             # A live server's cache is not the check's to evict.
             (info.max_total_num_tokens or 0)
             * bool(info.enable_hierarchical_cache and self._watcher.gives_orders),
+            takes_audio=info.prefills and bool(model.has_audio_understanding),
         )
         self._watcher.until_at_rest()
         fixed = scenarios.for_layout(layout, server)
@@ -199,7 +200,9 @@ class Driver:
     ) -> None:
         self.history.append(_as_one_round(sent, beside) if beside else sent)
         is_timed = self._watcher.gives_orders and not beside
-        names = {f"{HELD * (is_timed and not each.image)}{uuid.uuid4().hex}": each for each in sent.prompts}
+        names = {
+            f"{HELD * (is_timed and not each.has_media)}{uuid.uuid4().hex}": each for each in sent.prompts
+        }
         futures = [in_background(partial(self._client.generate, each, name)) for name, each in names.items()]
         if is_timed:
             held = {name: each for name, each in names.items() if name.startswith(HELD)}
@@ -226,12 +229,12 @@ class Driver:
 
     def _take(self, prompt: Prompt, facts: MetaInfo, strict: bool) -> None:
         self._report.requests[self.scenario] += 1
-        dp_rank = (prompt.dp_rank if prompt.image else facts.dp_rank) or 0  # The chat API does not say.
+        dp_rank = (prompt.dp_rank if prompt.has_media else facts.dp_rank) or 0  # The chat API does not say.
         self.served.add((self.scenario, dp_rank))
         if facts.cached_tokens_details and facts.cached_tokens_details.host:
             self.features = [swaps.HOST_CACHE]
         # A grammar ends a request when it sees fit.
-        if prompt.image or prompt.aborted is not None or prompt.has_grammar:
+        if prompt.has_media or prompt.aborted is not None or prompt.has_grammar:
             return
         logprobs = facts.output_token_logprobs or [], facts.output_top_logprobs or []
         output = values.Output.read(prompt.tokens, self.scenario, dp_rank, *logprobs)

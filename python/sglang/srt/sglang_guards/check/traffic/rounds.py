@@ -25,6 +25,11 @@ class Prompt:
     aborted: _Steps | None = None
     shares_prefix: bool = False  # Otherwise it is kept from the prefix cache.
     sampling: dict[str, int | float | str] = field(default_factory=dict)  # By default it is greedy.
+    audio: bool = False  # A sound takes the place of the tokens.
+
+    @property
+    def has_media(self) -> bool:
+        return self.image or self.audio
 
     @property
     def has_grammar(self) -> bool:

@@ -40,6 +40,7 @@ class Traits:
     has_grammars: bool = False
     has_prefill_graphs: bool = False
     host_cache_after: int = 0  # With a cache on the host: the tokens that the one on the device holds.
+    takes_audio: bool = False
 
 
 def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
@@ -94,6 +95,8 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
         replace(scenario("mixed", [[prompt(_ODD, 1)]]), meanwhile=endless),
         server.chunk and scenario("chunked", [[prompt(server.chunk + _ODD, 0, 1)]]),
         server.takes_images and scenario("image", [[replace(prompt(0, 1), image=True)]]),
+        server.takes_audio
+        and replace(scenario("audio", [[replace(prompt(0, 1), audio=True)]]), optional=True),
         0 < server.host_cache_after <= _MOST_TO_EVICT
         and scenario("host-cache", _evicting(prompt(0, 0, 1), server)),
         scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),

@@ -23,7 +23,7 @@ def prepare() -> None:
     if setup.simulated_gpu:
         quick_imports.install()
     from ...inventory import hooked
-    from ...trace import collectives, graphs, hooking, launches, libraries, ranks, refusals, startup
+    from ...trace import collectives, graphs, hooking, launches, libraries, ranks, refusals, startup, towers
     from .. import regress
     from . import (
         arrivals,
@@ -39,6 +39,7 @@ def prepare() -> None:
         random_weights,
         recorder,
         shared_cards,
+        silence,
         sizing,
         speedups,
         stalls,
@@ -61,6 +62,7 @@ def prepare() -> None:
 
         sim.install(setup.simulated_gpu, setup.simulated_cards, setup.counts_memory)
         speedups.install()
+        silence.install()
         if setup.role:
             from ...sim.transfers import libraries as transfer_libraries
 
@@ -76,6 +78,7 @@ def prepare() -> None:
     collectives.install()
     graphs.install()
     refusals.install()
+    towers.install()
     # Then what steers a step. The pad rows were marked or filled above, so that is done to the steered batch.
     arrivals.install(after_transfer=setup.role == "decode")
     overridden_steps.install()

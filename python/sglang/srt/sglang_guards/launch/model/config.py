@@ -56,8 +56,15 @@ def _decode(text: str | bytes, source: str) -> Config:
         raise BadInput(f"{source} is not valid JSON: {error}") from error
 
 
+def served_part(config: Config) -> Config:
+    """What holds the towers and the language model. Of a model that also speaks, SGLang serves no more."""
+    thinker = config.get("thinker_config")
+    return thinker if isinstance(thinker, dict) else config
+
+
 def text_part(config: Config) -> Config:
     """The language model's own fields, which a multimodal config nests."""
+    config = served_part(config)
     nested = (config.get(key) for key in ("text_config", "llm_config", "language_config"))
     return next((part for part in nested if isinstance(part, dict)), config)
 

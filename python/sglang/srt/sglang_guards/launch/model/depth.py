@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from . import layer_fields, layer_names, layer_periods
-from .config import TOWER_DEPTHS, Config, layer_count, text_part
+from .config import TOWER_DEPTHS, Config, layer_count, served_part, text_part
 from .draft import Reader
 from .layer_periods import Periods
 
@@ -22,7 +22,7 @@ def cut(
     """Changes `config`, its `hf_quant_config.json` and its draft's config, and says what is left of it."""
     if stages > 1 and not _may_be_split_anywhere(text_part(config)):
         return None
-    cuts = [_cut_text(config, quantization, draft or Reader({}), stages), *_cut_towers(config)]
+    cuts = [_cut_text(config, quantization, draft or Reader({}), stages), *_cut_towers(served_part(config))]
     return " and ".join(filter(None, cuts)) or None
 
 

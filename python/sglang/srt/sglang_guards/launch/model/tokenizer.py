@@ -6,7 +6,7 @@ import string
 from pathlib import Path
 
 from . import processor
-from .config import Config, text_part
+from .config import Config, served_part, text_part
 
 FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tiktoken.model", "tekken.json")
 _WORDS = 256
@@ -35,7 +35,8 @@ def write(config: Config, folder: Path) -> None:
 def _special_tokens(config: Config) -> tuple[dict[int, str], dict[str, str]]:
     """By number, and by the tokenizer's attribute."""
     size = text_part(config)["vocab_size"]
-    media = (processor.convention(config) or processor.Convention()).tokens
+    convention = processor.convention(config) or processor.Convention()
+    media = convention.tokens
     spellings = {role: f"<{role}>" for role in ("bos", "eos", "pad")} | media
     numbers = {role: _number(config, role) for role in spellings}
     if processor.is_needed(config):
@@ -43,18 +44,19 @@ def _special_tokens(config: Config) -> tuple[dict[int, str], dict[str, str]]:
         for role in ("pad", *media):  # A processor pads its batch of one.
             if numbers[role] is None:
                 numbers[role] = next(free, None)
-                config.update({f"{role}_token_id": numbers[role]} if role in media else {})
+                served_part(config).update({f"{role}_token_id": numbers[role]} if role in media else {})
     special: dict[int, str] = {}
     roles = {}
     for role, number in numbers.items():
         if number is not None:
             roles[f"{role}_token"] = special.setdefault(number, spellings[role])
-    return special, roles
+    aliases = {f"{alias}_token": spellings[role] for alias, role in convention.aliases.items()}
+    return special, roles | aliases
 
 
 def _number(config: Config, role: str) -> int | None:
     text = text_part(config)
-    for part, suffix in itertools.product((config, text), ("id", "index")):
+    for part, suffix in itertools.product((config, served_part(config), text), ("id", "index")):
         number = part.get(f"{role}_token_{suffix}")
         number = number[0] if isinstance(number, list) and number else number
         if isinstance(number, int) and 0 <= number < text["vocab_size"]:
@@ -63,18 +65,24 @@ def _number(config: Config, role: str) -> int | None:
 
 
 def chat_template(config: Config, folder: Path) -> str:
-    """Just enough of a chat template for SGLang's warmup, which sends a vision model an image."""
-    roles = (processor.convention(config) or processor.Convention()).image
-    numbers = [number for role in roles if (number := _number(config, role)) is not None]
-    image = ""
-    if numbers and (folder / "tokenizer.json").exists():
-        from tokenizers import Tokenizer
-
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        image = "".join(tokenizer.id_to_token(number) or "" for number in numbers)
+    """Just enough of a chat template for an image, as in SGLang's warmup, or a sound."""
+    convention = processor.convention(config) or processor.Convention()
+    image, audio = (_spell(roles, config, folder) for roles in (convention.image, convention.audio))
     return (
         "{% for message in messages %}{% if message['content'] is string %}{{ message['content'] }} "
         "{% else %}{% for content in message['content'] %}{% if content['type'] == 'image' %}"
         f"{image}"
+        "{% elif content['type'] == 'audio' %}"
+        f"{audio}"
         "{% else %}{{ content['text'] }}{% endif %} {% endfor %}{% endif %}{% endfor %}"
     )
+
+
+def _spell(roles: tuple[str, ...], config: Config, folder: Path) -> str:
+    numbers = [number for role in roles if (number := _number(config, role)) is not None]
+    if not numbers or not (folder / "tokenizer.json").exists():
+        return ""
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    return "".join(tokenizer.id_to_token(number) or "" for number in numbers)
