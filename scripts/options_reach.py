@@ -155,6 +155,7 @@ REACH = {
     "dsa-draft-lengths": Reach("v3.2-decode", "draft attention-tp graphs"),
     "dsa-idle-draft": Reach("v3.2-decode", "draft attention-tp graphs"),
     "draft-graph-vote": Reach("v3.2-decode", "draft attention-tp overlap graphs"),
+    "recompute-rank": Reach("", ""),  # It acts between two servers, and in no step.
     "logits-copy-bounds": Reach("qwen3-next v3.2 v3", "draft top-k dp attention-tp context"),
     "kpool-graph-padding": Reach("glm", "attention-tp graphs"),
     "attention-pad-rows": Reach(

@@ -47,6 +47,7 @@ STATES = {
     "dsv4-empty-step": (N, A, A, A, A),
     "hybrid-decode-padding": (A, F, F, F, F),
     "draft-graph-vote": (A, F, F, F, F),
+    "recompute-rank": (A, A, A, A, A),
     "dsa-fa3-padding": (A, A, A, A, A),
     "dsa-flashmla-padding": (A, A, A, A, F),
     "triton-draft-padding": (A, A, A, A, A),

@@ -55,6 +55,17 @@ def test_a_deployments_two_halves_meet_though_their_attention_tp_differs(check, 
     ]
 
 
+@long
+def test_a_recompute_on_another_rank_is_a_fault_that_a_patch_mends(check):
+    """https://github.com/sgl-project/sglang/issues/40730"""
+    serve = f"--sglang 1.0.1 {QWEN} -- {DP2} {PREFILL} --load-balance-method total_tokens"
+    fault = check("--stock", serve).fault
+    assert (fault["kind"], fault["scenario"], fault["patch"]) == ("transfer", "recomputed", "recompute-rank")
+    assert re.search("prefill server's DP rank 0, .* from DP rank 1", fault["message"])
+    requests = check(serve).passed["requests"]
+    assert (requests["interrupted"], requests["recomputed"]) == (4, 2)
+
+
 PLANTS = {
     "past-its-buffer": (
         "peer_buffer_addresses = [each + (1 << 40) for each in peer_buffer_addresses]",

@@ -119,7 +119,7 @@ def _run(
                 fit.start(plan)
                 session = Session(plan, server, report, options, progress, rounds, other)
                 session.run()
-            is_whole = options.node is None and rounds is None and plan.layout.ranks > 1
+            is_whole = options.node is None and rounds is None and (plan.layout.ranks > 1 or peer)
             if options.on == "gpu" and report.verdict == "pass" and is_whole and not options.reference:
                 reference.start_and_compare(session, options, progress, folder / "reference")
             return session.driver.history

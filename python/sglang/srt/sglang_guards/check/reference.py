@@ -38,9 +38,12 @@ def start_and_compare(checked: Session, options: Options, progress: Progress, fo
     if trouble := [*theirs.faults, *theirs.unknowns]:
         place = f" at {trouble[0].where}" if trouble[0].where else ""
         return failed(report, f"the same model at {plan.layout} failed{place}: {trouble[0].message}")
-    ours, plains = checked.timeline.weights, plain.timeline.weights
+    plains = plain.timeline.weights
     if unlike := sorted(
-        name for name in ours | plains if not ours.get(name) or ours[name] != plains.get(name)
+        name
+        for ours in (each.timeline.weights for each in (checked, checked.peer) if each)
+        for name in ours | plains
+        if not ours.get(name) or ours[name] != plains.get(name)
     ):
         report.notes.append(
             f"There was no reference, as the random {unlike[0]} would differ at {plan.layout}."

@@ -12,14 +12,15 @@ from ..launch import model_folder
 from ..launch.hooks import as_typed
 from ..launch.hooks.setup import DAY_SECONDS
 from ..launch.options import Options
-from ..launch.server import corrections, machine
+from ..launch.server import corrections, machine, swaps
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server
 from . import known_faults, statements
-from .analysis import coverage, findings, frozen_kernels, hangs, unproven
+from .analysis import coverage, findings, frozen_kernels, handovers, hangs, unproven
 from .analysis.timeline import Timeline
 from .progress import Progress
 from .report.record import Finding, Report, State
+from .traffic import interruptions
 from .traffic.client import Client
 from .traffic.driver import REPLAY, Driver
 from .traffic.pair_client import PairClient
@@ -55,7 +56,7 @@ class Session:
         self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
         # The watch decides when to give up, as it can tell a slow server from a stuck one.
         key = plan.args.get("--api-key") or plan.args.get("--admin-api-key")
-        self.client, self._peer, self._is_peer_given = (
+        self.client, self.peer, self._is_peer_given = (
             Client(plan.url, key, DAY_SECONDS),
             peer,
             bool(options.peer),
@@ -96,8 +97,8 @@ class Session:
         try:
             self._serve()
         except Stopped as stopped:
-            if self._peer and self._peer.watch.has_stopped:
-                self._explain_peer(self._peer)
+            if self.peer and self.peer.watch.has_stopped:
+                self._explain_peer(self.peer)
             else:
                 self._explain(stopped.timed_out)
         else:
@@ -133,8 +134,8 @@ class Session:
     def _judge_coverage(self) -> None:
         report, timeline, is_replay = self.report, self.timeline, self._rounds is not None
         report.coverage, report.features = self._states(), coverage.features(timeline) + self.driver.features
-        if self._peer and "KV transfer" in self._peer.timeline.features:
-            report.features.append("KV transfer")
+        if self.peer and handovers.has_taken_any(self._halves(self.peer)[1].timeline):
+            report.features.append(swaps.TRANSFER)
         report.pad_rows_followed, report.pad_rows_lost_in = (
             timeline.marked_pad_rows,
             sorted(timeline.marks_lost_in),
@@ -154,7 +155,7 @@ class Session:
             unseen = report.warnings if self._leaves_out else report.unknowns
             unseen += coverage.missed(report.coverage, timeline.scenario)
             unseen += findings.never_idle(
-                timeline, self.plan.layout, bool(self._peer) or self.plan.args.is_decode_server
+                timeline, self.plan.layout, bool(self.peer) or self.plan.args.is_decode_server
             )
 
     def _record_ranks(self) -> None:
@@ -194,6 +195,8 @@ class Session:
             if self._rounds is None:
                 self.driver.run(again=lambda: bool(coverage.missed(self._states(), "")))
                 self.driver.search_lengths(lambda: frozen_kernels.lengths_to_try(self.timeline))
+                if self.peer:
+                    self._interrupt(self.peer)
             else:
                 self.driver.play(REPLAY, self._rounds)
         except RequestFailed as error:
@@ -202,6 +205,21 @@ class Session:
             self.watch.until(lambda: time.monotonic() > deadline)
             machine.require_room()
             self.report.unknowns.append(self._failed_request(self.driver.scenario, str(error)))
+
+    def _halves(self, peer: "Session") -> tuple["Session", "Session"]:
+        """The prefill server, and the decode server."""
+        return (self, peer) if self.plan.setup.role == "prefill" else (peer, self)
+
+    def _interrupt(self, peer: "Session") -> None:
+        prefill, decode = self._halves(peer)
+        assert isinstance(self.client, PairClient)
+        pair = interruptions.Interruptions(
+            self.client, self.watch, prefill.plan, decode.plan, decode.timeline
+        )
+        # Only a transfer that the check carries can be held up.
+        if self.plan.setup.pair_key:
+            self.driver.act(interruptions.INTERRUPTED, pair.during_transfers)
+        self.driver.act(interruptions.RECOMPUTED, pair.recompute)
 
     def _failed_request(self, scenario: str, message: str) -> Finding:
         """Unknown, as the check's own tokenizer or request may be the cause."""
@@ -223,7 +241,7 @@ class Session:
             self._raise_if_refused(failures)
         report.faults += [finding for finding in failures if finding.kind not in ("gap", "peer")]
         report.faults += self.watch.disagreements()
-        report.faults += [] if report.faults else self.watch.hangs()
+        report.faults += [] if report.faults else self.watch.hangs() or self.watch.misrouted()
         if report.verdict != "pass" or self.timeline.has_silent_fault or self.watch.sums.faults():
             return
         if timed_out:

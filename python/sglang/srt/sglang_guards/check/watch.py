@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ..launch.server.plan import Plan
 from ..launch.server.processes import Server, cpu_seconds, is_alive
 from ..launch.step_override import StepOverride
-from .analysis import hangs
+from .analysis import handovers, hangs
 from .analysis.collectives import Comparison
 from .analysis.sums import Sums
 from .analysis.timeline import Timeline
@@ -45,7 +45,7 @@ class Watch:
         self.peer: Watch | None = None  # On the other server of a pair.
         self.has_stopped = False
         self._server, self._timeline, self._layout = server, timeline, layout
-        self._timeout, self._progress = timeout, progress
+        self._timeout, self._progress, self._role = timeout, progress, plan.setup.role
 
     def begin(self, scenario: str) -> None:
         self._timeline.begin(scenario)
@@ -57,6 +57,12 @@ class Watch:
 
     def hangs(self) -> list[Finding]:
         return hangs.deadlock(self._timeline, self._layout, time.time())
+
+    def misrouted(self) -> list[Finding]:
+        if not self.peer:
+            return []
+        prefill, decode = (self, self.peer) if self._role == "prefill" else (self.peer, self)
+        return handovers.misrouted(prefill._timeline, prefill._layout, decode._timeline, time.time())
 
     def changes_steps(self, override: StepOverride) -> bool:
         graphed = [step for step in self._timeline.passes if step.graphs]
@@ -83,6 +89,8 @@ class Watch:
         while True:
             for watch in watches:
                 watch._look()
+            if self.misrouted():
+                raise Stopped
             if done():
                 return
             if all(watch._quiet_for(self._timeout) for watch in watches):

@@ -17,6 +17,7 @@ TAKE_REQUESTS = _srt("managers.scheduler:Scheduler.process_input_requests")
 RUN_BATCH = _srt("managers.scheduler:Scheduler.run_batch")
 HAS_ROOM_TO_DECODE = _srt("managers.schedule_batch:ScheduleBatch.check_decode_mem")
 ABORT_REQUEST = _srt("managers.tokenizer_manager:TokenizerManager.abort_request")
+TELL_DP_RANKS = _srt("managers.data_parallel_controller:DataParallelController.send_control_message")
 PARSE_ARGUMENTS = _srt("server_args:prepare_server_args")
 WAIT_FOR_PORT = _srt("server_args:wait_port_available")
 
@@ -76,6 +77,8 @@ BUCKETS_START = _srt(f"{_RUNNERS}.row_bucket_graph_runner:RowBucketGraphRunner._
 
 # From prefill to decode
 TRANSFER_START = _srt("disaggregation.common.conn:CommonKVManager.__init__")
+OFFER_CACHE = _srt("disaggregation.common.conn:CommonKVSender.__init__")
+CHOOSE_SENDER = _srt("disaggregation.common.conn:CommonKVReceiver.init")
 SEND_PAGES = _srt("disaggregation.base.conn:BaseKVSender.send")
 AWAIT_PAGES = _srt("disaggregation.base.conn:BaseKVReceiver.send_metadata")
 TAKE_TRANSFER = _srt("disaggregation.decode:DecodeTransferQueue._commit_transfer_to_req")

@@ -3,6 +3,7 @@
 import importlib.metadata
 import importlib.util
 import json
+import math
 import os
 import re
 import sys
@@ -74,16 +75,17 @@ def cut(
     layout: Layout,
     all_layers: bool,
     random_weights: bool,
-    stages: int = 1,
+    beside: Layout | None = None,
 ) -> list[str]:
-    """Says what is left."""
+    """Says what is left. It can be split as `layout`, and as the peer `beside` it."""
+    stages, ranks = max(layout.pp, (beside or layout).pp), math.lcm(layout.tp, (beside or layout).tp)
     left = []
     separate = None if draft is model else draft
     algorithm = (args.get("--speculative-algorithm") or "").upper()
     has_own_stages = "SGLANG_PP_LAYER_PARTITION" in os.environ | args.environment
     if not (all_layers or has_own_stages or _overrides_layers(args)):
         reader = Reader(separate.config, algorithm) if separate else None
-        if kept := depth.cut(model.config, model.quantization, reader, max(layout.pp, stages)):
+        if kept := depth.cut(model.config, model.quantization, reader, stages):
             left.append(kept)
         # Only this kind of draft is a whole model.
         whole = separate and algorithm == "STANDALONE" and not configs.problem(separate.config)
@@ -91,9 +93,9 @@ def cut(
             left.append(f"in the draft {kept}")
     if random_weights:
         fitting.without_weights(args, "the model has no weights here, so they are random", routine=False)
-        left += fewer_experts.cut(model.config, layout.tp)
+        left += fewer_experts.cut(model.config, ranks)
         if separate:
-            fewer_experts.cut(separate.config, layout.tp)
+            fewer_experts.cut(separate.config, ranks)
     return left
 
 

@@ -1,29 +1,50 @@
 """Plans a server and, if it has a role, the peer of the other role that it needs."""
 
+import importlib.util
 import secrets
 from dataclasses import replace
 from pathlib import Path
 
 from . import plain_layout, planner
 from .options import Options
+from .server import swaps
+from .server.layout import Layout
 from .server.plan import Plan
+
+# Mooncake has no such settings: it lets anyone who reaches the machine write to the cards.
+_NIXL_ON_LOOPBACK = {
+    "SGLANG_DISAGGREGATION_NIXL_BACKEND": "UCX",
+    "UCX_NET_DEVICES": "lo",
+    "UCX_TLS": "tcp,self,sm,cuda_copy,cuda_ipc",
+}
 
 
 def plan(options: Options, folder: Path) -> tuple[Plan, Plan | None]:
-    (ours_in := folder / "checked").mkdir()
-    ours = planner.make(options, ours_in)
-    if not ours.setup.role:
-        return ours, None
-    (theirs_in := folder / "peer").mkdir()
-    if options.peer:
-        theirs = planner.make(replace(options, server=options.peer), theirs_in, stages=ours.layout.pp)
-        if theirs.layout.pp > ours.layout.pp:
-            (ours_in := folder / "checked-again").mkdir()
-            ours = planner.make(options, ours_in, stages=theirs.layout.pp)
-    else:
-        theirs = plain_layout.peer(ours, theirs_in)
-    key = secrets.token_hex(16)
+    def make(whose: Options, name: str, beside: Layout | None = None) -> Plan:
+        (folder / name).mkdir()
+        return planner.make(whose, folder / name, beside=beside)
+
+    alone = make(options, "alone")
+    if not alone.role or options.node is not None:
+        return alone, None
+    given = replace(options, server=options.peer) if options.peer else None
+    other = make(given, "peer-alone").layout if given else plain_layout.of_peer(alone)
+    if alone.cards and not plain_layout.cards_hold(alone, alone.layout, other):
+        alone.args.notes.append("It ran without its role, as these cards do not hold the model twice.")
+        return alone, None
+    ours = make(options, "checked", beside=other)
+    theirs = make(given, "peer", beside=ours.layout) if given else plain_layout.peer(ours, folder / "peer")
+    _connect(ours, theirs)
+    return ours, theirs
+
+
+def _connect(ours: Plan, theirs: Plan) -> None:
+    """The check carries the transfers itself, unless the real library can be kept on loopback."""
+    is_nixl = ours.args.get("--disaggregation-transfer-backend") == "nixl"
+    is_real = bool(ours.cards and is_nixl and importlib.util.find_spec("nixl"))
+    key = "" if is_real else secrets.token_hex(16)
     for each in (ours, theirs):
         each.setup = replace(each.setup, pair_key=key)
-        each.environment |= each.setup.to_environment()
-    return ours, theirs
+        each.environment |= each.setup.to_environment() | (_NIXL_ON_LOOPBACK if is_real else {})
+    if ours.cards and not is_real:
+        ours.features.append(swaps.TRANSFER_LIBRARY)

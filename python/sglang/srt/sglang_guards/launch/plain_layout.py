@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from .hooks import as_typed
-from .server import network
+from .server import fitting, network
+from .server.layout import Layout
 from .server.plan import Plan
 
 # What says which model it is, or picks a kernel that this card is known to run.
@@ -34,14 +35,24 @@ _SHARE_FOR_WEIGHTS = 0.8
 
 def ranks_for(checked: Plan) -> int | None:
     """None if this machine's cards do not hold the model."""
-    need = checked.model.weight_bytes if not checked.setup.random_weights else 0
-    room = _SHARE_FOR_WEIGHTS * min(card.memory_bytes for card in checked.cards)
     sizes = [size for size in range(1, len(checked.cards) + 1) if checked.layout.ranks % size == 0]
     has_own_cards = not checked.setup.shared_cards and checked.layout.nodes == 1
     # If it ran on these very cards, it fits them.
     return next(
-        (size for size in sizes if need <= size * room), checked.layout.ranks if has_own_cards else None
+        (size for size in sizes if cards_hold(checked, Layout(tp=size))),
+        checked.layout.ranks if has_own_cards else None,
     )
+
+
+def cards_hold(checked: Plan, *servers: Layout) -> bool:
+    """Whether the first card has room for its part of the model's weights, for all of these at once."""
+    need = checked.model.weight_bytes if not checked.setup.random_weights else 0
+    shares = sum(each.replicas / min(each.ranks_per_node, len(checked.cards)) for each in servers)
+    return need * shares <= _SHARE_FOR_WEIGHTS * min(card.memory_bytes for card in checked.cards)
+
+
+def of_peer(checked: Plan) -> Layout:
+    return Layout(tp=checked.layout.tp // checked.layout.attention_dp)
 
 
 def peer(checked: Plan, folder: Path) -> Plan:
@@ -49,7 +60,12 @@ def peer(checked: Plan, folder: Path) -> Plan:
     role = "decode" if checked.setup.role == "prefill" else "prefill"
     same = checked.args.matching("^--(speculative-(?!moe)|disaggregation-transfer-backend|max-total-tokens)")
     added = {flag: checked.args.options[flag] for flag in same} | {"--disaggregation-mode": [role]}
-    return plan(checked, checked.layout.tp // checked.layout.attention_dp, folder, role, added)
+    ranks = of_peer(checked).tp
+    shared = fitting.cards_to_share(of_peer(checked), 1, len(checked.cards)) if checked.cards else 0
+    added |= {"--disable-custom-all-reduce": []} if shared else {}
+    plain = plan(checked, ranks, folder, role, added)
+    plain.setup = replace(plain.setup, shared_cards=shared)
+    return plain
 
 
 def plan(

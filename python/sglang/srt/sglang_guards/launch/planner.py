@@ -55,10 +55,10 @@ def sglang_for(options: Options, server: Server) -> Path:
     return releases.locate(server.release)
 
 
-def make(options: Options, folder: Path, for_memory: bool = False, stages: int = 1) -> Plan:
+def make(options: Options, folder: Path, for_memory: bool = False, beside: Layout | None = None) -> Plan:
     """`for_memory` plans a simulated server with every layer, and the pools that SGLang would choose.
 
-    The model is cut so that it splits into `stages`, as a peer's must.
+    Only `beside` a peer does a server run in its role. Its model is then cut so that it suits both.
     """
     simulated = options.on == "sim"
     gpu_key = options.gpu or "h200"
@@ -93,17 +93,19 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
             fitting.to_shared_cards(args, environment, ranks_here, shared_cards, model.is_recurrent)
         else:
             fitting.to_own_cards(args, environment)
+            if beside:
+                fitting.to_part_of_a_card(args, environment, model.is_recurrent, "a pair shares the cards")
     random_weights = not simulated and not model.has_weights
     draft = model_folder.choose_draft(model, args)
     towers = [swaps.IMAGES] * processor.sees(model.config) + [swaps.AUDIO] * processor.hears(model.config)
     cut = []
     if (simulated and not for_memory) or random_weights:
-        cut = model_folder.cut(model, draft, args, layout, options.all_layers, random_weights, stages)
+        cut = model_folder.cut(model, draft, args, layout, options.all_layers, random_weights, beside)
     args.note_routine(*(f"Ran only {each}." for each in cut))
     args.note_routine(*(f"Ran the Python of {each}." for each in substitutes))
     plain_chat = model_folder.place(model, draft, args, root, folder, simulated)
-    role = _role(args) if simulated and not for_memory and options.node is None else None
-    on_loopback = network.confine(args, options.node is not None, simulated, has_peer=bool(role))
+    role = _role(args)
+    on_loopback = network.confine(args, options.node is not None, simulated, has_peer=bool(beside))
     environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = str(folder / "store")
     environment |= network.LOOPBACK_ONLY if on_loopback else {}
 
@@ -122,7 +124,7 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
         trace_every_launch=options.logs is not None,
         engram_tokens=model_folder.engram_tokens(model, args),
         fewer_graphs=simulated and not options.all_graphs,
-        role=role,
+        role=role if beside else None,
         counts_memory=for_memory,
         lone_rank=for_memory and layout.pp == 1,
         architectures=model.architectures + (draft.architectures if draft else []),
@@ -133,10 +135,10 @@ def make(options: Options, folder: Path, for_memory: bool = False, stages: int =
         os.environ | args.environment, environment
     )
     unseen += towers * ("--language-model-only" not in args.options)
-    if simulated and args.is_decode_server and not role:
-        unseen.append("KV transfer")
+    if simulated and args.is_decode_server and not beside:
+        unseen.append(swaps.TRANSFER)
     plan = Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft, real_cards)
-    plan.features, plan.cut, plan.substitutes = unseen, cut, substitutes
+    plan.features, plan.cut, plan.substitutes, plan.role = unseen, cut, substitutes, role
     return plan
 
 

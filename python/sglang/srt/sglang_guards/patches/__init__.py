@@ -42,6 +42,7 @@ _FOLDERS = (
     "dsv4_empty_step",
     "hybrid_decode_padding",
     "draft_graph_vote",
+    "recompute_rank",
     "dsa_fa3_padding",
     "dsa_flashmla_padding",
     "triton_draft_padding",

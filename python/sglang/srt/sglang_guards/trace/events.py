@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Literal
 
 from .ledger import Entry
 
@@ -206,6 +207,16 @@ class Held(Event):
     """This request has reached the rank, which waits to be told when to take it."""
 
     request: str
+
+
+@dataclass
+class Handover(Event):
+    """A step of a request's way from a prefill server to a decode server."""
+
+    room: int  # SGLang's number for the request on both servers.
+    stage: Literal["offered", "awaited", "delayed", "taken"]
+    dp_rank: int = 0  # The prefill server's, from which it is awaited.
+    where: str = ""
 
 
 @dataclass

@@ -12,7 +12,7 @@ from . import events, hooking
 # Which of "start", "batch" and "pass" this scheduler is in.
 under_way: list[str] = []
 _resting = threading.Event()
-_is_recast = has_ended_a_step = False
+_is_recast = has_ended_a_step = is_idle = False
 # Whether the check holds the graphs back.
 is_kept_eager: Callable[[], bool] = bool
 
@@ -48,7 +48,8 @@ def _stage(
 
 
 def _batch(run: Callable[..., Any], scheduler: Any, schedule_batch: Any, *args: Any, **kwargs: Any) -> Any:
-    global _is_recast
+    global _is_recast, is_idle
+    is_idle = schedule_batch.forward_mode.is_idle()
     _is_recast = (
         schedule_batch.forward_mode.name == "EXTEND"
         and bool(schedule_batch.reqs)

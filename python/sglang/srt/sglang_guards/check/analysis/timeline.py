@@ -84,6 +84,12 @@ class Accounted(NamedTuple):
     is_busy: bool
 
 
+class Handed(NamedTuple):
+    moment: float
+    rank: int
+    event: events.Handover
+
+
 @dataclass
 class Process:
     pid: int
@@ -128,6 +134,7 @@ class Timeline:
         self.marked_pad_rows = False
         self.held: set[str] = set()
         self.features: set[str] = set()
+        self.handovers: dict[tuple[int, str], list[Handed]] = {}  # By room and stage.
         self.marks_lost_in: set[str] = set()
         self.addresses_unchecked_in: set[str] = set()
         self.request_error: events.RequestError | None = None
@@ -273,6 +280,9 @@ class Timeline:
                 process.gaps.append(event)
             case events.Held():
                 self.held.add(event.request)
+            case events.Handover():
+                handed = Handed(moment, process.rank or 0, event)
+                self.handovers.setdefault((event.room, event.stage), []).append(handed)
             case events.Feature():
                 self.features.add(event.name)
             case events.Stalled():

@@ -65,6 +65,10 @@ class Client:
     def cancel(self, name: str) -> None:
         self._transport.call("/abort_request", {"rid": name})
 
+    def retract(self) -> None:
+        """As before new weights: the server drops what it is decoding, to prefill it again."""
+        self.cancel(step_override.RETRACT_ALL)
+
     def generate(self, prompt: Prompt, name: str | None = None, **more: Any) -> answers.MetaInfo:
         if not prompt.has_media:
             body = self._body(prompt) | {"rid": name} | more

@@ -133,6 +133,17 @@ class Driver:
             self._watcher.until_at_rest()
         self._report.finished.append(name)
 
+    def act(self, name: str, send: Callable[[], int]) -> None:
+        """For traffic that is no list of rounds, and so cannot be replayed. `send` counts its requests."""
+        if name in self._options.left_out:
+            return
+        self._begin(name, "")
+        earlier, self.history = self.history, []
+        self._report.requests[name] += send()
+        self._watcher.until_at_rest()
+        self.history = earlier
+        self._report.finished.append(name)
+
     def search_lengths(self, still_open: Callable[[], Sequence[int]]) -> None:
         """Runs eager steps at the lengths that `still_open` names, until it names no new ones."""
         tried: list[Sequence[int]] = []

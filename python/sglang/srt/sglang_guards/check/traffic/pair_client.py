@@ -5,10 +5,11 @@ import uuid
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
+from ...launch import slow_rooms
 from ...launch.server.plan import Plan
 from . import answers
 from .client import Client, Stream
@@ -16,6 +17,31 @@ from .rounds import Prompt
 from .transport import RequestFailed, in_background
 
 _SECONDS_BETWEEN_ABORTS = 0.5
+
+
+class Half(NamedTuple):
+    """A request on one of the two servers."""
+
+    client: Client
+    name: str
+    answer: Future[answers.MetaInfo]
+
+    def gave_up(self) -> bool:
+        """Waits for the answer."""
+        return bool(self.answer.exception()) or self.answer.result().ending.startswith("abort")
+
+    def end(self) -> None:
+        """An abort can overtake its request."""
+        while not self.answer.done():
+            with contextlib.suppress(RequestFailed):
+                self.client.cancel(self.name)
+            wait([self.answer], _SECONDS_BETWEEN_ABORTS)
+
+
+class Halves(NamedTuple):
+    room: int
+    prefill: Half
+    decode: Half
 
 
 class PairClient(Client):
@@ -34,23 +60,32 @@ class PairClient(Client):
         return self._prefill.is_ready() and self._decode.is_ready()
 
     def generate(self, prompt: Prompt, name: str | None = None, **more: Any) -> answers.MetaInfo:
-        prompts, meeting = self._route(prompt)
+        return self.finish(self.begin(prompt, name))
+
+    def begin(self, prompt: Prompt, name: str | None = None, is_slow: bool = False) -> Halves:
+        prompts, meeting = self._route(prompt, is_slow)
         names = [name or uuid.uuid4().hex, uuid.uuid4().hex][:: 1 if self._is_prefill else -1]
         prefill, decode = (
-            in_background(partial(client.generate, each, its_name, **meeting))
+            Half(client, its_name, in_background(partial(client.generate, each, its_name, **meeting)))
             for client, each, its_name in zip((self._prefill, self._decode), prompts, names, strict=True)
         )
-        wait([prefill, decode], return_when=FIRST_COMPLETED)
+        return Halves(meeting["bootstrap_room"], prefill, decode)
+
+    def finish(self, halves: Halves) -> answers.MetaInfo:
+        _, prefill, decode = halves
+        wait([prefill.answer, decode.answer], return_when=FIRST_COMPLETED)
         # One half would wait for good if the other has given up.
-        if prefill.done() and _gave_up(prefill):
-            _end(self._decode, names[1], decode)
-            return prefill.result()
-        wait([decode])
-        if _gave_up(decode):
-            _end(self._prefill, names[0], prefill)
-            return decode.result()
+        if prefill.answer.done() and prefill.gave_up():
+            decode.end()
+            return prefill.answer.result()
+        if decode.gave_up():
+            prefill.end()
+            return decode.answer.result()
         checked = prefill if self._is_prefill else decode
-        return msgspec.structs.replace(decode.result(), dp_rank=checked.result().dp_rank)
+        return msgspec.structs.replace(decode.answer.result(), dp_rank=checked.answer.result().dp_rank)
+
+    def retract(self) -> None:
+        self._decode.retract()
 
     def stream(self, prompt: Prompt, **more: Any) -> Stream:
         (to_prefill, to_decode), meeting = self._route(prompt)
@@ -62,26 +97,14 @@ class PairClient(Client):
     def abort(self, stream: Stream) -> None:
         self._decode.abort(stream)
 
-    def _route(self, prompt: Prompt) -> tuple[list[Prompt], dict[str, Any]]:
+    def _route(self, prompt: Prompt, is_slow: bool = False) -> tuple[list[Prompt], dict[str, Any]]:
         sizes = [plan.layout.dp_ranks for plan in self._plans]
         ranks = [(prompt.dp_rank or 0) % size for size in sizes]
         # By default a decode server takes the room's remainder for the prefill server's DP rank.
-        room = (uuid.uuid4().int >> 76) * sizes[0] + ranks[0]
+        room = (uuid.uuid4().int >> 88 | slow_rooms.FIRST * is_slow) * sizes[0] + ranks[0]
         port = self._plans[0].args.count("--disaggregation-bootstrap-port")
         prompts = [
             replace(prompt, dp_rank=rank if size > 1 else None)
             for rank, size in zip(ranks, sizes, strict=True)
         ]
         return prompts, {"bootstrap_host": "127.0.0.1", "bootstrap_port": port, "bootstrap_room": room}
-
-
-def _gave_up(half: Future[answers.MetaInfo]) -> bool:
-    return bool(half.exception()) or half.result().ending.startswith("abort")
-
-
-def _end(client: Client, name: str, half: Future[answers.MetaInfo]) -> None:
-    """An abort can overtake its request."""
-    while not half.done():
-        with contextlib.suppress(RequestFailed):
-            client.cancel(name)
-        wait([half], _SECONDS_BETWEEN_ABORTS)

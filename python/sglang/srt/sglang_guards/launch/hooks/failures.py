@@ -15,6 +15,7 @@ from ...common.imports import after_import
 from ...inventory import hooked
 from ...sim import gaps
 from ...trace import events, frames, hooking, ranks
+from . import on_purpose
 
 _Report = Callable[[BaseException], None]
 # What a server that nobody checks does not run. The patches are not among it: their errors are faults.
@@ -22,7 +23,6 @@ _OWN_FOLDERS = (*launch.__path__, *sim.__path__, *trace.__path__)
 _LONGEST_MESSAGE = 1000
 _LOADING = ("srt/managers/scheduler.py", "__init__")
 _LOST_PEER = re.compile(r"(closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|Broken pipe")
-_ON_PURPOSE = re.compile(r"\b(supports?|(un)?supported|requires|(in)?compatible|deprecated)\b", re.IGNORECASE)
 _MACHINE = re.compile(
     "already in use|is not available in|No space left|Too many open files|find nvcc|'\\S*nvcc'"
 )
@@ -104,7 +104,7 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
     if type(cause) is ValueError and _while_loading(places) and _raised_by_sglang(stack[0][0]):
         return events.Failure(str(cause), places, "refusal")
     # Once a step has run, the server can do what it was started for, and a refusal is a crash.
-    if _is_on_purpose(cause) and not ranks.has_ended_a_step and stack and _raised_by_sglang(stack[0][0]):
+    if stack and not ranks.has_ended_a_step and _raised_by_sglang(stack[0][0]) and _refuses(cause, *stack[0]):
         return events.Failure(str(cause), places, "refusal")
     if reason := _gap_behind(cause, [frame for frame, _ in stack], simulated):
         return events.Failure(reason, places, "gap")
@@ -115,9 +115,9 @@ def describe(error: BaseException, simulated: bool) -> events.Failure:
     return events.Failure(message, places, "exception")
 
 
-def _is_on_purpose(error: BaseException) -> bool:
-    kinds = (AssertionError, NotImplementedError, ValueError)
-    return type(error) in kinds and _ON_PURPOSE.search(str(error)) is not None
+def _refuses(error: BaseException, innermost: FrameType, line: int) -> bool:
+    """What only an idle rank meets is no property of the command."""
+    return not ranks.is_idle and on_purpose.is_refusal(error, innermost.f_code.co_filename, line)
 
 
 def _wrapped_by(error: BaseException) -> BaseException | None:

@@ -16,6 +16,13 @@ def install() -> None:
     os.environ["SGLANG_USE_MESSAGE_QUEUE_BROADCASTER"] = "0"  # It would wait for its readers.
     hooking.wrap(hooked.IS_ON_ONE_NODE, lambda _, pg, *args, **kwargs: [True] * pg.size())
     hooking.wrap(hooked.RUN_SCHEDULER, _run_if_first)
+    hooking.wrap(hooked.TELL_DP_RANKS, _tell_the_first)
+
+
+def _tell_the_first(tell: Callable[..., Any], controller: Any, *args: Any, **kwargs: Any) -> Any:
+    """A message to a rank that is not there would block the controller for good."""
+    controller.control_message_step = len(controller.workers)
+    return tell(controller, *args, **kwargs)
 
 
 def _run_if_first(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -23,7 +23,18 @@ def prepare() -> None:
     if setup.simulated_gpu:
         quick_imports.install()
     from ...inventory import hooked
-    from ...trace import collectives, graphs, hooking, launches, libraries, ranks, refusals, startup, towers
+    from ...trace import (
+        collectives,
+        graphs,
+        handovers,
+        hooking,
+        launches,
+        libraries,
+        ranks,
+        refusals,
+        startup,
+        towers,
+    )
     from .. import regress
     from . import (
         arrivals,
@@ -63,14 +74,14 @@ def prepare() -> None:
         sim.install(setup.simulated_gpu, setup.simulated_cards, setup.counts_memory)
         speedups.install()
         silence.install()
-        if setup.role:
-            from ...sim.transfers import libraries as transfer_libraries
-
-            transfer_libraries.install(setup.pair_key)
     else:
         libraries.install()
         hostile_padding.install()
         other_rounding.install()
+    if setup.pair_key:
+        from . import transfers
+
+        transfers.install(setup)
     fewer_models.install(setup.architectures)
     # Then what watches launches, collectives and graphs. It sees SGLang's answers, not those forced below.
     launches.install()
@@ -79,6 +90,8 @@ def prepare() -> None:
     graphs.install()
     refusals.install()
     towers.install()
+    if setup.role:
+        handovers.install()
     # Then what steers a step. The pad rows were marked or filled above, so that is done to the steered batch.
     arrivals.install(after_transfer=setup.role == "decode")
     overridden_steps.install()

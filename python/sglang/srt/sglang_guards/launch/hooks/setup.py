@@ -26,7 +26,7 @@ class Setup:
     counts_memory: bool = False
     lone_rank: bool = False
     role: str | None = None  # Of a server that has a peer.
-    pair_key: str = ""
+    pair_key: str = ""  # If the check carries the pair's transfers.
     trace_every_launch: bool = True
     engram_tokens: tuple[int, int] | None = None  # How many there are, and how many of them are distinct.
     # SGLang would kill every rank at the first failure, before the slower ones had shown theirs.

@@ -93,19 +93,24 @@ def to_shared_cards(
     args.notes.append(f"Every step ran eagerly: {why_eager}.")
     _without_nvlink(args, "ranks share a card")
     _without_own_cards(args)
-    _with_a_small_pool(args)
-    # SGLang takes what is free on a card for one rank's own. --max-total-tokens bounds the pool instead.
-    args.set("--mem-fraction-static", 0.95, why="ranks share a card")
-    if recurrent and "--max-mamba-cache-size" not in args.options:
-        args.set("--max-mamba-cache-size", _RECURRENT_STATES, why="ranks share a card")
-    if "--max-running-requests" not in args.options:
-        args.set("--max-running-requests", _MOST_RUNNING, why="ranks share a card")
+    to_part_of_a_card(args, environment, recurrent, "ranks share a card")
     environment |= {
-        "SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK": "0",
         "SGLANG_AUTO_NUMA_BIND": "0",
         "SGLANG_ONE_VISIBLE_DEVICE_PER_PROCESS": "0",
         "SGLANG_JIT_DEEPGEMM_PRECOMPILE": "0",
     }
+
+
+def to_part_of_a_card(args: ServeArgs, environment: dict[str, str], recurrent: bool, why: str) -> None:
+    args.drop("--base-gpu-id", "--gpu-id-step", why="the check places the ranks")
+    _with_a_small_pool(args)
+    # SGLang takes what is free on a card for one rank's own. --max-total-tokens bounds the pool instead.
+    args.set("--mem-fraction-static", 0.95, why=why)
+    if recurrent and "--max-mamba-cache-size" not in args.options:
+        args.set("--max-mamba-cache-size", _RECURRENT_STATES, why=why)
+    if "--max-running-requests" not in args.options:
+        args.set("--max-running-requests", _MOST_RUNNING, why=why)
+    environment["SGLANG_ENABLE_TP_MEMORY_INBALANCE_CHECK"] = "0"
 
 
 def _without_nvlink(args: ServeArgs, why: str) -> None:

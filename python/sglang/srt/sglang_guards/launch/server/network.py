@@ -60,7 +60,7 @@ def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool, has_pe
     if decodes_only:
         args.set(_DECODE_SERVER[1], "fake", why="there is no prefill server to fetch a prompt's cache from")
     if has_peer and (args.get(_DECODE_SERVER[1]) or "mooncake") not in _SIMULATED_TRANSFERS:
-        args.set(_DECODE_SERVER[1], "mooncake", why="only Mooncake and NIXL are simulated")
+        args.set(_DECODE_SERVER[1], "mooncake", why="the check carries only Mooncake's and NIXL's transfers")
     args.drop("--node-rank", why="the check starts every node, or the one that --node names")
     # SGLang logs its arguments, and people share logs. One key for both opens /abort_request as well.
     key = secrets.token_hex(16)

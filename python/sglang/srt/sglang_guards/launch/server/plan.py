@@ -27,6 +27,7 @@ class Plan:
     features: list[str] = field(default_factory=list)  # Of the command's, those that may not get to run.
     cut: list[str] = field(default_factory=list)  # What is left of the model.
     substitutes: list[str] = field(default_factory=list)  # The libraries that are not at their pins.
+    role: str | None = None  # The command's. `setup` has it only if the server runs in it.
 
     @property
     def folder(self) -> Path:

@@ -31,7 +31,7 @@ _MEANINGS: dict[str, str | None] = {
 }
 # What stays switched on, and runs only if the traffic brings it about. A report's features use these names.
 HOST_CACHE, IMAGES, ADAPTERS, REBALANCING = "HiCache", "images", "LoRA adapters", "EPLB's rebalancing"
-AUDIO = "audio"
+AUDIO, TRANSFER, TRANSFER_LIBRARY = "audio", "KV transfer", "the transfer library"
 _TO_BE_SEEN = {
     "enable-hierarchical-cache": HOST_CACHE,
     "enable-lora|lora-paths": ADAPTERS,

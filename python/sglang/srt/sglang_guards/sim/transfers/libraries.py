@@ -11,15 +11,15 @@ from .. import gaps
 from . import link, pages
 
 
-def install(key: str) -> None:
-    link.key = key.encode()
+def install(settings: link.Settings) -> None:
+    _Engine.settings = _Agent.settings = settings
     pages.install()
-    settings = {"nixl_agent_config": dict, "nixl_thread_sync_t": gaps.Facts(NIXL_THREAD_SYNC_STRICT=1)}
+    options = {"nixl_agent_config": dict, "nixl_thread_sync_t": gaps.Facts(NIXL_THREAD_SYNC_STRICT=1)}
     contents: dict[str, dict[str, Any]] = {
         "mooncake": {},
         "mooncake.engine": {"TransferEngine": _Engine},
         "nixl": {},
-        "nixl._api": {"nixl_agent": _Agent, **settings},
+        "nixl._api": {"nixl_agent": _Agent, **options},
     }
     for name, names in contents.items():
         module = sys.modules[name] = ModuleType(name)
@@ -29,8 +29,10 @@ def install(key: str) -> None:
 class _Engine:
     """Each call gives 0, or a negative number if it failed."""
 
+    settings: link.Settings
+
     def __init__(self) -> None:
-        self._link = link.Link()
+        self._link = link.Link(self.settings)
 
     def initialize(self, *addresses_and_devices: Any) -> int:
         return 0
@@ -84,8 +86,10 @@ class _Transfer(NamedTuple):
 
 
 class _Agent:
+    settings: link.Settings
+
     def __init__(self, name: str, config: Any = None) -> None:
-        self.name, self._link = name, link.Link()
+        self.name, self._link = name, link.Link(self.settings)
         self._ports: dict[str, int] = {}
         self._backends: list[str] = []
 

@@ -1,28 +1,34 @@
 """What Mooncake and NIXL have in common: registered memory, and writes into a peer's.
 
-A write travels over loopback as its addresses. Only the small records beside the cache have bytes to carry.
+A write travels over loopback, as its addresses and whatever values they hold.
 """
 
 import contextlib
-import ctypes
 import threading
 from collections import defaultdict
+from collections.abc import Callable
 from multiprocessing.connection import Client, Connection, Listener
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import pages
+from . import memory, pages
 
-key = b""  # The two servers of a pair share it.
+
+class Settings(NamedTuple):
+    key: bytes  # The two servers of a pair share it.
+    has_values: bool
+    hold_up: Callable[[int], None]  # Called with a request's room, before each write into its pages.
 
 
 class Link:
     """One rank's end."""
 
-    def __init__(self) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.regions: dict[int, int] = {}  # Their sizes, by address.
-        self._listener = Listener(("127.0.0.1", 0), authkey=key, backlog=64)
+        self._settings = settings
+        self._memory = memory.OnCard() if settings.has_values else memory.Simulated()
+        self._listener = Listener(("127.0.0.1", 0), authkey=settings.key, backlog=64)
         self.port = int(self._listener.address[1])
         self._notes: dict[str, list[bytes]] = defaultdict(list)
         self._peers: dict[int, Connection] = {}
@@ -37,15 +43,12 @@ class Link:
         if stray := self._outside(pieces[:, 0], pieces[:, 2]):
             pages.report(f"a transfer reads {stray}")
             return False
-        carried = {
-            number: ctypes.string_at(source, size)
-            for number, (source, _, size) in enumerate(pieces.tolist())
-            if pages.is_metadata(source)
-        }
+        carried = [self._memory.read(source, size) for source, _, size in pieces.tolist()]
         with self._sending:
             try:
                 if port not in self._peers:
-                    self._peers[port] = Client(("127.0.0.1", port), authkey=key)
+                    self._peers[port] = Client(("127.0.0.1", port), authkey=self._settings.key)
+                    self._peers[port].send(pages.buffers)
                 self._peers[port].send((pieces, carried, pages.origin(), note))
                 stray = self._peers[port].recv()
             except (OSError, EOFError):
@@ -78,13 +81,17 @@ class Link:
 
     def _serve(self, peer: Connection) -> None:
         with contextlib.suppress(OSError, EOFError):
+            senders_buffers = peer.recv()
             while True:
                 pieces, carried, origin, note = peer.recv()
+                if len(pieces) and (room := pages.room_at(int(pieces[0, 1]))) is not None:
+                    self._settings.hold_up(room)
                 with self._receiving:
                     if not (stray := self._outside(pieces[:, 1], pieces[:, 2])):
-                        pages.arrive(pieces.tolist(), origin)
-                        for number, content in carried.items():
-                            ctypes.memmove(int(pieces[number, 1]), content, len(content))
+                        pages.arrive(pieces.tolist(), senders_buffers, origin)
+                        for target, content in zip(pieces[:, 1].tolist(), carried, strict=True):
+                            if content:
+                                self._memory.write(target, content)
                         if note:
                             self._notes[note[0]].append(note[1])
                 peer.send(stray)

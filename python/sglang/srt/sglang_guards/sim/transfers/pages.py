@@ -24,9 +24,8 @@ class Buffer(NamedTuple):
 
 
 class Origin(NamedTuple):
-    """What the sender knows."""
+    """What the sender knows of one transfer."""
 
-    buffers: list[Buffer]
     pages: dict[int, list[int]]  # By room, those of its KV cache that it has handed over, in order.
     where: str
 
@@ -42,7 +41,7 @@ class _Awaited:
 
 _KV = "KV cache"
 _args: Any = None
-_buffers: list[Buffer] = []
+buffers: list[Buffer] = []
 _sent: dict[int, list[int]] = {}
 _sending: set[int] = set()
 _awaited: dict[int, _Awaited] = {}
@@ -61,7 +60,7 @@ def report(message: str, where: str = "") -> None:
 
 
 def origin() -> Origin:
-    return Origin(_buffers, {room: [*pages] for room, pages in [*_sent.items()]}, frames.where())
+    return Origin({room: [*pages] for room, pages in [*_sent.items()]}, frames.where())
 
 
 def is_metadata(address: int) -> bool:
@@ -69,10 +68,18 @@ def is_metadata(address: int) -> bool:
     return any(start <= address < start + size for start, size in spans)
 
 
-def arrive(pieces: list[list[int]], sender: Origin) -> None:
-    counts = [Counter(each.pool for each in side) for side in (_buffers, sender.buffers)]
+def room_at(address: int) -> int | None:
+    """Of the request that waits for this page."""
+    if ours := _holding(buffers, address):
+        awaited = _owners.get((ours.pool, (address - ours.address) // ours.page_bytes))
+        return awaited.room if awaited else None
+    return None
+
+
+def arrive(pieces: list[list[int]], senders_buffers: list[Buffer], sender: Origin) -> None:
+    counts = [Counter(each.pool for each in side) for side in (buffers, senders_buffers)]
     for source, target, size in pieces:
-        ours, theirs = _holding(_buffers, target), _holding(sender.buffers, source)
+        ours, theirs = _holding(buffers, target), _holding(senders_buffers, source)
         if not (ours and theirs and size):
             continue
         # With pipeline stages, or a draft on one side only, the two do not number their buffers alike.
@@ -100,9 +107,9 @@ def _name(buffer: Buffer) -> str:
     return f"buffer {buffer.number} of the {buffer.pool}"
 
 
-def _holding(buffers: list[Buffer], address: int) -> Buffer | None:
-    place = bisect.bisect(buffers, address, key=lambda each: each.address) - 1
-    return buffers[place] if place >= 0 and address < buffers[place].address + buffers[place].size else None
+def _holding(among: list[Buffer], address: int) -> Buffer | None:
+    place = bisect.bisect(among, address, key=lambda each: each.address) - 1
+    return among[place] if place >= 0 and address < among[place].address + among[place].size else None
 
 
 def _recurrent() -> list[int]:
@@ -124,7 +131,7 @@ def _note_buffers(start: Callable[..., Any], manager: Any, *args: Any, **kwargs:
             given.state_item_lens[n],
             (),
         )
-    _buffers[:] = sorted(
+    buffers[:] = sorted(
         Buffer(*buffer, pool, number, layers[number] if len(layers or ()) == len(addresses) else None)
         for pool, (addresses, sizes, page_bytes, layers) in pools.items()
         for number, buffer in enumerate(zip(addresses, sizes, page_bytes, strict=True))
@@ -170,16 +177,18 @@ def _await(
 def _judge(take: Callable[..., Any], queue: Any, transfer: Any, *args: Any, **kwargs: Any) -> Any:
     request = transfer.req
     if awaited := _awaited.pop(request.bootstrap_room, None):
-        events.emit_once(events.Feature("KV transfer"), key="KV transfer")
         if problem := _missing(awaited) or _misplaced(awaited):
             report(f"request {request.rid} starts to decode, but {problem}", awaited.where)
+        for pool, pages in awaited.pages.items():
+            for page in pages:
+                _owners.pop((pool, page), None)
     return take(queue, transfer, *args, **kwargs)
 
 
 def _missing(awaited: _Awaited) -> str | None:
     first_draft = len(_args.kv_data_ptrs) - _args.num_draft_entries
     begun = {buffer for buffer, _ in awaited.got}
-    for buffer in _buffers:
+    for buffer in buffers:
         is_draft = buffer.pool == _KV and buffer.number >= first_draft
         # The prefill server may have no draft model, or send only the end of its cache.
         if is_draft and (buffer not in begun or getattr(_args, "draft_window_pages", 0)):
