@@ -1,12 +1,16 @@
 """Prefill and decode servers on one card, against the same random model on one rank."""
 
 import pytest
-from test_reference import DP2, TRITON
 
 pytestmark = pytest.mark.usefixtures("hopper")
 
-QWEN = "--on gpu --no-shrink --preset qwen3-30b-a3b"
-PREFILL, DECODE = f"{TRITON} --disaggregation-mode prefill", f"{TRITON} --disaggregation-mode decode"
+TRITON = "--moe-runner-backend triton --attention-backend triton --sampling-backend pytorch"
+TRITON += " --fp8-gemm-backend triton --grammar-backend none"
+QWEN, DP2 = "--on gpu --no-shrink --preset qwen3-30b-a3b", "--tp 2 --attn-dp-size 2"
+PREFILL, DECODE = (
+    f"{TRITON} --cuda-graph-backend-prefill disabled --disaggregation-mode {role}"
+    for role in ("prefill", "decode")
+)
 NIXL = "--disaggregation-transfer-backend nixl"
 
 
