@@ -74,7 +74,11 @@ def test_a_name_is_optional_only_if_a_supported_release_lacks_it_or_no_verdict_r
     progress = {hooked.START_ATTENTION, hooked.CAPTURE_GRAPH}
     # Without the first, SGLang goes by torch's total, which is half a percent less.
     # Without the other, no sound is heard, and the report says so.
-    for name in optional - timing - progress - {hooked.LISTED_MEMORY, hooked.LOAD_AUDIO}:
+    # Without one of these, its feature is reported as not run.
+    features = {hooked.ADAPTER_WEIGHTS, hooked.VALIDATE_ADAPTER, hooked.LOAD_ADAPTERS}
+    features |= {hooked.COUNT_PASS, hooked.REBALANCE, hooked.MOVE_EXPERTS}
+    features |= {hooked.UPDATE_FROM_DISK, hooked.READ_WEIGHTS, hooked.LOAD_WEIGHTS}
+    for name in optional - timing - progress - features - {hooked.LISTED_MEMORY, hooked.LOAD_AUDIO}:
         assert {bool(Definitions(taken(each)[0]).file_of(name)) for each in versions.RELEASES} == {
             True,
             False,

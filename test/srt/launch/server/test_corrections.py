@@ -158,7 +158,7 @@ def test_each_form_of_the_report_says_that_the_command_would_not_start():
         "--model-loader-extra-config {} --speculative-draft-load-format auto",
         "--startup-weight-load-mode overlap",
         "--enable-strict-thinking",
-        "--enable-memory-saver --checkpoint-prepare-on-startup",
+        "--checkpoint-prepare-on-startup",
         "--hicache-storage-backend mooncake --hicache-host-memory-mode buffer_only",
         "--kv-events-config {} --load-publish-endpoint auto",
         "--enable-dsa-cache-layer-split --enable-kv-cache-sharding",

@@ -23,6 +23,7 @@ from .report.record import Finding, Report, State
 from .traffic import interruptions
 from .traffic.client import Client
 from .traffic.driver import REPLAY, Driver
+from .traffic.features import SwitchedOn
 from .traffic.pair_client import PairClient
 from .traffic.rounds import Round
 from .traffic.transport import RequestFailed
@@ -55,7 +56,7 @@ class Session:
         self.timeline = Timeline(Path(plan.setup.trace_dir), plan.layout)
         self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
         # The watch decides when to give up, as it can tell a slow server from a stuck one.
-        key = plan.args.get("--api-key") or plan.args.get("--admin-api-key")
+        key = plan.args.get("--api-key") or plan.admin_key
         self.client, self.peer, self._is_peer_given = (
             Client(plan.url, key, DAY_SECONDS),
             peer,
@@ -68,7 +69,9 @@ class Session:
             )
             whose = "the deployment's" if options.peer else "a plain"
             report.peer = f"{whose} {peer.plan.setup.role} server, {peer.plan.layout}"
-        self.driver = Driver(self.client, self.watch, report, progress, options)
+        self.client.administer_with(plan.admin_key or key)
+        switched_on = SwitchedOn.of(plan, peer.plan if peer else None)
+        self.driver = Driver(self.client, self.watch, report, progress, options, switched_on)
         self.regressed, self._leaves_out = options.regress, bool(options.left_out)
         self._rounds, self._is_exact = rounds, options.exact
         self._abilities: coverage.Server | None = None
@@ -133,7 +136,10 @@ class Session:
 
     def _judge_coverage(self) -> None:
         report, timeline, is_replay = self.report, self.timeline, self._rounds is not None
-        report.coverage, report.features = self._states(), coverage.features(timeline) + self.driver.features
+        report.coverage, report.features = (
+            self._states(),
+            coverage.features(timeline) + sorted(self.driver.features),
+        )
         if self.peer and handovers.has_taken_any(self._halves(self.peer)[1].timeline):
             report.features.append(swaps.TRANSFER)
         report.pad_rows_followed, report.pad_rows_lost_in = (

@@ -59,6 +59,11 @@ _PLACES = {
     "coordinator tp_group": _in("distributed.parallel_state", "GroupCoordinator"),
     "communicator": _in("distributed.device_communicators.pynccl", "PyNcclCommunicator"),
     "model_registry": _in("models.registry", "_ModelRegistry"),
+    "eplb_manager": _in("eplb.eplb_manager", "EPLBManager"),
+    "weight_updater": _in("model_executor.model_runner_components.weight_updater", "WeightUpdater"),
+    "lora_manager": _in("lora.lora_manager", "LoRAManager"),
+    "lora_adapter": _in("lora.lora", "LoRAAdapter"),
+    "adapter_config": _in("lora.lora_config", "LoRAConfig"),
     # Layers
     "attention": _in("layers.attention.flashinfer_backend", "FlashInferAttnBackend"),
     "attn_backend": _in("layers.attention.base_attn_backend", "AttentionBackend"),

@@ -84,6 +84,22 @@ AWAIT_PAGES = _srt("disaggregation.base.conn:BaseKVReceiver.send_metadata")
 TAKE_TRANSFER = _srt("disaggregation.decode:DecodeTransferQueue._commit_transfer_to_req")
 START_DECODING = _srt("disaggregation.decode:SchedulerDisaggregationDecodeMixin.get_new_prebuilt_batch")
 
+# Features that the traffic asks for. Without one of these, its feature is not seen to run.
+_LORA, _EPLB = "lora.lora_manager:LoRAManager", "eplb.eplb_manager:EPLBManager"
+_LOADER = "model_loader.loader:DefaultModelLoader"
+ADAPTER_WEIGHTS = _srt("lora.lora:LoRAAdapter.initialize_weights", is_optional=True)
+VALIDATE_ADAPTER = _srt(f"{_LORA}.validate_new_adapter", is_optional=True)
+LOAD_ADAPTERS = _srt(f"{_LORA}.init_lora_adapters", is_optional=True)
+COUNT_PASS = _srt(f"{_EPLB}.on_forward_pass_end", is_optional=True)
+REBALANCE = _srt(f"{_EPLB}.rebalance", is_optional=True)
+MOVE_EXPERTS = _srt("eplb.expert_location_updater:ExpertLocationUpdater.update", is_optional=True)
+UPDATE_FROM_DISK = _srt(
+    "model_executor.model_runner_components.weight_updater:WeightUpdater.update_weights_from_disk",
+    is_optional=True,
+)
+READ_WEIGHTS = _srt(f"{_LOADER}._get_weights_iterator", is_optional=True)
+LOAD_WEIGHTS = _srt(f"{_LOADER}.load_weights_only", is_optional=True)
+
 # Kernels
 LOAD_JIT = Name.at("sglang.kernels.jit.utils.compile.loader:load_jit")
 REGISTER_JIT_CLASS = Name.at("sglang.kernels.jit.utils.common:lazy_register_class")

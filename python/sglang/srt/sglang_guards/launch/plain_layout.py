@@ -59,6 +59,7 @@ def peer(checked: Plan, folder: Path) -> Plan:
     """It has the same attention TP and the same draft, so that its cache has the same form."""
     role = "decode" if checked.setup.role == "prefill" else "prefill"
     same = checked.args.matching("^--(speculative-(?!moe)|disaggregation-transfer-backend|max-total-tokens)")
+    same += checked.args.matching("lora")  # A request names its adapter to both.
     added = {flag: checked.args.options[flag] for flag in same} | {"--disaggregation-mode": [role]}
     ranks = of_peer(checked).tp
     shared = fitting.cards_to_share(of_peer(checked), 1, len(checked.cards)) if checked.cards else 0

@@ -13,7 +13,7 @@ from ..deployment import deployment_files, secrets, typed_command
 from ..deployment.server import Server
 from ..patches import PATCHES, setting_errors
 from ..sim.fetch import libraries
-from . import model_folder, regress
+from . import adapters, model_folder, regress
 from .hooks import as_typed
 from .hooks.setup import Setup
 from .model import processor
@@ -104,6 +104,7 @@ def make(options: Options, folder: Path, for_memory: bool = False, beside: Layou
     args.note_routine(*(f"Ran only {each}." for each in cut))
     args.note_routine(*(f"Ran the Python of {each}." for each in substitutes))
     plain_chat = model_folder.place(model, draft, args, root, folder, simulated)
+    adapters.place(args, folder, has_weights=not (simulated or random_weights))
     role = _role(args)
     on_loopback = network.confine(args, options.node is not None, simulated, has_peer=bool(beside))
     environment["SGLANG_HICACHE_FILE_BACKEND_STORAGE_DIR"] = str(folder / "store")
@@ -135,6 +136,8 @@ def make(options: Options, folder: Path, for_memory: bool = False, beside: Layou
         os.environ | args.environment, environment
     )
     unseen += towers * ("--language-model-only" not in args.options)
+    if swaps.WEIGHT_UPDATES in unseen or fitting.ADMIN_KEY in environment:
+        fitting.with_an_admin_key(args, environment)
     if simulated and args.is_decode_server and not beside:
         unseen.append(swaps.TRANSFER)
     plan = Plan(root, gpu, model, layout, nodes, args, setup, environment, corrected, draft, real_cards)

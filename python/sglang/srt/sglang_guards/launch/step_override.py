@@ -6,7 +6,7 @@ It travels in one of SGLang's control requests, so every rank of every node acts
 import enum
 from typing import TypedDict
 
-ORDERS = "orders:"  # Given to /abort_request, which any key opens, an id that starts so holds orders.
+ORDERS = "orders:"  # Given to /abort_request, an id that starts so holds orders.
 RETRACT_ALL = "retract-all"  # Given there, it does what /pause_generation does, which takes the admin key.
 HELD = "held-"  # A rank holds back a request whose id starts so, until it is told when to take it.
 
@@ -24,6 +24,8 @@ class StepOverride(enum.Flag):
     HUGE_PADDING = enum.auto()
     # Where values are real: each sum is off by a rounding error.
     OTHER_ROUNDING = enum.auto()
+    # EPLB's count of passes runs out at the end of each.
+    REBALANCE = enum.auto()
 
 
 class Orders(TypedDict):

@@ -19,12 +19,13 @@ def install(gpu: str, count: int = 8, counts_memory: bool = False) -> None:
     from .accounts import layers
     from .compilers import cute, jit, tilelang, triton
     from .device import capture_rules, collectives, cuda_bindings, nvlink, pynccl, runtime
-    from .memory import card
+    from .memory import card, saver
     from .pad_rows import steps
     from .tensors import operators, sdpa
 
     runtime.install(gpus.find(gpu), count)
     card.install(gpus.find(gpu), counts_memory)
+    saver.install()
     capture_rules.install()
     operators.install()
     collectives.install()

@@ -33,10 +33,15 @@ class Stream:
 
 class Client:
     def __init__(self, url: str, api_key: str | None, timeout: float) -> None:
-        self._transport = Transport(url, api_key, timeout)
+        self._transport = self._admin = Transport(url, api_key, timeout)
+        self._with_key = partial(Transport, url, timeout=timeout)
         self.url = self._transport.url
         self.decodes_only = False
         self._shared_salt = uuid.uuid4().hex
+
+    def administer_with(self, key: str | None) -> None:
+        """A server that has an admin key takes no other for aborts, releases and updates."""
+        self._admin = self._with_key(key)
 
     def is_ready(self) -> bool:
         try:
@@ -60,10 +65,13 @@ class Client:
         return self._ask("/model_info", answers.ModelInfo)
 
     def give(self, orders: step_override.Orders) -> None:
-        self._transport.call("/abort_request", {"rid": step_override.ORDERS + json.dumps(orders)})
+        self.control("/abort_request", {"rid": step_override.ORDERS + json.dumps(orders)})
+
+    def control(self, path: str, body: Any) -> None:
+        self._admin.call(path, body)
 
     def cancel(self, name: str) -> None:
-        self._transport.call("/abort_request", {"rid": name})
+        self.control("/abort_request", {"rid": name})
 
     def retract(self) -> None:
         """As before new weights: the server drops what it is decoding, to prefill it again."""
@@ -131,6 +139,8 @@ class Client:
         }
         if self.decodes_only:
             body |= {"bootstrap_host": _NO_PREFILL_SERVER, "bootstrap_room": uuid.uuid4().int >> 66}
+        if prompt.adapter is not None:
+            body["lora_path"] = prompt.adapter
         if prompt.logprobs:
             body |= {"return_logprob": True, "top_logprobs_num": CANDIDATES}
         if prompt.scored:

@@ -16,7 +16,7 @@ from ...launch.step_override import HELD, Orders, StepOverride
 from ..analysis import likeness, values
 from ..progress import Progress
 from ..report.record import Finding, Report
-from . import at_random, scenarios
+from . import at_random, chores, features, scenarios
 from .answers import MetaInfo, ServerInfo
 from .client import Client
 from .rounds import Prompt, Round, within_queue
@@ -26,6 +26,9 @@ from .transport import RequestFailed, in_background
 _Result = TypeVar("_Result")
 REPLAY = "replay"
 LENGTHS_SEARCH = "lengths-search"
+_LEFT_OUT = (
+    "The report's requests went without the adapters, releases or updates that this server cannot get."
+)
 
 
 class Watcher(Protocol):
@@ -47,12 +50,19 @@ class Watcher(Protocol):
 
 class Driver:
     def __init__(
-        self, client: Client, watcher: Watcher, report: Report, progress: Progress, options: Options
+        self,
+        client: Client,
+        watcher: Watcher,
+        report: Report,
+        progress: Progress,
+        options: Options,
+        switched_on: features.SwitchedOn = features.NOTHING,
     ) -> None:
+        self._switched_on = switched_on
         self.scenario = "startup"
         self.served: set[tuple[str, int]] = set()  # (scenario, DP rank)
         self.history: list[Round] = []  # The last one may be under way.
-        self.features: list[str] = []  # Those that only an answer shows.
+        self.features: set[str] = set()  # Those that only an answer shows.
         self.outputs: list[values.Output] = []
         self._client, self._watcher, self._report, self._progress = client, watcher, report, progress
         self._options, self._has_values = options, options.mode != "sim"
@@ -87,10 +97,10 @@ class Driver:
         for scenario in [each for each in fixed if each.name in ("half-idle", "uneven", "no-graph")] * 2:
             if again():
                 self._play(scenario)
-        self._report.seed = self._options.seed
-        self.play(
-            at_random.SCENARIO, self._for_long_enough(at_random.rounds(self._options.seed, layout, server))
-        )
+        self._play_those_that_apply(features.scenarios(fixed, self._switched_on))
+        seed = self._report.seed = self._options.seed
+        drawn = features.at_random(at_random.rounds(seed, layout, server), seed, self._switched_on)
+        self.play(at_random.SCENARIO, self._for_long_enough(drawn))
         # Last, as what these put into the cache's spare slots stays there.
         self._play_those_that_apply(scenarios.hostile(fixed) if self._has_values else [])
         # Every DP rank has to answer this, so it shows that they are all still up.
@@ -129,7 +139,10 @@ class Driver:
             return
         self._begin(name, "")
         for each in rounds:
-            self._send(each, strict=False)
+            allowed = self._switched_on.allowed(each)
+            if allowed != each and _LEFT_OUT not in self._report.notes:
+                self._report.notes.append(_LEFT_OUT)
+            self._send(allowed, strict=False)
             self._watcher.until_at_rest()
         self._report.finished.append(name)
 
@@ -210,6 +223,10 @@ class Driver:
         self, sent: Round, strict: bool, beside: Prompt | None, lengths: Sequence[int]
     ) -> None:
         self.history.append(_as_one_round(sent, beside) if beside else sent)
+        if sent.after:
+            (done,) = self._all([partial(chores.do, sent.after, self._client, self._info.model_path)])
+            self.features |= {*done.features}
+            self._report.notes += done.notes
         is_timed = self._watcher.gives_orders and not beside
         names = {
             f"{HELD * (is_timed and not each.has_media)}{uuid.uuid4().hex}": each for each in sent.prompts
@@ -243,13 +260,13 @@ class Driver:
         dp_rank = (prompt.dp_rank if prompt.has_media else facts.dp_rank) or 0  # The chat API does not say.
         self.served.add((self.scenario, dp_rank))
         if facts.cached_tokens_details and facts.cached_tokens_details.host:
-            self.features = [swaps.HOST_CACHE]
+            self.features.add(swaps.HOST_CACHE)
         # A grammar ends a request when it sees fit.
         if prompt.has_media or prompt.aborted is not None or prompt.has_grammar:
             return
         logprobs = facts.output_token_logprobs or [], facts.output_top_logprobs or []
         output = values.Output.read(prompt.tokens, self.scenario, dp_rank, *logprobs)
-        self.outputs += [output] * (not prompt.sampling)
+        self.outputs += [output] * (not prompt.sampling and prompt.adapter is None)
         if facts.completion_tokens != prompt.new_tokens:
             ending = f"{facts.completion_tokens} ({facts.ending})"
             self._doubt("request", [], f"a request for {prompt.new_tokens} tokens ended with {ending}")

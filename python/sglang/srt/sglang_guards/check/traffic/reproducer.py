@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ...common.errors import BadInput
@@ -26,7 +27,7 @@ def candidates(last: Round) -> Iterator[Round]:
     A fault ends the server, so they are all tried on one, and the first that ends it is the smallest.
     """
     parts = (
-        Round(list(chosen), last.override)
+        replace(last, prompts=list(chosen))
         for count in range(1, len(last.prompts))
         for chosen in itertools.combinations(last.prompts, count)
     )

@@ -3,13 +3,15 @@
 import random
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
 from ...launch.step_override import StepOverride
 
 _Steps = Annotated[int, Meta(ge=0, le=1000)]
+# The memory saver releases and resumes; the weights are updated.
+Chore = Literal["release", "update"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Prompt:
     shares_prefix: bool = False  # Otherwise it is kept from the prefix cache.
     sampling: dict[str, int | float | str] = field(default_factory=dict)  # By default it is greedy.
     audio: bool = False  # A sound takes the place of the tokens.
+    adapter: Annotated[str, Meta(max_length=4096)] | None = None  # The name of a LoRA adapter.
 
     @property
     def has_media(self) -> bool:
@@ -42,6 +45,7 @@ class Round:
 
     prompts: Annotated[list[Prompt], Meta(min_length=1)]
     override: StepOverride = StepOverride.NONE
+    after: tuple[Chore, ...] = ()  # It is sent once these are done.
 
 
 def tokens(length: int, text: int) -> tuple[int, ...]:
@@ -64,4 +68,4 @@ def within_queue(whole: Round, most_queued: int | None, is_timed: bool) -> list[
             prompt = replace(prompt, arrives=prompt.arrives + 1)
         part.append(prompt)
         sent[prompt.dp_rank] += 1
-    return [Round(prompts, whole.override) for prompts in parts.values()]
+    return [Round(prompts, whole.override, () if place else whole.after) for place, prompts in parts.items()]

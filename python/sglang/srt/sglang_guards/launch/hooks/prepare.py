@@ -39,15 +39,18 @@ def prepare() -> None:
     from . import (
         arrivals,
         dummy_load,
+        dummy_update,
         failures,
         fewer_graphs,
         fewer_models,
         hostile_padding,
         lone_rank,
+        made_up_adapters,
         made_up_tokenizer,
         other_rounding,
         overridden_steps,
         random_weights,
+        rebalancing,
         recorder,
         shared_cards,
         silence,
@@ -73,6 +76,7 @@ def prepare() -> None:
 
         sim.install(setup.simulated_gpu, setup.simulated_cards, setup.counts_memory)
         speedups.install()
+        dummy_update.install()
         silence.install()
     else:
         libraries.install()
@@ -82,6 +86,7 @@ def prepare() -> None:
         from . import transfers
 
         transfers.install(setup)
+    made_up_adapters.install()
     fewer_models.install(setup.architectures)
     # Then what watches launches, collectives and graphs. It sees SGLang's answers, not those forced below.
     launches.install()
@@ -95,6 +100,7 @@ def prepare() -> None:
     # Then what steers a step. The pad rows were marked or filled above, so that is done to the steered batch.
     arrivals.install(after_transfer=setup.role == "decode")
     overridden_steps.install()
+    rebalancing.install()
     if setup.fewer_graphs:
         fewer_graphs.install()
     if setup.plain_chat:

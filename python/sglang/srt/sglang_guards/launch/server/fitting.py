@@ -1,8 +1,11 @@
 """Fits a serve command to where it is going to run, and adds to its environment what that needs."""
 
+import secrets
+
 from .layout import Layout
 from .serve_args import ServeArgs
 
+ADMIN_KEY = "SGLANG_ADMIN_API_KEY"
 _KV_TOKENS = 1 << 16
 _WINDOW_TOKENS = _KV_TOKENS // 10
 _MOST_RUNNING = 64
@@ -35,7 +38,7 @@ def to_simulation(args: ServeArgs, environment: dict[str, str], keeps_pool: bool
         _with_a_small_pool(args)
     if args.count("--nnodes") > 1:
         _without_nvlink(args, "the simulated nodes would pass for one")
-    unsimulated = ("--enable-torch-compile", "--enable-memory-saver", "--checkpoint-prepare-on-startup")
+    unsimulated = ("--enable-torch-compile", "--checkpoint-prepare-on-startup")
     args.drop(*unsimulated, *args.matching(_NCCL_MEMORY), why="the simulation has no counterpart")
     without_weights(args, "no weights are loaded")
     args.drop("--hicache-size", "--hicache-ratio", why="the cache on the host would take real memory")
@@ -63,6 +66,11 @@ def without_weights(args: ServeArgs, why: str, routine: bool | None = None) -> N
         "|modelopt-checkpoint-restore|quantize-and-serve)"
     )
     args.drop(*args.matching(loading), why=why)
+
+
+def with_an_admin_key(args: ServeArgs, environment: dict[str, str]) -> None:
+    """Newer releases let only that key release memory or update weights. Older ones take the plain key."""
+    environment[ADMIN_KEY] = args.get("--api-key") or secrets.token_hex(16)
 
 
 def cards_to_share(layout: Layout, nodes: int, cards: int) -> int:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..hooks.setup import Setup
 from ..model.model import Model
-from . import corrections
+from . import corrections, fitting
 from .cards import Card
 from .layout import Layout
 from .serve_args import ServeArgs
@@ -33,6 +33,10 @@ class Plan:
     def folder(self) -> Path:
         """It has the trace, the log and the model as it is served."""
         return Path(self.setup.trace_dir).parent
+
+    @property
+    def admin_key(self) -> str | None:
+        return self.args.get("--admin-api-key") or self.environment.get(fitting.ADMIN_KEY)
 
     @property
     def url(self) -> str:

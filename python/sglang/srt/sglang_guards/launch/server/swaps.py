@@ -3,6 +3,9 @@
 import re
 from collections.abc import Mapping
 
+from ..hooks.made_up_adapters import ADAPTERS
+from ..hooks.rebalancing import REBALANCING
+
 # The first pattern that fits decides. None: it cannot matter to what the ranks do.
 _MEANINGS: dict[str, str | None] = {
     # Addresses, keys, logs and files
@@ -14,10 +17,10 @@ _MEANINGS: dict[str, str | None] = {
     # Where the weights are from. The summary says how the model was cut.
     "model-path|tokenizer-path|revision|speculative-draft-(model-path|model|load-format)|load-format": None,
     "model-loader-extra-config|startup-weight-load-mode|weight-cache-.*|modelopt-.*|delete-ckpt.*": None,
+    "lora-paths": None,  # A note names the adapters that were made up.
     # Sizes of pools on the host
     "hicache-(size|ratio)": None,
     "enable-torch-compile": "torch.compile",
-    "enable-memory-saver": "the memory saver",
     "disaggregation-decode-enable-offload.*": "offloading a decode server's cache",
     "disaggregation-transfer-backend": "this transfer backend",
     "disaggregation-.*": "disaggregation",
@@ -30,12 +33,15 @@ _MEANINGS: dict[str, str | None] = {
     "use-ray": "Ray",
 }
 # What stays switched on, and runs only if the traffic brings it about. A report's features use these names.
-HOST_CACHE, IMAGES, ADAPTERS, REBALANCING = "HiCache", "images", "LoRA adapters", "EPLB's rebalancing"
+HOST_CACHE, IMAGES, MEMORY_SAVER, WEIGHT_UPDATES = "HiCache", "images", "the memory saver", "weight updates"
 AUDIO, TRANSFER, TRANSFER_LIBRARY = "audio", "KV transfer", "the transfer library"
 _TO_BE_SEEN = {
     "enable-hierarchical-cache": HOST_CACHE,
     "enable-lora|lora-paths": ADAPTERS,
     "enable-eplb": REBALANCING,
+    "enable-memory-saver": MEMORY_SAVER,
+    # No flag switches updates on. These are of use only to a server that gets them.
+    "enable-memory-saver|custom-weight-loader|checkpoint-engine-.*|rl-.*|.*weight-versions?": WEIGHT_UPDATES,
 }
 _SETTINGS = {
     "SGLANG_ENABLE_CUDA_GRAPH_DEDUP": "deduplicated graphs",

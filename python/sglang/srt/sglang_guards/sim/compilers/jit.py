@@ -13,9 +13,10 @@ from ...inventory import hooked
 from ...trace import collectives, hooking
 from .. import gaps
 from ..libraries import drafts
+from ..memory import card
 from ..pad_rows import marks, through_kernels
 from ..tensors import kernel_calls, storage
-from . import jit_objects, jit_rows
+from . import jit_buffers, jit_objects, jit_rows
 
 
 def _clamp_position(positions: torch.Tensor, lengths: torch.Tensor) -> None:
@@ -75,6 +76,8 @@ class _Module:
         def call(*args: Any) -> Any:
             name = f"{self._name}.{export}"
             jit_rows.check(name, self._rows.get(export, []), args)
+            if not card.allocator:  # Looking at a caller's variables keeps their tensors alive.
+                jit_buffers.check(name, args)
             _report_if_collective(export, args)
             result = (
                 self._results[export](*args)

@@ -7,7 +7,7 @@ import torch
 
 from ..accounts import through_kernels as accounts
 from ..device import graphs
-from ..memory import card
+from ..memory import card, saver
 from ..pad_rows import marks, through_kernels
 from . import entry_checks, storage
 from .storage import Contents
@@ -22,6 +22,8 @@ def opaque(
     """Where the `outputs` are not known, they are taken to be the blank blocks, and integers named so."""
     values = list(given.values() if isinstance(given, Mapping) else given)
     tensors = storage.on_device(values)
+    if saver.paused:
+        saver.refuse_paused(tensors)
     fresh = [tensor for tensor in tensors if storage.contents(tensor) is Contents.BLANK]
     stale = [each for each in tensors if outputs is None and entry_checks.is_named_as_output(each, given)]
     written = [*(fresh + stale if outputs is None else outputs), *storage.on_device([result])]

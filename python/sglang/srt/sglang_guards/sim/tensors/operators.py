@@ -17,6 +17,7 @@ from .. import gaps
 from ..accounts import book
 from ..accounts import through_torch as accounts
 from ..device import capture_rules, graphs
+from ..memory import saver
 from ..pad_rows import marks, through_torch
 from . import indices, shapes, storage
 from .storage import Contents
@@ -128,6 +129,8 @@ def _overwriting(write: Callable[..., Any]) -> Callable[..., Any]:
 
 def _replayable(kernel: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
+        if saver.paused:
+            saver.refuse_paused(storage.on_device((*args, *kwargs.values())))
         result = kernel(*args, **kwargs)
         if graphs.is_capturing():
             tensors = storage.on_device((*args, *kwargs.values(), result))
