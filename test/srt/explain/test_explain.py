@@ -55,6 +55,14 @@ def test_an_error_that_quotes_a_cause_from_which_it_was_torn(explain):
     assert status == 0 and "the patch dsv4-engram-idle mends it" in said
 
 
+def test_a_peer_that_waits_in_vain_for_deepep_is_an_echo(explain):
+    dispatch = ("layers/moe/token_dispatcher/deepep.py", "_dispatch_core")
+    waited = traceback("RuntimeError: DeepEP error: CPU recv timeout", IDLE, dispatch, rank="DP0 TP0 EP0")
+    assert "dsv4-engram-idle mends it" in explain([*waited, *CRASH])[1]
+    status, said = explain(waited)
+    assert status == 3 and "died or fell behind" in said
+
+
 def test_standard_input(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(CRASH).encode())))
     assert cli.main(["explain"]) == 0 and "dsv4-engram-idle" in capsys.readouterr().out
@@ -100,13 +108,13 @@ def test_a_log_as_people_save_it(explain, saved):
 
 
 def test_an_error_that_sglang_wraps(explain):
-    outer = traceback(
-        f"Exception: Capture cuda graph failed: {REFUSAL[16:]}", ("runner.py", "capture"), rank=""
-    )
+    words = "Unsupported BCG output type: <class 'dict'>"
+    inner = traceback(f"TypeError: {words}", ("backend.py", "capture"))
+    outer = traceback(f"Exception: Capture cuda graph failed: {words}", ("runner.py", "__init__"), rank="")
     status, said = explain(
-        [*CRASH, "", "During handling of the above exception, another exception occurred:", "", *outer]
+        [*inner, "", "During handling of the above exception, another exception occurred:", "", *outer]
     )
-    assert status == 0 and "At srt/layers/engram.py:307 in forward" in said
+    assert status == 0 and "At srt/backend.py:307 in capture" in said
 
 
 @pytest.mark.parametrize(
@@ -117,6 +125,8 @@ def test_an_error_that_sglang_wraps(explain):
         traceback("RuntimeError: bad stream", DECODE, STREAM),
         traceback("RuntimeError: bad stream", STREAM),
         traceback("RuntimeError: CUDA error: an illegal memory access was encountered", IDLE, STREAM),
+        traceback("RuntimeError: Timed out waiting 1800000ms for recv", IDLE, STREAM),
+        traceback(REFUSAL, ("model_executor/runner/decode_cuda_graph_runner.py", "capture"), ENGRAM),
         ["image: lmsysorg/sglang:v0.5.23", *CRASH],
         ["sglang-guards: SGLang 0.5.21: applied mhc-combine, dsv4-engram-idle", *CRASH],
         CRASH[:-1],

@@ -6,7 +6,6 @@ The Sinkhorn regression is one more pair, in test_verdicts.py.
 from typing import NamedTuple
 
 import pytest
-from sglang_guards import cli
 from sglang_guards.patches import PATCHES
 from small_servers import EAGLE, SEEDLESS, eagle, model_arguments
 
@@ -137,16 +136,14 @@ def test_each_patch_that_names_a_fault_has_a_pair():
 @pytest.mark.parametrize(
     "pair", cases(pairs(IN_CI), pairs(LONG)), ids=lambda pair: f"{pair[1]}-{pair[0].model}"
 )
-def test_it_fails_without_the_patch(run, pair, capsys):
+def test_it_fails_without_the_patch(run, pair, explained):
     server, patch = pair
     outcome = run(server, "--no-shrink", SGLANG_GUARDS_DISABLE=patch)
     assert outcome.status == 1, str(outcome)
     for fault in outcome.report["faults"]:
         assert fault.items() >= {"patch": patch, **(server.fault or {})}.items()
-    # The other faults are the check's own findings, which leave no such error in a real server's log.
-    if fault["kind"] == "exception" and not fault["message"].startswith("OutOfRange"):
-        assert cli.main(["explain", outcome.report["logs"]]) == 0
-        assert f"the patch {patch} mends it" in capsys.readouterr().out
+    # A fault that only the check's analysis sees leaves no error in the log.
+    assert explained(outcome.report) == {patch if fault["stack"] else None}
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,12 @@ pytestmark = pytest.mark.long
 TOWER = "--gpu sm107 -- --tp 1 --mm-attention-backend sdpa --cuda-graph-backend-decode disabled"
 
 
-def test_cudnn_9_24_kills_a_stock_server_on_sm107(check):
-    fault = check("--sglang 0.5.23 --stock", TOWER).fault
+def test_cudnn_9_24_kills_a_stock_server_on_sm107(check, explained):
+    outcome = check("--sglang 0.5.23 --stock", TOWER)
+    fault = outcome.fault
     assert "cuDNN 9.24 has no attention plan for SM 10.7" in fault["message"]
     assert fault["where"].startswith("srt/layers/attention/vision.py:")
-    assert fault["patch"] == "sdpa-policy"
+    assert fault["patch"] == "sdpa-policy" and explained(outcome.report) == {"sdpa-policy"}
 
 
 def test_the_policy_keeps_that_server_alive(check, tmp_path):

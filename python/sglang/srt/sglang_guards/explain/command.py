@@ -82,12 +82,8 @@ def _error(traceback: Traceback, release: str | None) -> list[Row]:
         Row("SGLang", [release or "The log does not say which release."]),
     ]
     if log.is_echo(traceback):
-        rows.append(
-            Row(
-                "Note",
-                ["This only says that another process died. Its error is in another log, or was cut off."],
-            )
-        )
+        lost = "This only says that another process died or fell behind."
+        rows.append(Row("Note", [f"{lost} Its error is in another log, or was cut off."]))
     return [row for row in rows if row.lines]
 
 

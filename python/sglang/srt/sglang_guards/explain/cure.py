@@ -10,8 +10,12 @@ from .tracebacks import Traceback
 # SGLang's eager runner goes one way for these steps, and two other ways for all the rest.
 _IDLE_WAY, _IDLE_STEPS = "_execute_idle", {"idle", "padded-idle"}
 _BUSY_WAYS = ("_execute_decode", "_execute_extend")
+# These run the model on a batch that SGLang makes up as it starts, which no peer has padded or left idle.
+_BEFORE_ANY_STEP = ("capture", "_dummy_run")
 # These come at any line, and say nothing about it.
-_ANYWHERE = re.compile("out of memory|OutOfMemory|illegal memory access|NCCL|unspecified launch failure")
+_ANYWHERE = re.compile(
+    "out of memory|OutOfMemory|illegal memory access|NCCL|unspecified launch failure|[Tt]ime(d )?out"
+)
 _EMPTY_GRID = re.compile(r"grid=\(0\b")
 
 
@@ -57,6 +61,8 @@ def _step_fits(fault: Fault, functions: set[str], error: str) -> bool:
     """Where the stack does not show the kind of step, the error's own words have to be the known ones."""
     if not fault.steps:
         return True
+    if not functions.isdisjoint(_BEFORE_ANY_STEP):
+        return False
     if _IDLE_WAY in functions:
         return bool(_IDLE_STEPS & {*fault.steps})
     if _EMPTY_GRID.search(error) and "empty" in fault.steps:

@@ -14,11 +14,11 @@ _MOST_KEPT = 200
 # Lines that are read after the first fatal error, in which it may turn out to be part of a larger one.
 _AFTERWARDS = 400
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
-# What the other processes say once one has died.
+# What the other processes say once one has died, or has stopped answering.
 _ECHO = re.compile(
     r"(closed|reset) by (remote )?peer|remote process exited|ncclRemoteError|Broken pipe|Connection refused"
     r"|scheduler (is dead|died)|^(CancelledError|EOFError|KeyboardInterrupt|SystemExit|RemoteDisconnected)\b"
-    r"|^(ConnectionError|ProtocolError|MaxRetryError|NewConnectionError)\b"
+    r"|^(ConnectionError|ProtocolError|MaxRetryError|NewConnectionError)\b|DeepEP error: .*timeout"
 )
 # Deaths that leave no Python error.
 _LAST_WORDS = (b"Fatal Python error: ", b"what():  ", b"atchdog timeout", b"OOMKilled", b"with exit code -")
@@ -58,6 +58,10 @@ def read(stream: IO[bytes]) -> Log:
                 settled_at = lines_before + chunk.count(b"\n") + _AFTERWARDS
         lines_before += chunk.count(b"\n")
     error = next(iter(_likeliest(reader.found)), None)
+    if error and not error.error:
+        # Ranks fail alike, so in a log that is cut at both ends, the end of another's tells the error.
+        ends = (each for each in reader.found if each.error and not (each.has_heading or is_echo(each)))
+        error = next(ends, error)
     # A server outlives most errors that are not called fatal, so a later death is the better account.
     return Log(facts, last_words if last_words and (not error or _rank(error) > 1) else error)
 

@@ -27,6 +27,7 @@ class Traceback:
     line: int  # Of the log.
     rank: str = ""
     is_fatal: bool = False  # SGLang says that it ends one of its processes.
+    has_heading: bool = True  # Otherwise the log may begin within it.
     frames: list[Frame] = field(default_factory=list)  # Outer first.
     error: str = ""  # Empty if the log ends before it.
     during: "Traceback | None" = None  # The one that was being handled.
@@ -69,7 +70,7 @@ class Reader:
         ]
         if own or writer not in self._open:
             self._headings = [each for each in self._headings if each not in own]
-            traceback = own[-1][1] if own else Traceback(number)
+            traceback = own[-1][1] if own else Traceback(number, has_heading=False)
             if earlier := self._chained.pop(writer, None):
                 traceback.during, traceback.rank, traceback.is_fatal = earlier, earlier.rank, earlier.is_fatal
                 self.found = [each for each in self.found if each is not earlier]

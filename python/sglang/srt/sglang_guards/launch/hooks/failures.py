@@ -57,7 +57,9 @@ def _hold_on_failure(report: _Report, method: Callable[..., Any], /, *args: Any,
     try:
         return method(*args, **kwargs)
     except Exception as error:
-        traceback.print_exc()
+        sys.stderr.write(
+            traceback.format_exc()
+        )  # In one piece, as SGLang logs it, since ranks fail together.
         report(error)
         threading.Event().wait()
 
