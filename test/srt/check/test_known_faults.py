@@ -45,12 +45,12 @@ DEEP_GEMM = (
         ("0.5.21", ENGRAM, NOT_SERVED, "padded-idle", "dsv4-engram-idle"),
         ("0.5.21", LOW_RATIO, SIZE, "padded-busy", "dsv4-low-ratio-padding"),
         ("1.0.1", FLASHINFER_DECODE, DOUBLED, "padded-busy", "flashinfer-padding"),
-        # In the words of the real libraries, which are not the simulation's.
+        # As the real libraries raise them.
         (
             "0.5.21",
             FA3,
             "RuntimeError: batch_size must be equal to batch_size_k",
-            "decode",
+            "padded-busy",
             "dsa-fa3-padding",
         ),
         ("0.5.21", INDEXER, DEEP_GEMM, "draft-extend-v2", "dsa-draft-lengths"),

@@ -22,7 +22,9 @@ def test_every_fault_that_the_patches_mend_is_listed(check, tmp_path):
         "dsa-fa3-padding",
         "logits-copy-bounds",
     }
-    assert "random" in outcome.report["finished"]
+    # With those alone a server gets through everything, so no other patch has a fault to mend here.
+    assert {"no-graph", "chunked", "random"} <= {*outcome.report["finished"]}
+    assert not any("left out" in note for note in outcome.report["notes"])
 
 
 def test_a_planted_fault_is_new_once_and_then_known(check, plant, small_llama, tmp_path):

@@ -103,7 +103,7 @@ def test_a_kernel_with_a_block_for_each_row_needs_rows():
     import sgl_kernel
 
     sgl_kernel.moe_sum_reduce(empty(2, 8, 64), empty(2, 64))
-    for rows, output_rows, refusal in ((0, 0, "no rows"), (3, 2, "must have 3 rows")):
+    for rows, output_rows, refusal in ((0, 0, "no rows"), (3, 2, "token dim mismatch .it is 2 long, not 3")):
         with pytest.raises(gaps.DeviceError, match=refusal):
             sgl_kernel.moe_sum_reduce(empty(rows, 8, 64), empty(output_rows, 64))
 
@@ -130,8 +130,22 @@ def test_flash_mla_needs_a_batch():
         )
 
     assert [part.shape for part in decode(3)] == [(3, 1, 64, 512), (3, 64, 1)]
-    with pytest.raises(gaps.DeviceError, match="batch size must be positive"):
+    with pytest.raises(gaps.DeviceError, match="Expected b > 0 to be true"):
         decode(0)
+
+
+def test_a_refusal_is_in_the_librarys_own_words():
+    import sgl_kernel
+    from sgl_kernel import flash_mla
+
+    lengths = integers(1, 1, 1, 1)
+    planned = flash_mla.get_mla_metadata(lengths[:3], 64, 1, 64, True, 64)
+    cache, indices = empty(4, 64, 1, 656, dtype=torch.uint8), empty(4, 1, 64, dtype=torch.int32)
+    arguments = empty(4, 1, 64, 576), cache, empty(4, 0, dtype=torch.int32), lengths, 512, *planned
+    with pytest.raises(gaps.DeviceError, match=r"num_splits must have shape \(b\+1\) \[it is 4 long, not 5"):
+        flash_mla.flash_mla_with_kvcache(*arguments, indices=indices, is_fp8_kvcache=True)
+    with pytest.raises(gaps.DeviceError, match=r"Expected lengths.size\(0\) == B to be true"):
+        sgl_kernel.fast_topk_v2(empty(2, 4096, dtype=torch.float32), integers(1), 2048)
 
 
 def test_flash_mlas_dense_decode_is_for_hopper_alone(monkeypatch):

@@ -34,7 +34,7 @@ PATCH = Patch(
     ),
     fixed_in="0.5.23",
     mends=Fault(
-        "context_lens|_batch_size == batch_size",
+        "_batch_size == batch_size",
         raised_in=(("srt/layers/attention/dsa/dsa_indexer.py", "_chunked_fp8_paged_mqa_logits"),),
         steps=("draft-extend-v2",),
     ),

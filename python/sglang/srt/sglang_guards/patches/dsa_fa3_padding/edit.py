@@ -40,5 +40,5 @@ PATCH = Patch(
         leave_out_pad_rows,
         replace("self._forward_fa3(..., q_rope=q_rope, q_nope=q_nope, page_table=page_table_1)"),
     ),
-    mends=Fault("page_table must have|batch_size must be equal to batch_size_k"),
+    mends=Fault("batch_size must be equal to batch_size_k", steps=("padded-busy",)),
 )

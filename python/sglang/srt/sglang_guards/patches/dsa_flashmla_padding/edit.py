@@ -40,5 +40,5 @@ PATCH = Patch(
         fixed=has("self._forward_flashmla_kv(..., forward_batch=_)"),
     ),
     fixed_in="1.0.1",
-    mends=Fault("num_splits", steps=("padded-busy",)),
+    mends=Fault("num_splits must have shape", steps=("padded-busy",)),
 )

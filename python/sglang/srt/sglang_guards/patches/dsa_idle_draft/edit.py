@@ -35,7 +35,7 @@ PATCH = Patch(
     ),
     fixed_in="0.5.21",
     mends=Fault(
-        "context_lens|_batch_size == batch_size|forward_metadata|paged_mqa_schedule_metadata",
+        "_batch_size == batch_size|forward_metadata|paged_mqa_schedule_metadata",
         raised_in=(
             (_FILE, "_chunked_fp8_paged_mqa_logits"),
             ("srt/layers/attention/dsa_backend.py", "get_indexer_metadata"),

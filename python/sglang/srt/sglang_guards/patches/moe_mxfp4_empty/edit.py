@@ -34,5 +34,5 @@ PATCH = Patch(
         ),
     ),
     fixed_in="0.5.21",
-    mends=Fault("input_activations", steps=("idle", "empty", "empty-half")),
+    mends=Fault("Assertion failed: input_activations", steps=("idle", "empty", "empty-half")),
 )

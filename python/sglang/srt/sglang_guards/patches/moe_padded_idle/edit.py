@@ -34,7 +34,7 @@ PATCH = Patch(
     ),
     needed_with=("srt/models/qwen3_moe.py", "def op_gate"),
     mends=Fault(
-        "^AssertionError|^RuntimeError|has 0 routes",
+        r"^AssertionError|size of (the )?tensor|== topk_idx\S+size",
         raised_in=(
             ("srt/layers/moe/token_dispatcher/deepep.py", "_dispatch_core"),
             ("srt/batch_overlap/two_batch_overlap.py", "_handle_key"),

@@ -1,4 +1,7 @@
-"""DeepEP. The sources are csrc/deep_ep.cpp and, for the sizes it is built for, csrc/kernels/launch.cuh."""
+"""DeepEP. The sources are csrc/deep_ep.cpp and, for the sizes it is built for, csrc/kernels/launch.cuh.
+
+Its error is the text of the assertion that failed.
+"""
 
 import math
 import os
@@ -11,7 +14,7 @@ from ...common.imports import after_import
 from .. import gaps
 from ..memory import card
 from ..tensors import storage
-from .records import answer, record, require
+from .records import answer, record, require, require_length
 
 _NVLINK_RANKS = 8
 _FP8_GROUP, _FP4_GROUP = 128, 16
@@ -127,7 +130,8 @@ class _Runtime:
 
     def _dispatch(self, sent: tuple[Any, ...], per_expert: Any, alignment: int, handles: int) -> Any:
         tokens, _, routes, _ = sent
-        require(len(routes) == len(tokens), f"DeepEP has {len(routes)} routes for {len(tokens)} tokens")
+        each_token = "num_tokens == topk_idx->size(0) and num_tokens == topk_weights->size(0)"
+        require_length(routes, len(tokens), each_token)
         counts = torch.zeros(self._ranks, dtype=torch.int64, device="cpu")
         dist.all_gather_into_tensor(counts, torch.tensor([len(tokens)], device="cpu"), group=self.group)
         local = len(per_expert) // self._ranks
@@ -150,7 +154,9 @@ class _Runtime:
 
     def intranode_combine(self, x: torch.Tensor, *args: Any) -> tuple[Any, ...]:
         handle = args[3]
-        require(len(x) == handle.received, f"DeepEP delivered {handle.received} rows, and got {len(x)} back")
+        seen = f"DeepEP delivered {handle.received} rows, and got {len(x)} back"
+        words = "src_idx.size(0) == num_tokens" if self._ranks <= _NVLINK_RANKS else "the rows do not fit"
+        require(len(x) == handle.received, words, seen)
         return storage.made_up(x, handle.sent, x.shape[1]), None, _Event()
 
     internode_combine = intranode_combine
@@ -158,11 +164,14 @@ class _Runtime:
     def low_latency_dispatch(self, x: torch.Tensor, routes: torch.Tensor, *args: Any) -> tuple[Any, ...]:
         most_tokens, experts, to_fp8, _, packs_scales, to_fp4 = args[3:9]
         tokens, width = x.shape
-        require(tokens <= most_tokens, f"DeepEP's buffer holds {most_tokens} tokens a rank, not {tokens}")
-        require(len(routes) == tokens, f"DeepEP has {len(routes)} routes for {tokens} tokens")
-        require(width in _LOW_LATENCY_WIDTHS, f"DeepEP has no low-latency kernel for a width of {width}")
         require(
-            routes.shape[1] <= _LOW_LATENCY_TOP_K, f"DeepEP takes a top-k of at most {_LOW_LATENCY_TOP_K}"
+            len(routes) == tokens <= most_tokens,
+            "x.size(0) == topk_idx.size(0) and x.size(0) <= num_max_dispatch_tokens_per_rank",
+            f"{tokens} tokens, {len(routes)} routes, and room for {most_tokens}",
+        )
+        require(width in _LOW_LATENCY_WIDTHS, 'false and "Unsupported hidden"', f"a width of {width}")
+        require(
+            routes.shape[1] <= _LOW_LATENCY_TOP_K, "num_topk <= kNumMaxTopK", f"at most {_LOW_LATENCY_TOP_K}"
         )
         local, rows = experts // self._ranks, most_tokens * self._ranks
         values, scales = storage.made_up(x, local, rows, width), None
@@ -177,5 +186,8 @@ class _Runtime:
         return values, scales, storage.made_up(x, local, dtype=torch.int32), None, None, _Event(), _nothing
 
     def low_latency_combine(self, x: Any, routes: Any, weights: Any, *_: Any) -> tuple[Any, ...]:
-        require(routes.shape == weights.shape, "DeepEP needs one weight for each route")
+        require(
+            routes.shape == weights.shape,
+            "topk_idx.size(0) == topk_weights.size(0) and topk_idx.size(1) == topk_weights.size(1)",
+        )
         return storage.made_up(x, len(routes), x.shape[-1]), _Event(), _nothing

@@ -1,4 +1,4 @@
-"""DeepGEMM. The sources are under its csrc/apis."""
+"""DeepGEMM. The sources are under its csrc/apis. Its error is the text of the assertion that failed."""
 
 import sys
 from typing import Any
@@ -9,7 +9,7 @@ from ...trace import collectives
 from ..device import nvlink
 from ..tensors import storage
 from . import boundary
-from .records import Kernel, answer, built_for, record, require, require_rows
+from .records import Kernel, answer, built_for, record, require, require_length
 
 _LOGITS_ROW_BYTES = 1024
 _settings: dict[str, Any] = {}
@@ -87,31 +87,40 @@ def _required_layout(scales: torch.Tensor, rows: int, *args: Any) -> torch.Tenso
 
 @record("deep_gemm.fp8_fp4_gemm_nt", "gemm.hpp")
 def _product(a: Any, a_scales: Any, b: Any, b_scales: Any, output: Any, *_: Any) -> None:
-    require(output.shape == (len(a), len(b)), f"the output must have the shape {len(a), len(b)}")
+    require(
+        output.shape == (len(a), len(b)),
+        "m == m_ and n == n_ and k == k_",
+        f"the output is {list(output.shape)}, not {[len(a), len(b)]}",
+    )
 
 
 @record("deep_gemm.m_grouped_*_masked", "gemm.hpp")
 def _masked_product(a: torch.Tensor, *args: Any) -> None:
     at = next(position for position, value in enumerate(args) if type(value) is int)
     counts, expected_rows = args[at - 1 : at + 1]
-    require(len(a) == len(counts), "masked_m must have a count for each expert")
-    require(expected_rows > 0 and a.numel(), "expected_m, m and the number of experts must be above 0")
+    same_groups = "num_groups == num_groups_ and num_groups == num_groups__ and num_groups == num_groups___"
+    require_length(counts, len(a), same_groups)
+    require(
+        expected_rows > 0 and a.numel(), "expected_m > 0 and m > 0 and n > 0 and k > 0 and num_groups > 0"
+    )
 
 
 @record("deep_gemm.tf32_hc_prenorm_gemm", "hyperconnection.hpp")
 def _prenorm_product(a: Any, b: Any, output: Any, squares: Any, *_: Any) -> None:
-    require(len(a) == output.shape[-2] == squares.shape[-1], f"both outputs must have {len(a)} rows")
+    fits = len(a) == output.shape[-2] == squares.shape[-1]
+    require(fits, "m == m_ and m == m__ and n == n_ and k == k_", f"both outputs must have {len(a)} rows")
 
 
 @record("deep_gemm.get_paged_mqa_logits_metadata", "attention.hpp")
 def _schedule(lengths: torch.Tensor, block: int, multiprocessors: int, *_: Any) -> torch.Tensor:
-    require(lengths.dim() == 2 and len(lengths), "the lengths must be a matrix with at least one row")
+    require(lengths.dim() == 2, "context_lens.dim() == 2")
+    require(len(lengths), "the lengths must have at least one row")
     return storage.made_up(lengths, multiprocessors + 1, 2, dtype=torch.int32)
 
 
 @record("deep_gemm.get_*mqa_logits_metadata", "attention.hpp")
 def _opaque_schedule(lengths: torch.Tensor, *_: Any) -> torch.Tensor:
-    require(len(lengths), "there must be at least one query token")
+    require(len(lengths), "num_q_tokens > 0")
     return storage.made_up(lengths, 1024, dtype=torch.int32)
 
 
@@ -132,14 +141,18 @@ def _sparse_logits(*args: Any) -> torch.Tensor:
 @record("deep_gemm.fp8_fp4_paged_mqa_logits", "attention.hpp")
 def _paged_logits(q: Any, scales: Any, kv: Any, weights: Any, lengths: Any, table: Any, *args: Any) -> Any:
     require(len(q), "the batch must not be empty")
-    require_rows(len(q), context_lens=lengths, block_table=table)
-    require_rows(len(q) * q.shape[1], weights=weights)
+    each_token = "_batch_size_next_n == batch_size * next_n and _num_heads == num_heads"
+    require_length(weights, len(q) * q.shape[1], each_token)
+    require_length(table, len(q), "_batch_size == batch_size")
+    require_length(lengths, len(q), "batch_size == __batch_size and next_n == _next_n")
     return _logits(weights, args[1], args[2:])
 
 
 @record("deep_gemm.fp8_fp4_mqa_logits", "attention.hpp")
 def _ragged_logits(q: Any, scales: Any, keys: Any, key_scales: Any, weights: Any, *args: Any) -> Any:
-    require_rows(len(q), weights=weights, cu_seq_len_k_start=args[0], cu_seq_len_k_end=args[1])
+    require_length(weights, len(q), "seq_len == _seq_len and num_heads == _num_heads")
+    require_length(args[0], len(q), "cu_seq_len_k_start.size(0) == seq_len")
+    require_length(args[1], len(q), "cu_seq_len_k_end.size(0) == seq_len")
     require(len(q), "it cannot describe an empty query to the copy engine")
     longest = next((value for value in args[2:] if type(value) is int), 0)
     return _logits(weights, longest or len(keys), args[2:])
@@ -186,7 +199,8 @@ def _mega_experts(output: torch.Tensor, *args: Any) -> None:
     """Dispatch, experts and combine in one kernel, which every rank must launch."""
     at = next(n for n, value in enumerate(args) if isinstance(value, list))
     addresses, _rank, most_tokens = args[at : at + 3]
-    require(len(output) <= most_tokens, f"its buffer holds {most_tokens} tokens, not {len(output)}")
+    seen = f"its buffer holds {most_tokens} tokens, not {len(output)}"
+    require(len(output) <= most_tokens, "num_tokens <= num_max_tokens_per_rank", seen)
     if group := nvlink.group_at(addresses[0]):
         collectives.report_uneven("mega_moe", "DeepGEMM", group)
 

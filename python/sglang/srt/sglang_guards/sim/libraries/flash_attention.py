@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..tensors import storage
-from .records import built_for, record, require
+from .records import built_for, record, require, require_length
 
 _SOURCE = "hopper/flash_api.cpp"
 
@@ -43,12 +43,11 @@ def _schedule(batch: int, *args: Any) -> torch.Tensor:
 def _attend(q: Any, k: Any, v: Any, *args: Any, **options: Any) -> tuple[Any, ...]:
     out, query_starts, key_lengths, page_table = args[3], args[4], args[8], args[11]
     batch = len(q) if query_starts is None else len(query_starts) - 1
-    for name, tensor in (("seqused_k", key_lengths), ("page_table", page_table)):
-        require(
-            tensor is None or len(tensor) == batch, f"{name} must have one row for each of {batch} requests"
-        )
+    require_length(page_table, batch, "batch_size must be equal to batch_size_k")
+    require_length(key_lengths, batch, "seqused_k must have shape (batch_size)")
     shape = (*q.shape[:-1], v.shape[-1])
-    require(out is None or out.shape == shape, f"out must have the shape {shape}")
+    rows = "batch_size, seqlen_q" if query_starts is None else "total_q"
+    require(out is None or out.shape == shape, f"out must have shape ({rows}, num_heads, head_size_v)")
     if out is None:
         out = storage.made_up(q, *shape, dtype=torch.bfloat16 if q.itemsize == 1 else q.dtype)
     return out, storage.made_up(q, *q.shape[:-3], q.shape[-2], q.shape[-3], dtype=torch.float32), None, None

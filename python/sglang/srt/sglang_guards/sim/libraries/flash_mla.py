@@ -7,11 +7,12 @@ import torch
 
 from ..tensors import entry_checks, storage
 from . import boundary
-from .records import Kernel, built_for, record, require, require_card, require_rows
+from .records import Kernel, built_for, record, require, require_card, require_length
 
 _LATENT = 512
 
-built_for("*.sparse_decode_fwd *.fwd_kvcache_mla*", (9, 10), "sparse_decode.h", "Unsupported architecture")
+built_for("*.sparse_decode_fwd", (9, 10), "sparse_decode.h", "Unsupported architecture for sparse decode fwd")
+built_for("*.fwd_kvcache_mla*", (9, 10), "sparse_decode.h", "Unsupported architecture")
 built_for(
     "*.sparse_prefill_fwd",
     (9, 10),
@@ -34,7 +35,7 @@ def _multiprocessors() -> int:
 def _require_heads(heads: int) -> None:
     # From the version that can split a decode for them, fewer heads need no padding.
     takes_fewer = hasattr(sys.modules.get("flash_mla"), "sparse_decode_num_sm_parts")
-    require(heads in (64, 128) or takes_fewer, f"it takes 64 or 128 query heads, not {heads}")
+    require(heads in (64, 128) or takes_fewer, f"Unsupported h_q: {heads}", "it takes 64 or 128 query heads")
 
 
 @record("*.get_mla_decoding_metadata*", "dense_decode.h")
@@ -47,14 +48,11 @@ def _schedule(lengths: torch.Tensor, query_heads: int, *_: Any) -> list[torch.Te
     return [tiles, storage.made_up(lengths, len(lengths) + 1, dtype=torch.int32)]
 
 
-def _decode(q: Any, tiles: Any, splits: Any) -> tuple[Any, ...]:
+def _decode(q: Any, tiles: Any, splits: Any, batch_name: str) -> tuple[Any, ...]:
     batch, queries, heads, _width = q.shape
-    require(batch, "batch size must be positive")
     if tiles is None:
         tiles, splits = _schedule(q, queries * heads)
-    require(
-        len(splits) == batch + 1, f"num_splits must have shape (b+1), and has {len(splits)} for b={batch}"
-    )
+    require_length(splits, batch + 1, f"num_splits must have shape ({batch_name}+1)")
     output = storage.made_up(q, batch, queries, heads, _LATENT, dtype=torch.bfloat16)
     return output, storage.made_up(q, batch, heads, queries, dtype=torch.float32), tiles, splits
 
@@ -66,17 +64,22 @@ entry_checks.TAKE_NEGATIVE_LENGTHS += ["sgl_kernel.sparse_decode_fwd", "_legacy.
 @record("*.sparse_decode_fwd", "sparse_decode.h")
 def _sparse_decode(q: Any, kv: Any, indices: Any, lengths: Any, sink: Any, *args: Any) -> tuple[Any, ...]:
     tiles, splits, _extra_kv, extra_indices, extra_lengths = args[:5]
+    require(len(q), "Expected b > 0 to be true, but got false")
+    require_length(indices, len(q), "indices must have shape (b, s_q, topk)")
+    require_length(lengths, len(q), "topk_length must have shape (b)")
+    require_length(extra_indices, len(q), "extra_indices must have shape (b, s_q, extra_topk)")
+    require_length(extra_lengths, len(q), "extra_topk_length must have shape (b)")
     _require_heads(q.shape[2])
-    require_rows(len(q), indices=indices, topk_length=lengths)
-    require_rows(len(q), extra_indices=extra_indices, extra_topk_length=extra_lengths)
-    return _decode(q, tiles, splits)
+    return _decode(q, tiles, splits, "b")
 
 
 @record("*.dense_decode_fwd", "dense_decode.h")
 def _dense_decode(q: Any, kv: Any, width: int, lengths: Any, table: Any, *args: Any) -> tuple[Any, ...]:
     require_card([9], "Dense decode MLA is only supported on SM90a architecture")
-    require_rows(len(q), seqlens_k=lengths, block_table=table)
-    return _decode(q, *args[2:4])
+    require(len(q), "batch size must be positive")
+    require_length(lengths, len(q), "seqlens_k must have shape (batch_size)")
+    require_length(table, len(q), "block_table must have shape (batch_size, max_num_blocks_per_seq)")
+    return _decode(q, args[2], args[3], "batch_size")
 
 
 @record("*.fwd_kvcache_mla*", "dense_decode.h, sparse_decode.h")
@@ -97,7 +100,8 @@ def _prefill(q: torch.Tensor) -> list[torch.Tensor]:
 @record("*.sparse_prefill_fwd", "sparse_fwd.h")
 def _sparse_prefill(q: Any, kv: Any, indices: Any, *args: Any) -> list[torch.Tensor]:
     _require_heads(q.shape[1])
-    require_rows(len(q), indices=indices, topk_length=args[3] if args[3:] else None)
+    require_length(indices, len(q), "indices must have shape (s_q, h_kv, topk)")
+    require_length(args[3] if args[3:] else None, len(q), "topk_length must have shape (s_q)")
     require(len(q), "it cannot describe an empty query to the copy engine")
     return _prefill(q)
 

@@ -19,7 +19,7 @@ from ...common.releases import cache_dir
 from .. import gaps
 from ..tensors import storage
 from . import boundary
-from .records import answer, built_for, record, require, row_wise
+from .records import answer, built_for, record, require, require_length, row_wise
 
 _WORKSPACE_BYTES = 1 << 20
 _GENERATOR = re.compile(r"gen_(\w+?)_module(\w*)")
@@ -115,8 +115,8 @@ record("flashinfer.*.init", "flashinfer_cutlass_fused_moe_binding.cu")(
 
 @record("flashinfer.cutlass.run_moe*", "fused_moe/cutlass_backend/cutlass_fused_moe_kernels.cuh")
 def _cutlass_experts(output: Any, tokens: Any, routes: Any, *_: Any) -> None:
-    require(len(routes) == len(tokens), "it needs one row of routes for each token")
-    require(tokens.numel(), "it requires input_activations, and was given none")
+    require_length(routes, len(tokens), "input and token_selected_experts must have the same num tokens.")
+    require(tokens.numel(), "[TensorRT-LLM][ERROR] Assertion failed: input_activations")
 
 
 _TRTLLM_EXPERTS = "trtllm_fused_moe_kernel_launcher.cu"

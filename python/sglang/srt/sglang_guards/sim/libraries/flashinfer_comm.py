@@ -11,7 +11,7 @@ from ...trace import collectives
 from .. import gaps
 from ..device import nvlink
 from ..tensors import storage
-from .records import answer, record, require
+from .records import answer, record, require, require_length
 
 _SOURCE = "nvlink_one_sided_alltoall.cu, trtllm_moe_alltoall.cu"
 _ALIGNMENT = 256
@@ -92,7 +92,8 @@ def _dispatch(routes: Any, payloads: Any, workspace: Any, layout: Any, rows: int
     """Each rank receives `rows` rows from every rank, whatever the routes."""
     require(0 < rows <= layout[0], f"the step's tokens per rank must be from 1 to {layout[0]}, not {rows}")
     require(len(routes) <= rows, f"this rank has {len(routes)} tokens, and the step allows {rows}")
-    require(all(len(each) == len(routes) for each in payloads), "each payload needs one row for each route")
+    for number, each in enumerate(payloads):
+        require_length(each, len(routes), f"payload {number} first dimension must match local_num_tokens")
     collectives.report_uneven("moe_a2a_dispatch", "FlashInfer", nvlink.group_sharing(workspace))
     sizes = [len(workspace) * rows * each.shape[1] * each.itemsize for each in payloads]
     *starts, end = itertools.accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)

@@ -5,7 +5,7 @@ A kernel that only writes into its arguments needs no record.
 
 import fnmatch
 import functools
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -53,9 +53,15 @@ def pattern_for(name: str) -> str | None:
     return next((pattern for pattern in RECORDS if fnmatch.fnmatchcase(name, pattern)), None)
 
 
-def require(holds: object, rule: str) -> None:
+def require(holds: object, words: str, seen: str = "") -> None:
+    """`words` are the library's own wherever it has some, so that they can be searched for."""
     if not holds:
-        raise gaps.DeviceError(rule)
+        raise gaps.DeviceError(f"{words} [{seen}]" if seen else words)
+
+
+def require_length(tensor: torch.Tensor | None, length: int, words: str) -> None:
+    if tensor is not None and len(tensor) != length:
+        raise gaps.DeviceError(f"{words} [it is {len(tensor)} long, not {length}]")
 
 
 def require_card(majors: Container[int], refusal: str) -> None:
@@ -74,16 +80,13 @@ def _builds(name: str) -> list[Build]:
     return [build for pattern, build in BUILT_FOR.items() if fnmatch.fnmatchcase(name, pattern)]
 
 
-def require_rows(rows: int, **tensors: torch.Tensor | None) -> None:
-    for name, tensor in tensors.items():
-        require(tensor is None or len(tensor) == rows, f"{name} must have {rows} rows, as the first has")
-
-
-def row_wise(patterns: str, source: str, *others: int) -> None:
+def row_wise(patterns: str, source: str, *others: int, words: Sequence[str] = ()) -> None:
     """Records a kernel with a block for each row of its first argument, which `others` (positions) match."""
+    told = words or [f"argument {position + 1} must have the rows of the first" for position in others]
 
     def check(*args: Any, **kwargs: Any) -> None:
-        require_rows(len(args[0]), **{f"argument {position + 1}": args[position] for position in others})
+        for position, refusal in zip(others, told, strict=True):
+            require_length(args[position], len(args[0]), refusal)
         require(len(args[0]), "CUDA cannot launch it on no rows")
 
     record(patterns, source)(check)

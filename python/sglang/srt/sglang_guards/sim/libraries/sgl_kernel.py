@@ -1,5 +1,6 @@
 """sglang-kernel. The sources are under sgl-kernel/csrc in SGLang's repository."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +43,36 @@ def _address_only(tensor: torch.Tensor) -> torch.Tensor:
     return storage.mark(card.uncounted(storage.allocate, *layout), storage.Contents.MADE_UP)
 
 
-@record("sgl_kernel.fp8_scaled_mm sgl_kernel.int8_scaled_mm", "gemm/fp8_gemm_kernel.cu")
-def _scaled_product(a: Any, b: Any, a_scales: Any, b_scales: Any, dtype: torch.dtype, *_: Any) -> Any:
-    require(a.shape[1] == len(b), "the two matrices' shapes do not fit")
-    require(a.shape[1] % 16 == 0 and b.shape[1] % 8 == 0, "rows must be whole multiples of 16 bytes")
-    require(a_scales.numel() in (1, len(a)), "there must be one scale for each row")
+def _scaled_product(
+    words: tuple[str, str, str], a: Any, b: Any, a_scales: Any, b_scales: Any, dtype: torch.dtype, *_: Any
+) -> Any:
+    require(a.shape[1] == len(b), "mat_a and mat_b shapes cannot be multiplied")
+    require(a.shape[1] % 16 == 0, f"{words[0]} for memory alignment")
+    require(b.shape[1] % 8 == 0, f"{words[1]} for memory alignment")
+    require(a_scales.numel() in (1, len(a)), words[2])
     return storage.made_up(a, len(a), b.shape[1], dtype=dtype)
 
 
-row_wise("sgl_kernel.fast_topk sgl_kernel.fast_topk_transform_*", "elementwise/topk.cu", 1, 2)
+for _type, _words in {
+    "fp8": (
+        "mat_a must be multiple of 16 bytes",
+        "out must be multiple of 16 bytes",
+        "scales_a must contain either one scalar scale or one scale per row",
+    ),
+    "int8": (
+        "mat_a.size(1) must be multiple of 16",
+        "mat_b.size(1) must be multiple of 8",
+        "size of scales_a is not matched",
+    ),
+}.items():
+    record(f"sgl_kernel.{_type}_scaled_mm", f"gemm/{_type}_gemm_kernel.cu")(partial(_scaled_product, _words))
+
+for _variant, _names in {
+    "": ("indices", "lengths"),
+    "_transform_ragged*": ("lengths", "topk_indices_ragged"),
+    "_transform_*": ("lengths", "dst_page_table"),
+}.items():
+    _expected = [f"Expected {name}.size(0) == B to be true, but got false" for name in _names]
+    row_wise(f"sgl_kernel.fast_topk{_variant}", "elementwise/topk.cu", 1, 2, words=_expected)
 row_wise("sgl_kernel.moe_align_block_size", "moe/moe_align_kernel.cu")
-row_wise("sgl_kernel.moe_sum_reduce", "moe/moe_sum_reduce.cu", 1)
+row_wise("sgl_kernel.moe_sum_reduce", "moe/moe_sum_reduce.cu", 1, words=["token dim mismatch"])
