@@ -41,14 +41,6 @@ class Checkout:
         files = (file for file in self.path.rglob("*") if file.is_file() and "objects" not in file.parts)
         return {str(file.relative_to(self.path)): file.read_bytes() for file in files}
 
-    def extract_tests(self, commit, since):
-        """Copies out the tests that changed between two commits, to be run on either."""
-        folder = self.path.with_name(f"tests-{commit}")
-        folder.mkdir()
-        for path in self.git("diff", "--name-only", since, commit, "--", "test").splitlines():
-            (folder / Path(path).name).write_text(self.git("show", f"{commit}:{path}"), "utf-8")
-        return sorted(map(str, folder.iterdir()))
-
 
 @pytest.fixture(autouse=True)
 def plain_git(monkeypatch, tmp_path):

@@ -5,12 +5,12 @@ import re
 import subprocess
 import sys
 
-# Importing 0.5.20 takes torchvision, which only a full install of SGLang has. No device is simulated.
+# No device is simulated.
 WITHOUT_GPU = """
 import sys, pytest
-from sglang_guards.sim import libraries
+from sglang_guards.probing import worker
 sys.path.insert(0, sys.argv[1])
-libraries.install()
+worker.install_without_gpu()
 sys.exit(pytest.main(["-q", *sys.argv[2:]]))
 """
 
@@ -35,14 +35,19 @@ def test_so_it_does_alone_on_the_newest_release(checkout_of, branch, tmp_path):
     assert "each commit's test fails before it and passes after it" in said
 
 
-def test_without_a_gpu_the_tests_skip(release, checkout_of, branch):
-    checkout = checkout_of(release.version)
+def test_without_a_gpu_the_tests_pass_or_skip(release, checkout_of, branch):
+    checkout = checkout_of(release.version, whole=True)
     branch(checkout.path, "--name", "guards")
+    checkout.git("switch", "--quiet", "guards")
+    # SGLang's test case comes with its benchmarks, which import this.
+    (checkout.path / "python/datasets.py").write_text("load_dataset = None\n")
     # The libraries that a release pins may lack the pytest plugins that the installed ones announce.
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
-    command = [sys.executable, "-c", WITHOUT_GPU, release.root, *checkout.extract_tests("guards", "main")]
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "99", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    command = [sys.executable, "-c", WITHOUT_GPU, checkout.path / "python", checkout.path / "test"]
     done = subprocess.run(command, cwd=checkout.path.parent, env=env, capture_output=True, text=True)
-    assert done.returncode == 0 and re.search(r"\n\d+ skipped", done.stdout), done.stdout + done.stderr
+    assert done.returncode == 0 and re.search(r"\n\d+ passed, \d+ skipped", done.stdout), (
+        done.stdout + done.stderr
+    )
 
 
 def test_the_branch_serves_without_the_plugin_where_the_release_dies(checkout_of, branch, check):

@@ -150,7 +150,9 @@ def test_the_generated_tests_fail_on_the_release_and_pass_on_the_branch(checkout
     tests = {path: content for path, content in files.items() if path.startswith("test/")}
     modules = [path for path in paths if path.endswith(".py") and path not in tests]
     files["imports.py"] = IMPORTS.format(paths=modules).encode()
-    before, after = trials.run(base, [trials.Job(tests, [*tests]), trials.Job(files, [*tests, "imports.py"])])
+    before, after = trials.run(
+        base, [trials.Attempt(tests, [*tests]), trials.Attempt(files, [*tests, "imports.py"])]
+    )
     assert len(tests) >= 5 and after.keys() - before.keys() == {"TestModules.test_each_imports"}
     assert {name: each for name, each in after.items() if each.outcome != "passes"} == {}
     assert {name: each for name, each in before.items() if each.outcome != "fails"} == {}

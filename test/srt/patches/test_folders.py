@@ -20,7 +20,7 @@ def test_every_folder_is_listed_and_named_after_its_patch(file):
 
 @each_patch
 def test_a_probe_can_leave_this_package(patch):
-    text = probe_source.standalone(patch)
+    text = probe_source.standalone([patch])
     probe = ast.parse(text)
     assert "sglang_guards" not in text
     assert not any(isinstance(node, ast.ImportFrom) and node.level for node in ast.walk(probe))

@@ -1,58 +1,85 @@
 """Each patch against each real SGLang release, on a simulated GPU."""
 
-import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching.assessment import assess
 from sglang_guards.patching.patch import State
+from sglang_guards.probing import runner, tasks
+from sglang_guards.probing.runner import Task
 from sglang_guards.status import command as status
 from sglang_guards.status import verification
 
 
 @pytest.fixture(scope="session")
-def run(release, tmp_path_factory):
-    out = tmp_path_factory.mktemp("probes") / "results.json"
-    env = {
-        name: value
-        for name, value in os.environ.items()
-        if not name.startswith("SGLANG_GUARDS_") or name == "SGLANG_GUARDS_CACHE"
+def results(release, tmp_path_factory):
+    """Importing SGLang is slow, so one process does all that the tests assert on."""
+    assessments = assess(release.root, PATCHES)
+    edited = [target for each in assessments if each.patch.group == "mhc" for target in each.targets]
+    twice = {
+        **{
+            (each.patch.name, name): tasks.probe(each.patch, name)
+            for each in assessments
+            for name in each.targets
+        },
+        "launches": Task("observations:busy_launches", edited),
+        "line": Task("observations:line_of_failure"),
     }
-    env.pop("PYTHONDONTWRITEBYTECODE", None)
-    env |= {"SGLANG_HOST_IP": "127.0.0.1", "SGLANG_GUARDS_STRICT": "1", "no_proxy": "127.0.0.1"}
-    script = Path(__file__).with_name("probe_runner.py")
-    done = subprocess.run(
-        [sys.executable, script, release.root, out], env=env, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(out.read_text()) | {"log": done.stderr}
+    plan = {
+        **{("stock", name): task for name, task in twice.items()},
+        ("stock", "copied inputs"): Task("observations:copied_inputs"),
+        ("patched", "load"): Task("observations:load_plugin"),
+        **{("patched", name): task for name, task in twice.items()},
+        ("patched", "wrappers"): Task("observations:wrapper_failures"),
+        ("patched", "idle launches"): Task("observations:idle_launches"),
+        ("patched", "warmups"): Task("observations:warmups", [str(tmp_path_factory.mktemp("tls"))]),
+        ("patched", "applied"): Task("sglang_guards.plugin:applied"),
+    }
+    with pytest.MonkeyPatch.context() as environment:
+        environment.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+        environment.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        (found,) = runner.run(release.root, [runner.Job([*plan.values()])])
+    return dict(zip(plan, found, strict=True))
+
+
+@pytest.fixture(scope="session")
+def run(results):
+    """What the observations returned."""
+    seen = {"stock": {}, "patched": {}, "log": "".join(each.log for each in results.values())}
+    for (when, name), result in results.items():
+        if isinstance(name, str):
+            assert result.outcome == "passes", result.traceback
+            seen[when][name] = result.value
+    return seen
 
 
 @pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.name)
-def test_probe_fails_exactly_where_the_patch_is_needed_and_passes_with_it(release, run, patch):
+def test_probe_fails_exactly_where_the_patch_is_needed_and_passes_with_it(release, results, patch):
     (planned,) = assess(release.root, [patch])
-    stock, patched = run["stock"]["probes"][patch.name], run["patched"]["probes"][patch.name]
+    stock, patched = (
+        [results[when, (patch.name, target)] for target in planned.targets] for when in ("stock", "patched")
+    )
     found = [judged for judged in planned.edits if judged.target]
     assert bool(found) == (planned.state is not State.NOT_APPLICABLE)
-    for judged, target in zip(found, planned.targets, strict=True):
-        assert (stock[target] is not None) == (judged.state is State.APPLIED), stock[target]
-        assert patched[target] is None, patched[target]
+    for judged, before, after in zip(found, stock, patched, strict=True):
+        assert before.outcome == ("fails" if judged.state is State.APPLIED else "passes"), before.traceback
+        assert after.outcome == "passes", after.traceback
     assert not found or verification.judge(stock, patched).state is planned.state
 
 
 def test_the_plugin_carries_what_status_says(release, run):
-    assert run["applied"] == [
+    assert run["patched"]["applied"] == [
         each.name for each in status.survey(release.root) if each.state is State.APPLIED
     ]
 
 
-def test_all_five_models_skip_an_idle_ranks_pad_rows_without_their_patch(run):
-    (failure,) = run["stock"]["probes"]["moe-padded-idle"].values()
-    assert failure["error"].endswith("skipped by bailing_moe deepseek_v2 llada2 mimo_v2 qwen3_moe")
+def test_all_five_models_skip_an_idle_ranks_pad_rows_without_their_patch(results):
+    (failure,) = (
+        each for (when, name), each in results.items() if (when, name[0]) == ("stock", "moe-padded-idle")
+    )
+    assert failure.error.endswith("skipped by bailing_moe deepseek_v2 llada2 mimo_v2 qwen3_moe")
 
 
 def test_the_simulation_copies_real_lengths_beside_made_up_tokens(run):

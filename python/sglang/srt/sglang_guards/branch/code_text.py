@@ -39,3 +39,7 @@ def rows(node: ast.stmt, lines: Sequence[str]) -> slice:
     while first and lines[first - 1].startswith("#") and not "".join(lines[end : end + 1]):
         first -= 1
     return slice(first, end)
+
+
+def names(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}

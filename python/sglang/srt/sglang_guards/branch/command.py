@@ -72,9 +72,9 @@ def run(
         elif result.verdict != "pass" and result.patches != []:
             print(printable(f"The check in {file} did not pass, and the description says so."))
     if failed := [patch for patch, trial in tried.items() if not trial.shows_the_fix]:
-        print(f"In simulation, these patches' tests did not fail before and pass after: {', '.join(failed)}")
+        print(f"These patches' tests did not fail before and pass after: {', '.join(failed)}")
     elif tried:
-        print("In simulation, each commit's test fails before it and passes after it.")
+        print("Without a real GPU, each commit's test fails before it and passes after it.")
     if split:
         if out:
             print(printable(f"Wrote each patch and its {DESCRIPTION} to a folder in {out}."))

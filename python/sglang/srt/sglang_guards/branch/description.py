@@ -7,11 +7,12 @@ from ..common import gpus
 from ..common.text import markdown_code, markdown_text
 from ..patching.assessment import Assessment
 from ..patching.patch import State
+from ..probing.runner import GPU
 from . import symptom
 from .checkout import Checkout
 from .evidence import Run, showing_the_lack_of
 from .series import Commit
-from .trials import GPU, Trial
+from .trials import Trial
 
 _TRIED_ON = f"a simulated {gpus.find(GPU).name}"
 _SIMULATED = "The simulation checks launches, shapes and collectives. No kernel ran on a GPU."
@@ -86,7 +87,9 @@ def _base(checkout: Checkout) -> str:
 
 def _results(commits: Sequence[Commit], runs: Sequence[Run], tried: Mapping[str, Trial]) -> Iterator[str]:
     if tried:
-        yield f"No accuracy evaluation was run. The new unit tests were run on {_TRIED_ON}. {_SIMULATED}"
+        places = sorted({_TRIED_ON if commit.test_needs_gpu else "a CPU" for commit in commits})
+        where = f"{' or '.join(places)}.{f' {_SIMULATED}' if _TRIED_ON in places else ''}"
+        yield f"No accuracy evaluation was run. The new unit tests were run on {where}"
         rows = (row for commit in commits for row in _test_rows(tried[commit.patch.name]))
         yield "\n".join(["| Test | Before its commit | After it |", "|---|---|---|", *rows])
     else:

@@ -1,6 +1,7 @@
-"""A patch's probe as one module that needs nothing of this package."""
+"""A patch's probe as code that needs nothing of this package."""
 
 import ast
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,18 +11,24 @@ _PATCHES = Path(__file__).parents[1] / "patches"
 
 
 class _Module(NamedTuple):
-    docstring: str
     imports: list[str]
     body: str
 
 
-def standalone(patch: Patch) -> str:
-    """The probe, with the code of the shared modules that it imports in place of those imports."""
-    modules = _with_imported(_PATCHES / patch.folder / "probe.py")
+def own(patch: Patch) -> str:
+    return _file(patch).read_text("utf-8")
+
+
+def standalone(patches: Sequence[Patch]) -> str:
+    """The probes, with the code of the shared modules that they import in place of those imports."""
+    modules = {file: module for patch in patches for file, module in _with_imported(_file(patch)).items()}
     imports = dict.fromkeys(line for module in modules.values() for line in module.imports)
     head = sorted(imports, key=lambda line: not line.startswith("from __future__"))
-    *_, probe = modules.values()
-    return "\n".join([probe.docstring, "", *head, *(module.body for module in modules.values())])
+    return "\n".join([*head, *(module.body for module in modules.values())])
+
+
+def _file(patch: Patch) -> Path:
+    return _PATCHES / patch.folder / "probe.py"
 
 
 def _with_imported(file: Path) -> dict[Path, _Module]:
@@ -39,4 +46,4 @@ def _with_imported(file: Path) -> dict[Path, _Module]:
         else:
             break
         end = node.end_lineno
-    return found | {file: _Module("\n".join(lines[: docstring.end_lineno]), imports, "\n".join(lines[end:]))}
+    return found | {file: _Module(imports, "\n".join(lines[end:]))}

@@ -1,4 +1,4 @@
-"""Turns a probe into a test file that SGLang's CI collects."""
+"""Turns probes into a test file that SGLang's CI collects."""
 
 import ast
 import re
@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from ..patching.patch import Patch
-from . import assertions, code_text
+from . import cases, code_text, probe_source
 
-_REGISTER = "from sglang.test.ci.ci_register import register_cuda_ci"
-_TARGET = re.compile(r"[\w.]+:[\w.]+")
+# Importing SGLang is nearly all of a CPU test's time. A GPU's goes on compiling kernels, and is a guess.
+_ON_CPU = 'register_cpu_ci(est_time=15, suite="base-a-test-cpu")'
+_ON_GPU = 'register_cuda_ci(est_time=60, stage="{stage}", runner_config="1-gpu-large")'
 
 
 def path(patch: Patch) -> PurePosixPath:
@@ -21,39 +22,60 @@ def path(patch: Patch) -> PurePosixPath:
     return "test/registered" / folder / f"test_{patch.folder}.py"
 
 
-def text(probe_text: str, file: PurePosixPath, targets: Sequence[str], registers: bool) -> str:
-    """The probe's module, less what these targets do not need, with a test case at its end."""
-    source = _without_unused(_without_other_samples(probe_text, targets))
-    tree, lines = ast.parse(source), source.split("\n")
-    probe = next(node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "probe")
+def needs_gpu(code: str) -> bool:
+    return re.search(r"""["']cuda["']|\.cuda\b""", code) is not None
+
+
+def names(test: str) -> list[str]:
+    """Of a file's tests, each as `Class.method`."""
+    return [
+        f"{case.name}.{method.name}"
+        for case in ast.parse(test).body
+        if isinstance(case, ast.ClassDef) and case.name.startswith("Test")
+        for method in case.body
+        if isinstance(method, ast.FunctionDef) and method.name.startswith("test")
+    ]
+
+
+def text(
+    patch: Patch, probed: Sequence[tuple[Patch, Sequence[str]]], file: PurePosixPath, has_ci: bool
+) -> str:
+    """`probed` has the patches whose probes are taken, each with its targets."""
     subject = file.stem.removeprefix("test_")
+    tests = [
+        method
+        for each, targets in probed
+        for method in cases.methods(probe_source.own(each), targets, subject)
+    ]
+    used = set().union(*(code_text.names(ast.parse(test)) for test in tests))
+    helpers = _without_unused(probe_source.standalone([each for each, _ in probed]), used)
+    on_gpu = needs_gpu("\n".join([helpers, *tests]))
 
-    if probe.args.vararg and probe.args.vararg.arg in _names(probe):
-        tests = [
-            f'def test_{name}(self):\n    _check("{target}")' for name, target in _named(targets).items()
-        ]
-        lines[probe.lineno - 1] = lines[probe.lineno - 1].replace("def probe(", "def _check(")
-    else:
-        # A probe that is one scenario is the test itself.
-        method = "\n".join([f"def test_{subject}(self):", *lines[probe.lineno : probe.end_lineno]])
-        tests = [assertions.as_methods(method)]
-        lines[code_text.rows(probe, lines)] = [""] * len(lines[code_text.rows(probe, lines)])
-
-    imports = [node for node in tree.body if isinstance(node, ast.Import | ast.ImportFrom)]
-    head = ["import unittest", "import torch"]
-    if registers:
+    head, marks = ["import os", "import unittest", "from unittest import mock", "import torch"], []
+    if has_ci:
         stage = "base-b-kernel-unit" if "kernels" in file.parts else "base-b"
+        register = _ON_GPU.format(stage=stage) if on_gpu else _ON_CPU
         head += [
-            _REGISTER,
-            "",
-            f'register_cuda_ci(est_time=60, stage="{stage}", runner_config="1-gpu-large")',
+            f"from sglang.test.ci.ci_register import {register.partition('(')[0]}",
+            "from sglang.test.test_utils import CustomTestCase, maybe_stub_sgl_kernel",
+            f"\n{register}",
         ]
-    lines.insert((imports or tree.body[:1])[-1].end_lineno or 0, "\n".join(head))
+        if not on_gpu and "sgl_kernel" in helpers:
+            head.append("maybe_stub_sgl_kernel()")
+    if on_gpu:
+        marks.append('@unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")')
+    lines = helpers.split("\n")
+    imports = [node for node in ast.parse(helpers).body if isinstance(node, ast.Import | ast.ImportFrom)]
+    lines.insert(imports[-1].end_lineno or 0 if imports else 0, "\n".join(head))
+    # SGLang asks a regression test to tell how its bug comes.
+    promise = ast.get_docstring(ast.parse(probe_source.own(patch))) if len(probed) == 1 else patch.title
+    base = "CustomTestCase" if has_ci else "unittest.TestCase"
     return "\n".join(
         [
+            f'"""{(promise or "").removesuffix(".")}.\n\n{patch.cause}\n"""',
             *lines,
-            '@unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")',
-            f"class Test{subject.title().replace('_', '')}(unittest.TestCase):",
+            *marks,
+            f"class Test{subject.title().replace('_', '')}({base}):",
             textwrap.indent("\n\n".join(tests), "    "),
             'if __name__ == "__main__":',
             "    unittest.main()",
@@ -61,38 +83,11 @@ def text(probe_text: str, file: PurePosixPath, targets: Sequence[str], registers
     )
 
 
-def _named(targets: Sequence[str]) -> dict[str, str]:
-    """Each target by its function's name, with its package's in front if that one is taken."""
-    named: dict[str, str] = {}
-    for target in targets:
-        module, _, function = target.partition(":")
-        name = function.replace(".", "_").strip("_").lower()
-        parts = module.split(".")[:-1]
-        while name in named:
-            name = f"{parts.pop()}_{name}"
-        named[name] = target
-    return named
-
-
-def _without_other_samples(source: str, targets: Sequence[str]) -> str:
-    """Drops the rows for other functions from a table that is keyed by `module:function`."""
-    lines = source.split("\n")
-    unwanted: set[int] = set()
-    for table in (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Dict)):
-        for key, value in zip(table.keys, table.values, strict=True):
-            if not (isinstance(key, ast.Constant) and isinstance(key.value, str)):
-                continue
-            is_row = _TARGET.fullmatch(key.value) and not lines[key.lineno - 1][: key.col_offset].strip()
-            if is_row and not any(f".{target}".endswith(f".{key.value}") for target in targets):
-                unwanted.update(range(key.lineno - 1, value.end_lineno or 0))
-    return "\n".join(line for row, line in enumerate(lines) if row not in unwanted)
-
-
-def _without_unused(source: str) -> str:
-    """Drops the functions, classes and constants that `probe` does not reach."""
-    needed, unused = {"probe"}, ast.parse(source).body
+def _without_unused(source: str, needed: set[str]) -> str:
+    """Drops the functions, classes and constants that these names do not reach."""
+    unused = ast.parse(source).body
     while reached := [node for node in unused if not _defines(node) or _defines(node) & needed]:
-        needed.update(*map(_names, reached))
+        needed = needed.union(*map(code_text.names, reached))
         unused = [node for node in unused if node not in reached]
     return code_text.without(source, unused)
 
@@ -101,9 +96,5 @@ def _defines(node: ast.stmt) -> set[str]:
     if isinstance(node, ast.FunctionDef | ast.ClassDef):
         return {node.name}
     if isinstance(node, ast.Assign) and all(isinstance(each, ast.Name | ast.Tuple) for each in node.targets):
-        return set().union(*map(_names, node.targets))
+        return set().union(*map(code_text.names, node.targets))
     return set()
-
-
-def _names(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}

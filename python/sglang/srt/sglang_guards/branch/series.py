@@ -11,7 +11,7 @@ from ..common.errors import BadInput
 from ..patching.assessment import Assessment
 from ..patching.patch import Edit, Patch, State
 from ..patching.pattern import Misplaced
-from . import env_settings, probe_source, prose, regression_test, support_code
+from . import env_settings, prose, regression_test, support_code
 from .checkout import Checkout
 from .style import Style
 
@@ -30,6 +30,11 @@ class Commit(NamedTuple):
     test: PurePosixPath
     """From the top of the SGLang project."""
     files: dict[str, bytes]
+
+    @property
+    def test_needs_gpu(self) -> bool:
+        (text,) = (content for path, content in self.files.items() if path.endswith(str(self.test)))
+        return regression_test.needs_gpu(text.decode())
 
     @property
     def message(self) -> str:
@@ -122,9 +127,8 @@ class _Series:
         usual = regression_test.path(patch)
         names = itertools.chain([usual], (usual.with_stem(f"{usual.stem}_{n}") for n in itertools.count(2)))
         test = next(name for name in names if not checkout.has(checkout.project / name))
-        registers = checkout.has(checkout.package / "test/ci/ci_register.py")
-        probe = env_settings.renamed(probe_source.standalone(patch))
-        text = regression_test.text(probe, test, targets, registers)
+        has_ci = checkout.has(checkout.package / "test/ci/ci_register.py")
+        text = env_settings.renamed(regression_test.text(patch, [(patch, targets)], test, has_ci))
         self._written[checkout.project / test] = self._style.new_file(test, text).encode()
         return test
 

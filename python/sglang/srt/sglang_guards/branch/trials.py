@@ -1,38 +1,24 @@
-"""`branch --verify`: runs each commit's test before the commit and after it, on a simulated GPU."""
+"""`branch --verify`: runs each commit's test before the commit and after it, without a real GPU."""
 
-import os
-import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-import msgspec
-
-from ..common import settings
-from ..common.errors import CouldNotTell
-from ..common.text import printable
-from . import env_settings
+from ..probing import runner, tasks
+from ..probing.runner import Result
+from . import regression_test
 from .checkout import Checkout
 from .series import Commit
 
-GPU = "b200"
 
-
-class Job(msgspec.Struct):
+class Attempt(NamedTuple):
     """One process, without the plugin."""
 
     files: Mapping[str, bytes]
     """In place of the base's, by path from the top of the repository."""
     tests: Sequence[str]
-    """Which of those files to run."""
-
-
-class Result(msgspec.Struct):
-    outcome: Literal["passes", "fails", "is skipped", "cannot be simulated"]
-    error: str = ""
+    """Which of those files to run. They get a simulated GPU only if one of them needs it."""
 
 
 class Trial(NamedTuple):
@@ -49,42 +35,40 @@ class Trial(NamedTuple):
 
 def of(checkout: Checkout, chains: Sequence[Sequence[Commit]]) -> dict[str, Trial]:
     """By patch. Each chain starts from the base."""
-    jobs = [job for chain in chains for job in _jobs(checkout, chain)]
-    print(f"Running {len(jobs) // 2} commits' tests on a simulated GPU", flush=True)
-    results = iter(run(checkout, jobs))
+    attempts = [attempt for chain in chains for attempt in _attempts(checkout, chain)]
+    print(f"Running {len(attempts) // 2} commits' tests, on a simulated GPU where they need one", flush=True)
+    results = iter(run(checkout, attempts))
     return {commit.patch.name: Trial(next(results), next(results)) for chain in chains for commit in chain}
 
 
-def _jobs(checkout: Checkout, chain: Sequence[Commit]) -> Iterator[Job]:
+def _attempts(checkout: Checkout, chain: Sequence[Commit]) -> Iterator[Attempt]:
     files: dict[str, bytes] = {}
     for commit in chain:
         test = str(checkout.project / commit.test)
-        yield Job(files | {test: commit.files[test]}, [test])
+        yield Attempt(files | {test: commit.files[test]}, [test])
         files = files | commit.files
-        yield Job(files, [test])
+        yield Attempt(files, [test])
 
 
-def run(checkout: Checkout, jobs: Sequence[Job]) -> list[dict[str, Result]]:
-    from ..launch import planner
-
-    # The user's choice of policies must not decide a test.
-    policies = {name for each in env_settings.SETTINGS for name in (each.name, each.in_plugin)}
-    environment = {name: os.environ[name] for name in os.environ.keys() - policies} | {
-        settings.DISABLE: "all"
-    }
-    environment |= {"CUDA_VISIBLE_DEVICES": "", "SGLANG_HOST_IP": "127.0.0.1", "no_proxy": "127.0.0.1"}
-    planner.keep_bytecode(environment)
+def run(checkout: Checkout, attempts: Sequence[Attempt]) -> list[dict[str, Result]]:
     with tempfile.TemporaryDirectory(prefix="sglang-guards-") as scratch:
-        top, orders, out = (Path(scratch, name).resolve() for name in ("sglang-tree", "jobs", "results"))
+        top = Path(scratch, "sglang-tree").resolve()
         checkout.repository.export(checkout.base, str(checkout.package), top)
-        root = top / checkout.package.parent
-        planner.require_simulation(root)
-        orders.write_bytes(msgspec.json.encode(jobs))
-        command = [sys.executable, "-m", f"{__package__}.trial_runner", *map(str, (top, root, orders, out))]
-        done = subprocess.run(command, cwd=scratch, env=environment, capture_output=True)
-        if bytecode := environment.get("PYTHONPYCACHEPREFIX"):
-            shutil.rmtree(Path(bytecode, *top.parent.parts[1:]), ignore_errors=True)
-        if done.returncode:
-            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise CouldNotTell(f"the tests could not be run, so no branch was made: {printable(cause)}")
-        return msgspec.json.Decoder(dict[str, Result]).decode_lines(out.read_bytes())
+        jobs = [_job(top, attempt) for attempt in attempts]
+        try:
+            results = runner.run(top / checkout.package.parent, jobs)
+        finally:
+            runner.forget_bytecode(top.parent)
+    return [
+        {task.args[-1]: result for task, result in zip(job.tasks, each, strict=True)}
+        for job, each in zip(jobs, results, strict=True)
+    ]
+
+
+def _job(top: Path, attempt: Attempt) -> runner.Job:
+    texts = {str(top / path): attempt.files[path].decode() for path in attempt.tests}
+    return runner.Job(
+        [tasks.unit_test(file, name) for file, text in texts.items() for name in regression_test.names(text)],
+        {str(top / path): content for path, content in attempt.files.items()},
+        any(map(regression_test.needs_gpu, texts.values())),
+    )

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..common import settings
 from ..common.errors import CouldNotTell
 from ..common.text import printable
+from ..patches import PATCHES
+from ..patching.assessment import assess
 from ..patching.patch import State
 
 if TYPE_CHECKING:
-    from .probes import Failure
-
-_LONGEST_SECONDS = 900
+    from ..probing.runner import Result
 
 
 class Verdict(NamedTuple):
@@ -30,45 +24,35 @@ class Verdict(NamedTuple):
 
 def settle(root: Path) -> dict[str, Verdict]:
     """For each patch that has a target in this SGLang."""
-    stock, patched = _run_probes(root)
-    return {name: judge(stock[name], patched[name]) for name in stock if stock[name]}
+    from ..probing import runner, tasks
+
+    # A probe says nothing of a function that is missing, so such a patch stays drifted.
+    probes = [
+        (each.patch, target)
+        for each in assess(root, PATCHES)
+        if all(judged.target or judged.state is not State.DRIFTED for judged in each.edits)
+        for target in dict.fromkeys(each.targets)
+    ]
+    once = [tasks.probe(*each) for each in probes]
+    (results,) = runner.run(root, [runner.Job([*once, tasks.LOAD_PLUGIN, *once])])
+    stock, loading, patched = results[: len(once)], results[len(once)], results[len(once) + 1 :]
+    if loading.outcome != "passes":
+        raise CouldNotTell(f"the probes could not be run: {printable(loading.error)}")
+    found: dict[str, tuple[list[Result], list[Result]]] = {}
+    for (patch, _), without, with_it in zip(probes, stock, patched, strict=True):
+        before, after = found.setdefault(patch.name, ([], []))
+        before.append(without)
+        after.append(with_it)
+    return {name: judge(*pair) for name, pair in found.items()}
 
 
-def judge(stock: Mapping[str, Failure | None], patched: Mapping[str, Failure | None]) -> Verdict:
+def judge(stock: Sequence[Result], patched: Sequence[Result]) -> Verdict:
     """From how the probe of each edited function ended, without the patches and with them."""
-    for failure in (*stock.values(), *patched.values()):
-        if failure and failure["is_gap"]:
-            return Verdict(None, f"its probe could not be simulated: {printable(failure['error'])}")
-    if failure := next(filter(None, patched.values()), None):
-        return Verdict(State.DRIFTED, f"in simulation its probe fails, with {printable(failure['error'])}")
-    if any(stock.values()):
+    for result in (*stock, *patched):
+        if result.outcome not in ("passes", "fails"):
+            return Verdict(None, f"its probe could not be simulated: {printable(result.error)}")
+    if failure := next((each for each in patched if each.outcome == "fails"), None):
+        return Verdict(State.DRIFTED, f"in simulation its probe fails, with {printable(failure.error)}")
+    if any(each.outcome == "fails" for each in stock):
         return Verdict(State.APPLIED, "in simulation its probe fails without it, and passes with it")
     return Verdict(State.FIXED_UPSTREAM, "in simulation its probe passes without it")
-
-
-def _run_probes(root: Path) -> list[dict[str, dict[str, Failure | None]]]:
-    from ..launch import planner
-
-    planner.require_simulation(root)
-    # The user's choice of patches and policies must not decide a probe.
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name == settings.CACHE or not name.startswith("SGLANG_GUARDS_")
-    }
-    planner.keep_bytecode(environment)
-    environment |= {"CUDA_VISIBLE_DEVICES": "", "SGLANG_HOST_IP": "127.0.0.1", "no_proxy": "127.0.0.1"}
-    with tempfile.TemporaryDirectory(prefix="sglang-guards-") as folder:
-        out = Path(folder, "probes.json")
-        command = [sys.executable, "-m", f"{__package__}.probes", str(root.resolve()), str(out)]
-        try:
-            done = subprocess.run(
-                command, cwd=folder, env=environment, capture_output=True, timeout=_LONGEST_SECONDS
-            )
-        except subprocess.TimeoutExpired:
-            raise CouldNotTell(f"the probes did not end within {_LONGEST_SECONDS} s") from None
-        if done.returncode:
-            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            raise CouldNotTell(f"the probes could not be run: {printable(cause)}")
-        results: list[dict[str, dict[str, Failure | None]]] = json.loads(out.read_bytes())
-        return results

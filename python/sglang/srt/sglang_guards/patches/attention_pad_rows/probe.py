@@ -55,7 +55,7 @@ def in_tritons_prefill() -> None:
 
 
 def in_flash_attentions_prefill() -> None:
-    """Of 3 tokens in 4 rows, through latent attention's multi-head path."""
+    """Of 3 tokens in 4 rows, through latent attention's multi-head path. The module imports sgl_kernel."""
     from sglang.srt.layers.attention import flashattention_backend as module
     from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
 

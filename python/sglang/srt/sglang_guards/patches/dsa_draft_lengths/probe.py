@@ -8,7 +8,7 @@ import torch
 def probe(*targets: str) -> None:
     from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
 
-    tokens, request = torch.arange(3, device="cuda"), torch.arange(1, device="cuda")
+    tokens, request = torch.arange(3), torch.arange(1)
     batch = ForwardBatch(ForwardMode.DRAFT_EXTEND_V2, 1, tokens, request, request + 9, tokens, None)
     batch.spec_info = mock.Mock(num_tokens_per_req=3, is_draft_input=lambda: False)
     batch.positions, batch.extend_seq_lens_cpu = tokens, (planned := [3])

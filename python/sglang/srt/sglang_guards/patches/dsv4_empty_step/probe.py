@@ -1,6 +1,6 @@
 """With no rows, DeepSeek-V4.1 calls no mHC kernel, and still runs its layers for their collectives."""
 
-import importlib
+import pkgutil
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -11,7 +11,7 @@ STREAMS, WIDTH = 4, 8
 
 
 def no_rows(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
-    return torch.empty(0, *shape, dtype=dtype, device="cuda")
+    return torch.empty(0, *shape, dtype=dtype)
 
 
 def assert_like(found: Any, *expected: torch.Tensor) -> None:
@@ -21,16 +21,21 @@ def assert_like(found: Any, *expected: torch.Tensor) -> None:
     assert facts(found) == facts(expected)
 
 
-def combine(function: Any, in_layer: bool) -> None:
-    streams, pre, owner = no_rows(STREAMS, WIDTH), no_rows(STREAMS, dtype=torch.float32), mock.Mock()
-    state = SimpleNamespace(residual=streams, pre=pre)
-    result = function(owner, streams, pre, owner.norm) if in_layer else function(owner, state, None)
-    assert_like([result], no_rows(WIDTH))
+def combine(function: Any) -> None:
+    state = SimpleNamespace(residual=no_rows(STREAMS, WIDTH), pre=no_rows(STREAMS, dtype=torch.float32))
+    with no_kernels():
+        assert_like([function(mock.Mock(), state, None)], no_rows(WIDTH))
 
 
-def mix_stats(function: Any, in_layer: bool) -> None:
-    weights = [None] * 3 if in_layer else []
-    triplet = function(mock.Mock(), no_rows(STREAMS, WIDTH), *weights)
+def combine_in_layer(function: Any) -> None:
+    streams, pre, layer = no_rows(STREAMS, WIDTH), no_rows(STREAMS, dtype=torch.float32), mock.Mock()
+    with no_kernels():
+        assert_like([function(layer, streams, pre, layer.norm)], no_rows(WIDTH))
+
+
+def mix_stats(function: Any, *weights: Any) -> None:
+    with no_kernels():
+        triplet = function(mock.Mock(), no_rows(STREAMS, WIDTH), *weights)
     vector, matrix = no_rows(STREAMS, dtype=torch.float32), no_rows(STREAMS, STREAMS, dtype=torch.float32)
     assert_like(triplet, vector, vector, matrix)
 
@@ -43,24 +48,32 @@ def whole_model(function: Any) -> None:
     layers = model._forward_layers_hc_pre_from_prev
     layers.return_value = no_rows(STREAMS, WIDTH), no_rows(STREAMS, dtype=torch.float32), None
     tokens, layout = no_rows(dtype=torch.int64), mock.Mock(attn_dp_size=1)
-    with mock.patch.multiple(deepseek_v4, get_parallel=lambda: layout, get_attn_backend=mock.Mock()):
+    with (
+        no_kernels(),
+        mock.patch.multiple(deepseek_v4, get_parallel=lambda: layout, get_attn_backend=mock.Mock()),
+    ):
         result = function(model, tokens, tokens, SimpleNamespace(), no_rows(WIDTH))
     layers.assert_called_once()
     assert_like(result, no_rows(WIDTH), no_rows(STREAMS * WIDTH))
 
 
-def probe(*targets: str) -> None:
+def no_kernels() -> Any:
     from sglang.kernels.ops.layernorm import mhc
 
     refuse = mock.Mock(side_effect=AssertionError("an mHC kernel was called with no rows"))
-    kernels = "hc_combine", "mhc_combine", "hc_mix_stats", "hc_mix_stats_sinkhorn"
+    kernels = [name for name in vars(mhc) if name.endswith("hc_combine") or name.startswith("hc_mix_stats")]
+    return mock.patch.multiple(mhc, **dict.fromkeys(kernels, refuse))
+
+
+def probe(*targets: str) -> None:
     for target in targets:
-        path, name = target.split(":")
-        function: Any = importlib.import_module(path)
-        for part in name.split("."):
-            function = getattr(function, part)
-        with mock.patch.multiple(mhc, create=True, **dict.fromkeys(kernels, refuse)):
-            if "forward" in name:
-                whole_model(function)
-            else:
-                (combine if "combine" in name else mix_stats)(function, in_layer="." in name)
+        if "forward" in target:
+            whole_model(pkgutil.resolve_name(target))
+        elif target.endswith(":_combine"):
+            combine(pkgutil.resolve_name(target))
+        elif target.endswith("_combine"):
+            combine_in_layer(pkgutil.resolve_name(target))
+        elif target.endswith("_impl"):
+            mix_stats(pkgutil.resolve_name(target))
+        else:
+            mix_stats(pkgutil.resolve_name(target), None, None, None)

@@ -15,13 +15,13 @@ def probe(*targets: str) -> None:
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer(models.WordLevel(vocab, "t0")))
     primes = (((11, 13), (17, 19), (23, 29)), ((31, 37), (41, 43), (47, 53)))
     layout = EngramLayout(4, (1, 2), (112, 252), primes, n_heads=2, head_dim=32)
-    hasher = EngramHasher(layout, tokenizer, 0, len(vocab)).to("cuda")
-    hasher.init_history(4, "cuda")
+    hasher = EngramHasher(layout, tokenizer, 0, len(vocab))
+    hasher.init_history(4, "cpu")
     hasher.history.fill_(7)
 
     def run(mode: ForwardMode) -> torch.Tensor:
         # SGLang pads with zeros, so pad rows point at request slot 0.
-        zeros = torch.zeros(2, dtype=torch.int64, device="cuda")
+        zeros = torch.zeros(2, dtype=torch.int64)
         batch = SimpleNamespace(
             forward_mode=mode, req_pool_indices=zeros, positions=zeros, out_cache_loc=zeros
         )

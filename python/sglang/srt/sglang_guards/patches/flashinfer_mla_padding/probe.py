@@ -17,10 +17,10 @@ def latent(name: str) -> None:
                 attend(method, backend(Wrapper(planned), variant), batch, planned, rope=2)
 
 
-def chunked(name: str) -> None:
+def chunked() -> None:
     from sglang.srt.layers.attention.flashinfer_mla_backend import FlashInferMhaChunkKVRunner
 
-    method = getattr(FlashInferMhaChunkKVRunner, name)
+    method = FlashInferMhaChunkKVRunner.forward
     prefills = (step for step in steps(decodes=False) if step[0].extend_seq_lens_cpu)
     for batch, planned in prefills:
         for on_prefix, with_lse in ((False, False), (False, True), (True, True)):
@@ -30,7 +30,10 @@ def chunked(name: str) -> None:
 
 
 def probe(*targets: str) -> None:
-    scenarios = {"FlashInferMLAAttnBackend": latent, "FlashInferMhaChunkKVRunner": chunked}
     for target in targets:
-        owner, name = target.partition(":")[2].split(".")
-        scenarios[owner](name)
+        if target.endswith("forward_extend"):
+            latent("forward_extend")
+        elif target.endswith("forward_decode"):
+            latent("forward_decode")
+        else:
+            chunked()

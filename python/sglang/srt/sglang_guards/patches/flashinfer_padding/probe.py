@@ -17,4 +17,7 @@ def plain(name: str) -> None:
 
 def probe(*targets: str) -> None:
     for target in targets:
-        plain(target.rpartition(".")[2])
+        if target.endswith("forward_extend"):
+            plain("forward_extend")
+        else:
+            plain("forward_decode")

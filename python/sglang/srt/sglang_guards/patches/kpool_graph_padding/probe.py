@@ -10,8 +10,8 @@ def probe(*targets: str) -> None:
     from sglang.srt.layers.attention.dsa import kpool_prefill_cuda_graph as bridge
 
     batch = SimpleNamespace(extend_num_tokens=4, extend_seq_lens_cpu=[3])
-    indexer = SimpleNamespace(_forward_cuda_impl=lambda **inputs: torch.full((3, 2), 7, device="cuda"))
-    rows, output = torch.zeros(4, 8, device="cuda"), torch.zeros(4, 2, dtype=torch.int64, device="cuda")
+    indexer = SimpleNamespace(_forward_cuda_impl=lambda **inputs: torch.full((3, 2), 7))
+    rows, output = torch.zeros(4, 8), torch.zeros(4, 2, dtype=torch.int64)
     with mock.patch.multiple(
         bridge,
         create=True,

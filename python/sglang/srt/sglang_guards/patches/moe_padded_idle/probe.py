@@ -42,7 +42,7 @@ LAYERS = (
 def probe(*targets: str) -> None:
     from sglang.srt.model_executor.forward_batch_info import ForwardMode
 
-    batch, rows = mock.Mock(forward_mode=ForwardMode.IDLE), torch.zeros(2, 8, device="cuda")
+    batch, rows = mock.Mock(forward_mode=ForwardMode.IDLE), torch.zeros(2, 8)
     skipping = []
     for model, layer, name, works in LAYERS:
         module = importlib.import_module(f"sglang.srt.models.{model}")

@@ -10,7 +10,7 @@ def probe(*targets: str) -> None:
     from sglang.srt.batch_overlap import two_batch_overlap
     from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
 
-    tokens, requests = torch.arange(6, device="cuda"), torch.arange(2, device="cuda")
+    tokens, requests = torch.arange(6), torch.arange(2)
     batch = ForwardBatch(ForwardMode.TARGET_VERIFY, 2, tokens, requests, requests + 9, tokens, 19)
     batch.positions, batch.max_seq_len_host = tokens, 13
     layout = SimpleNamespace(attn_tp_size=1, moe_dense_tp_size=None)

@@ -17,7 +17,7 @@ def name_the_rank(kv_receiver: Any, payload: dict[str, Any]) -> None:
 PATCH = Patch(
     name="recompute-rank",
     group="disaggregation",
-    title="Send a retracted request back to the prefill rank that its receiver listens to",
+    title="Recompute a retracted request on the rank that its receiver hears",
     reason="A request that a decode server retracts is prefilled again on another DP rank, and times out.",
     cause=(
         "The request for a recompute names a DP rank only if the router gave one. Otherwise the prefill"

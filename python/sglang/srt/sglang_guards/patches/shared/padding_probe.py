@@ -25,7 +25,7 @@ def pad(batch: Any, runner: Any, counts: list[int], to_longest: bool = False, **
     from sglang.srt.runtime_context import get_context
 
     batch.global_num_tokens_cpu = batch.global_num_tokens_for_logprob_cpu = counts
-    batch.global_num_tokens_gpu = torch.tensor(counts, device="cuda")
+    batch.global_num_tokens_gpu = torch.tensor(counts)
     modes = forward_batch_info.DpPaddingMode
     padding = modes.MAX_LEN if to_longest else modes.SUM_LEN
     sizes = {"attn_tp_size": 1, "attn_cp_size": 1, "attn_dp_rank": 0, "lm_head_vp_size": 1, **layout}
@@ -53,7 +53,7 @@ def idle_verify_batch(width: int) -> Any:
     from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
     from sglang.srt.speculative.eagle_info import EagleVerifyInput
 
-    nothing = torch.arange(0, device="cuda")
+    nothing = torch.arange(0)
     batch = ForwardBatch(ForwardMode.IDLE, 0, nothing, nothing, nothing, nothing, 0)
-    batch.positions, batch.spec_info = nothing, EagleVerifyInput.create_idle_input(2, 2, width, "cuda")
+    batch.positions, batch.spec_info = nothing, EagleVerifyInput.create_idle_input(2, 2, width, "cpu")
     return batch

@@ -19,33 +19,33 @@ MASK_CELLS, PAD_MASK_CELLS = WIDTH * (CONTEXT + WIDTH), WIDTH * (1 + WIDTH)
 def one_request(mask_cells: int = MASK_CELLS) -> Any:
     from sglang.srt.model_executor.forward_batch_info import ForwardBatch, ForwardMode
 
-    tokens, request = torch.arange(WIDTH, device="cuda"), torch.arange(1, device="cuda")
+    tokens, request = torch.arange(WIDTH), torch.arange(1)
     batch = ForwardBatch(ForwardMode.TARGET_VERIFY, 1, tokens, request, request + CONTEXT, tokens, CONTEXT)
     batch.positions, batch.spec_info = tokens, idle_verify_batch(WIDTH).spec_info
     batch.seq_lens_cpu = batch.spec_info.seq_lens_cpu = torch.tensor([CONTEXT])
-    batch.spec_info.custom_mask = torch.zeros(mask_cells, dtype=torch.bool, device="cuda")
+    batch.spec_info.custom_mask = torch.zeros(mask_cells, dtype=torch.bool)
     for name, row in TREE.items():
-        setattr(batch.spec_info, name, torch.tensor([row], device="cuda"))
+        setattr(batch.spec_info, name, torch.tensor([row]))
     return batch
 
 
-def padded_rows(asks: bool, **layout: Any) -> int:
+def padded_rows(runner: Any, **layout: Any) -> int:
     batch = one_request()
-    pad(batch, model_runner(verifies_whole_requests=asks), [WIDTH, 0], attn_tp_size=2, **layout)
+    pad(batch, runner, [WIDTH, 0], attn_tp_size=2, **layout)
     return len(batch.input_ids)
 
 
 def each_pad_request_has_a_tree() -> None:
     batch = one_request()
     sampled = batch.spec_info
-    pad(batch, model_runner(verifies_whole_requests=True), [WIDTH, 0], attn_tp_size=2)
+    pad(batch, model_runner(), [WIDTH, 2 * WIDTH], to_longest=True)
     for name, row in TREE.items():
         assert getattr(batch.spec_info, name).tolist() == [row, [-1] * WIDTH]
         assert getattr(sampled, name).tolist() == [row]
     assert batch.spec_info.custom_mask.tolist() == [False] * MASK_CELLS + [True] * PAD_MASK_CELLS
     assert batch.spec_info.seq_lens_cpu.tolist() == [CONTEXT, 1]
 
-    # Any backend gets pad requests beside a busier peer. A mask that has the room is not copied.
+    # A mask that has the room is not copied.
     batch, idle = one_request(mask_cells=1000), idle_verify_batch(WIDTH)
     buffer = batch.spec_info.custom_mask
     pad(batch, model_runner(), [WIDTH, 2 * WIDTH], to_longest=True)
@@ -55,13 +55,13 @@ def each_pad_request_has_a_tree() -> None:
     assert idle.spec_info.custom_mask.tolist() == [True] * 2 * PAD_MASK_CELLS
 
 
-def asks_for_whole_requests(target: str) -> bool:
-    """Builds this backend, as far as that goes without a model."""
+def runner_with(target: str) -> Any:
+    """A model runner on which this backend has been built, as far as that goes without a model."""
     from sglang.srt.runtime_context import get_context
 
     path, name = target.removesuffix(".__init__").split(":")
     module = importlib.import_module(path)
-    runner = SimpleNamespace(linear_attn_backends=None, verifies_whole_requests=False)
+    runner = SimpleNamespace(linear_attn_backends=None)
     backend = getattr(module, name)
     checks = {each: mock.Mock() for each in vars(module) if each.startswith(("_validate_", "bound_"))}
     with (
@@ -71,16 +71,16 @@ def asks_for_whole_requests(target: str) -> bool:
         contextlib.suppress(AttributeError),
     ):
         backend(runner)
-    return bool(runner.verifies_whole_requests)
+    return model_runner(**vars(runner))
 
 
 def probe(*targets: str) -> None:
     for target in targets:
         if target.endswith("__init__"):
-            assert asks_for_whole_requests(target)
-            continue
-        assert padded_rows(asks=True) == 6
-        assert padded_rows(asks=True, lm_head_vp_size=4) == 4
-        # Other backends cope with part of a request, and may have no room for more.
-        assert padded_rows(asks=False) == 4
-        each_pad_request_has_a_tree()
+            assert padded_rows(runner_with(target)) == 2 * WIDTH
+            # A vocabulary-parallel head works out its peers' rows by attention TP alone.
+            assert padded_rows(runner_with(target), lm_head_vp_size=4) == 4
+        else:
+            each_pad_request_has_a_tree()
+            # Other backends cope with part of a request, and may have no room for more.
+            assert padded_rows(model_runner()) == 4

@@ -1,19 +1,25 @@
-"""probe_runner.py ROOT OUT: tries the SGLang in ROOT on a simulated GPU, before and after the plugin.
+"""What test_probes.py has run beside SGLang on a simulated GPU, other than the probes."""
 
-Importing SGLang is slow, so one process collects everything that the tests assert on, as JSON in OUT.
-"""
-
-import json
+import os
 import shutil
 import ssl
 import subprocess
-import sys
 import traceback
 from pathlib import Path
 
 from sglang_guards import plugin, sim
-from sglang_guards.patches import PATCHES
-from sglang_guards.patching.assessment import assess
+from sglang_guards.common import releases
+
+
+def load_plugin():
+    os.environ["SGLANG_GUARDS_STRICT"] = "1"
+    plugin.load()
+
+
+def wrappers():
+    import mhc_wrappers
+
+    return mhc_wrappers.present_in(releases.installed())
 
 
 def failure(function, *args):
@@ -24,13 +30,6 @@ def failure(function, *args):
     return None
 
 
-def run_probes(assessments):
-    """By patch, then by edited function: how its probe failed, or None."""
-    from sglang_guards.status import probes
-
-    return probes.run(assessments)
-
-
 def launches(target, sample, tokens):
     from sglang_guards.patches.shared.mhc_probe import call
 
@@ -39,8 +38,19 @@ def launches(target, sample, tokens):
     return [(launch.source, launch.name, launch.grid) for launch in recorded]
 
 
-def busy_launches(samples):
-    return {target: [launches(target, each, n) for n in each.counts] for target, each in samples.items()}
+def busy_launches(*targets):
+    samples = wrappers()
+    return {name: [launches(name, samples[name], n) for n in samples[name].counts] for name in targets}
+
+
+def idle_launches():
+    return {name: launches(name, each, 0) for name, each in wrappers().items()}
+
+
+def wrapper_failures():
+    from sglang_guards.patches.shared.mhc_probe import check_no_tokens
+
+    return {name: failure(check_no_tokens, name, each) for name, each in wrappers().items()}
 
 
 def line_of_failure():
@@ -95,34 +105,5 @@ def warmups(folder):
         "HTTP 500": {"dp_ranks": 2, "routed_status": 500},
     }
     if shutil.which("openssl"):
-        cases["TLS"] = {"dp_ranks": 2, **tls_settings(folder)}
+        cases["TLS"] = {"dp_ranks": 2, **tls_settings(Path(folder))}
     return {name: warm_up(**case) for name, case in cases.items()}
-
-
-def main(root, out):
-    sys.path.insert(0, str(root))
-    sim.install("b200")
-    import mhc_wrappers
-    from sglang_guards.patches.shared.mhc_probe import check_no_tokens
-
-    assessments = assess(root, PATCHES)
-    wrappers = mhc_wrappers.present_in(root)
-    edited = {
-        name: wrappers[name] for each in assessments if each.patch.group == "mhc" for name in each.targets
-    }
-    stock = {"probes": run_probes(assessments), "launches": busy_launches(edited), "line": line_of_failure()}
-    stock["copied inputs"] = copied_inputs()
-    plugin.load()
-    patched = {
-        "probes": run_probes(assessments),
-        "launches": busy_launches(edited),
-        "line": line_of_failure(),
-    }
-    patched["wrappers"] = {name: failure(check_no_tokens, name, each) for name, each in wrappers.items()}
-    patched["idle launches"] = {name: launches(name, each, 0) for name, each in wrappers.items()}
-    patched["warmups"] = warmups(out.parent)
-    out.write_text(json.dumps({"stock": stock, "patched": patched, "applied": plugin.applied()}))
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]))

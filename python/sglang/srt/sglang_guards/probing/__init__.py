@@ -1,0 +1,1 @@
+"""Runs probes, and the tests that are made of them, against an SGLang and without a server."""
