@@ -63,6 +63,16 @@ def test_a_peer_that_waits_in_vain_for_deepep_is_an_echo(explain):
     assert status == 3 and "died or fell behind" in said
 
 
+def test_a_traceback_that_never_ends_does_not_take_a_later_line_for_its_error(explain):
+    status, said = explain([*CRASH[:-1], *itertools.repeat("Decode batch", 2000), REFUSAL, *ECHO])
+    assert status == 3 and "ends before this traceback's error" in said
+
+
+def test_a_chain_of_more_errors_than_python_can_recurse_through(explain):
+    again = ["During handling of the above exception, another exception occurred:", *OUTLIVED]
+    assert "dsv4-engram-idle mends it" in explain([*CRASH, *again * 2000])[1]
+
+
 def test_standard_input(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(CRASH).encode())))
     assert cli.main(["explain"]) == 0 and "dsv4-engram-idle" in capsys.readouterr().out
@@ -94,6 +104,7 @@ def test_the_lines_of_several_ranks_are_told_apart_by_their_prefixes(explain, pr
         lambda lines: [f"{line}\r" for line in lines],
         lambda lines: ["\ufeff" + lines[0], *lines[1:]],
         lambda lines: lines[1:],
+        lambda lines: [line.replace(" ", "\xa0") for line in lines],
         lambda lines: [f"    {line}" for line in lines],
         lambda lines: [line.strip() for line in lines],
         lambda lines: [json.dumps({"log": f"{line}\n", "stream": "stderr"}) for line in lines],

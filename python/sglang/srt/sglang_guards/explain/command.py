@@ -65,7 +65,7 @@ def _error(traceback: Traceback, release: str | None) -> list[Row]:
     # SGLang wraps some errors in one that quotes them.
     cause = next(
         link
-        for link in cure.links(traceback)
+        for link in traceback.chain
         if link.error.partition(": ")[2] in traceback.error or link is traceback
     )
     places = [

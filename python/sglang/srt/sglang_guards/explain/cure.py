@@ -1,7 +1,6 @@
 """Names the patch that mends a logged error. A log shows less than the check sees, so it asks for more."""
 
 import re
-from collections.abc import Iterator
 
 from ..patches import PATCHES
 from ..patching.patch import Fault, Patch
@@ -24,19 +23,12 @@ def in_sglang(path: str) -> str | None:
     return found[1] if found else None
 
 
-def links(traceback: Traceback) -> Iterator[Traceback]:
-    """The errors of its chain, the earliest first."""
-    if traceback.during:
-        yield from links(traceback.during)
-    yield traceback
-
-
 def patches_for(traceback: Traceback) -> list[Patch]:
     """Those that fit. Of several, only the ones whose place is nearest to the error."""
-    functions = {frame.function for link in links(traceback) for frame in link.frames}
+    functions = {frame.function for link in traceback.chain for frame in link.frames}
     depths = {
         patch.name: depth
-        for link in links(traceback)
+        for link in traceback.chain
         for patch in PATCHES
         if patch.mends and not patch.mends.signs and (depth := _depth(patch, patch.mends, link)) is not None
         if _step_fits(patch.mends, functions, link.error)

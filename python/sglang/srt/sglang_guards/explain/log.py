@@ -22,6 +22,7 @@ _ECHO = re.compile(
 )
 # Deaths that leave no Python error.
 _LAST_WORDS = (b"Fatal Python error: ", b"what():  ", b"atchdog timeout", b"OOMKilled", b"with exit code -")
+_IN_A_TRACEBACK = (b", line ", b"xception", b"Traceback")
 _RELEASE = r"v?(\d+\.\d+\.\d+(?:\.post\d+|rc\d+)?)"
 # By a word that is quick to search for, each fact's pattern.
 _FACTS = {
@@ -49,10 +50,8 @@ def read(stream: IO[bytes]) -> Log:
         _note_facts(chunk, facts)
         last_words = last_words or _last_words(chunk, lines_before)
         is_settled = settled_at is not None and lines_before > settled_at
-        if not is_settled and (reader.is_midway or b", line " in chunk or b"Traceback (" in chunk):
-            for number, line in enumerate(chunk.split(b"\n")[:-1], lines_before + 1):
-                if reader.is_midway or b", line " in line or b"xception" in line or b"Traceback (" in line:
-                    reader.read(number, _text(line))
+        if not is_settled:
+            _read_tracebacks(chunk, lines_before, reader)
             reader.found = _likeliest(reader.found)
             if settled_at is None and any(_rank(each) == 0 for each in reader.found):
                 settled_at = lines_before + chunk.count(b"\n") + _AFTERWARDS
@@ -64,6 +63,26 @@ def read(stream: IO[bytes]) -> Log:
         error = next(ends, error)
     # A server outlives most errors that are not called fatal, so a later death is the better account.
     return Log(facts, last_words if last_words and (not error or _rank(error) > 1) else error)
+
+
+def _read_tracebacks(chunk: bytes, lines_before: int, reader: Reader) -> None:
+    """Most of a log lies between tracebacks, and is passed over without being split into lines."""
+    start, number, ahead = 0, lines_before, dict.fromkeys(_IN_A_TRACEBACK, -1)
+    while start < len(chunk):
+        if not reader.is_midway:
+            ahead = {word: at if at >= start else _find(word, chunk, start) for word, at in ahead.items()}
+            if (place := min(ahead.values())) == len(chunk):
+                return
+            passed, start = start, max(start, chunk.rfind(b"\n", start, place) + 1)
+            number += chunk.count(b"\n", passed, start)
+        end, number = chunk.index(b"\n", start), number + 1
+        reader.read(number, _text(chunk[start:end]))
+        start = end + 1
+
+
+def _find(word: bytes, chunk: bytes, start: int) -> int:
+    place = chunk.find(word, start)
+    return len(chunk) if place < 0 else place
 
 
 def _chunks(stream: IO[bytes]) -> Iterator[bytes]:
@@ -83,8 +102,8 @@ def _text(line: bytes) -> str:
             text = str(json.loads(text)["log"]).rstrip()
         except ValueError:
             return ""
-    # A progress bar redraws its line.
-    return _COLOURS.sub("", text).rpartition("\r")[2]
+    # A progress bar redraws its line, and a web page has spaces that do not break.
+    return _COLOURS.sub("", text).rpartition("\r")[2].replace("\xa0", " ")
 
 
 def _lines_with(word: bytes, chunk: bytes) -> Iterator[tuple[int, str]]:
@@ -113,7 +132,7 @@ def _last_words(chunk: bytes, lines_before: int) -> Traceback | None:
 
 
 def is_echo(traceback: Traceback) -> bool:
-    return bool(_ECHO.search(traceback.error)) and (not traceback.during or is_echo(traceback.during))
+    return all(_ECHO.search(link.error) for link in traceback.chain)
 
 
 def _rank(traceback: Traceback) -> int:

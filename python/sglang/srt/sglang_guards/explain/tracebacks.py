@@ -14,6 +14,8 @@ _EXCEPTION = re.compile(
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.,]+(Z|[+-]\d\d:?\d\d)?|\b\d\d:\d\d:\d\d([.,]\d+)?")
 _RANK = re.compile(r"\b((?:(?:DP|PP|TP|EP|ATTN_CP|MOE_DP)\d+ ?)+)\]")
 _MOST_WRITERS, _MOST_FRAMES = 256, 300
+# For each traceback under way, this many lines may pass before a writer that has gone silent is given up.
+_PATIENCE = 1000
 
 
 class Frame(NamedTuple):
@@ -32,6 +34,14 @@ class Traceback:
     error: str = ""  # Empty if the log ends before it.
     during: "Traceback | None" = None  # The one that was being handled.
 
+    @property
+    def chain(self) -> "list[Traceback]":
+        """The earliest first, and itself last."""
+        links = [self]
+        while earlier := links[-1].during:
+            links.append(earlier)
+        return links[::-1]
+
 
 class Reader:
     """A writer is known by the prefix of its lines, less the time."""
@@ -43,25 +53,36 @@ class Reader:
         self._ended: dict[str, Traceback] = {}
         self._chained: dict[str, Traceback] = {}
         self._by_error: dict[str, Traceback] = {}
+        self._heard_at: dict[str, int] = {}
 
     @property
     def is_midway(self) -> bool:
         return bool(self._open or self._headings)
 
     def read(self, number: int, text: str) -> None:
+        if number % 100 == 0:
+            self._give_up(number)
         bare = _TIME.sub("", text)
         if start := _START.search(bare):
             rank = _RANK.search(bare)
             heading = Traceback(number, rank[1].strip() if rank else "", "hit an exception" in bare)
             self._headings = [*self._headings[-_MOST_WRITERS:], (bare[: start.start()].strip(), heading)]
         elif frame := _FRAME.match(bare):
-            frames = self._traceback_of(frame[1].strip(), number).frames
+            frames = self._traceback_of(writer := frame[1].strip(), number).frames
+            self._heard_at[writer] = number
             frames[:] = [*frames[-_MOST_FRAMES:], Frame(frame[2], int(frame[3]), frame[4] or "")]
         elif goes_on := _GOES_ON.search(bare):
             if earlier := self._ended.pop(writer := bare[: goes_on.start()].strip(), None):
                 self._chained[writer] = earlier
         elif self._open:
             self._end(bare, text)
+
+    def _give_up(self, number: int) -> None:
+        """A writer that is killed never ends its traceback."""
+        since = number - _PATIENCE * (len(self._open) + len(self._headings))
+        self._headings = [each for each in self._headings if each[1].line > since]
+        self._heard_at = {writer: at for writer, at in self._heard_at.items() if at > since}
+        self._open = {writer: each for writer, each in self._open.items() if writer in self._heard_at}
 
     def _traceback_of(self, writer: str, number: int) -> Traceback:
         # A heading has the writer's prefix, and then perhaps the logger's.
@@ -76,7 +97,7 @@ class Reader:
                 self.found = [each for each in self.found if each is not earlier]
             self._open[writer] = traceback
             self.found.append(traceback)
-            for table in (self._open, self._ended, self._chained, self._by_error):
+            for table in (self._open, self._ended, self._chained, self._by_error, self._heard_at):
                 while len(table) > _MOST_WRITERS:
                     del table[next(iter(table))]
         return self._open[writer]
