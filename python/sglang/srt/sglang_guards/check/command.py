@@ -22,6 +22,7 @@ from . import launched, live
 from .progress import Progress
 from .report import files, junit, markdown, record, same_fault, sections, several
 from .report.record import Finding, Report
+from .running import Launcher
 
 
 def list_servers(options: Options, hidden: set[str]) -> int:
@@ -57,10 +58,11 @@ def run(options: Options, results: files.Results, hidden: set[str], verbose: boo
 
     number = 0
     try:
-        for number, (each, report) in enumerate(zip(runs, reports, strict=True), 1):
-            _check(each, report, hidden, is_alone=not runs[1:])
-            if number < len(runs):
-                show(report, number)
+        with _on_signals(_leave), Launcher(runs) as launcher:
+            for number, (each, report) in enumerate(zip(runs, reports, strict=True), 1):
+                _check(each, report, hidden, launcher, is_alone=not runs[1:])
+                if number < len(runs):
+                    show(report, number)
     except BadInput:
         raise
     except BaseException:
@@ -114,15 +116,14 @@ def _new_report(options: Options) -> Report:
     return Report(options.mode, role=server.role, source=server.source, compared=compared)
 
 
-def _check(options: Options, report: Report, hidden: set[str], is_alone: bool) -> None:
+def _check(options: Options, report: Report, hidden: set[str], launcher: Launcher, is_alone: bool) -> None:
     """One of several servers that cannot be checked does not keep the others from their verdicts."""
     progress = Progress(hidden)
     try:
-        with _on_signals(_leave):
-            if options.mode == "url":
-                live.check(options, report, progress)
-            else:
-                launched.check(options, report, progress, hidden)
+        if options.mode == "url":
+            live.check(options, report, progress)
+        else:
+            launched.check(options, report, progress, hidden, launcher)
     except BaseException as error:
         kind = "refused" if isinstance(error, BadInput) else "setup"
         scenario = next(reversed(report.requests), "startup")

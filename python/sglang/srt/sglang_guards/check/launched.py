@@ -1,11 +1,10 @@
 """The check on a server that it starts itself."""
 
-import contextlib
 import io
 import os
 import shlex
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,33 +12,31 @@ from pathlib import Path
 from ..common import scratch, settings, versions
 from ..common.text import without_secrets
 from ..deployment import secrets
-from ..launch import pair, planner
+from ..launch import planner
 from ..launch.options import Options
 from ..launch.server.corrections import Corrected
 from ..launch.server.plan import Plan
-from ..launch.server.processes import Server
 from . import all_faults, follow_up, reference
 from .fit import Fit
 from .progress import Progress
 from .report import files, same_fault
 from .report.earlier import LOG_FILES
 from .report.record import Report
+from .running import WORK, Launcher, Running
 from .session import ExpertsRefused, Session
 from .traffic import reproducer
 from .traffic.rounds import Round
 
-_WORK = "sglang-guards-"
 
-
-def check(options: Options, report: Report, progress: Progress, hidden: set[str]) -> None:
+def check(options: Options, report: Report, progress: Progress, hidden: set[str], launcher: Launcher) -> None:
     """Adds the server's secrets to `hidden`."""
-    scratch.clear_abandoned(_WORK)
+    scratch.clear_abandoned(WORK)
     if options.server:
         hidden |= secrets.of_server(options.server, planner.sglang_for(options, options.server))
     if options.peer:
         hidden |= secrets.of_server(options.peer, planner.sglang_for(options, options.peer))
     try:
-        _check(options, report, progress, hidden)
+        _check(options, report, progress, hidden, launcher)
     except ExpertsRefused as refused:
         # The user chose no expert layout, and asked about idle ranks: tell them both answers.
         option = ["--ep-size", str(refused.ranks)]
@@ -50,7 +47,7 @@ def check(options: Options, report: Report, progress: Progress, hidden: set[str]
             raise corrected.refusal() from None
         progress.stage(f"SGLang refuses its own default expert layout; trying {added}")
         try:
-            _check(replace(options, added_args=tuple(option)), report, progress, hidden)
+            _check(replace(options, added_args=tuple(option)), report, progress, hidden, launcher)
         finally:
             report.corrections, report.corrected_command = corrected.changes, corrected.command
         refused.finding.message = (
@@ -60,11 +57,13 @@ def check(options: Options, report: Report, progress: Progress, hidden: set[str]
         report.warnings.insert(0, refused.finding)
 
 
-def _check(options: Options, report: Report, progress: Progress, hidden: set[str]) -> None:
+def _check(
+    options: Options, report: Report, progress: Progress, hidden: set[str], launcher: Launcher
+) -> None:
     rounds = reproducer.read(options.replay) if options.replay else None
     known = same_fault.read(options.known) if options.known else ()
-    with Fit(options, progress, _WORK) as fit:
-        run = partial(_run, progress=progress, hidden=hidden, fit=fit)
+    with Fit(options, progress, WORK) as fit:
+        run = partial(_run, progress=progress, hidden=hidden, fit=fit, launcher=launcher)
         if options.goes_on:
             all_faults.search(options, report, known, rounds, run, progress)
         else:
@@ -97,45 +96,64 @@ def _run(
     progress: Progress,
     hidden: set[str],
     fit: Fit,
+    launcher: Launcher,
     rounds: Iterable[Round] | None,
 ) -> list[Round]:
     """Starts one server. Returns the rounds that it was sent."""
-    with scratch.folder(_WORK) as work:
-        plan, peer = pair.plan(options, work)
-        folder = plan.folder
-        report.gpu, report.sglang = plan.gpu, versions.version(plan.root) or "(unversioned)"
-        report.model, report.layout, report.notes = plan.model.name, str(plan.layout), plan.args.notes
-        report.routine_notes = plan.args.routine_notes
-        report.corrections, report.cut, report.substitutes = (
-            plan.corrected.changes,
-            plan.cut,
-            plan.substitutes,
-        )
-        report.corrected_command = plan.corrected.command if plan.corrected.changes else None
-        report.command = _command(options, plan)
+    running, is_kept = launcher.get(options), False
+    try:
+        _describe(running.plan, options, report)
         progress.stage(f"Starting SGLang {report.sglang}: {report.model}, {report.layout}")
-        try:
-            with Server(plan, folder / "server.log") as server, _running(peer, options, progress) as other:
-                fit.start(plan)
-                session = Session(plan, server, report, options, progress, rounds, other)
-                session.run()
-            is_whole = options.node is None and rounds is None and (plan.layout.ranks > 1 or peer)
-            if options.on == "gpu" and report.verdict == "pass" and is_whole and not options.reference:
-                reference.start_and_compare(session, options, progress, folder / "reference")
-            return session.driver.history
-        finally:
-            is_wanted = options.logs or (report.verdict != "pass" and not options.is_follow_up)
-            if is_wanted and (folder / "server.log").exists():
-                report.logs = files.keep(partial(_copy_logs, folder, options, hidden), options.logs)
+        history = _drive(running, options, report, progress, hidden, fit, rounds)
+        is_kept = report.verdict == "pass" and launcher.keep(running, options)
+        return history
+    finally:
+        if not is_kept:
+            running.close()
 
 
-@contextlib.contextmanager
-def _running(plan: Plan | None, options: Options, progress: Progress) -> Iterator[Session | None]:
-    if not plan:
-        yield None
-        return
-    with Server(plan, plan.folder / "server.log") as server:
-        yield Session(plan, server, Report(options.on), options, progress)
+def _drive(
+    running: Running,
+    options: Options,
+    report: Report,
+    progress: Progress,
+    hidden: set[str],
+    fit: Fit,
+    rounds: Iterable[Round] | None,
+) -> list[Round]:
+    plan = running.plan
+    try:
+        ours, *others = running.start()
+        peer = next(
+            (
+                Session(*each[:2], Report(options.on), options, progress, timeline=each.timeline)
+                for each in others
+            ),
+            None,
+        )
+        fit.start(plan)
+        session = Session(plan, ours.server, report, options, progress, rounds, peer, ours.timeline)
+        session.run()
+        is_whole = options.node is None and rounds is None and (plan.layout.ranks > 1 or peer)
+        if options.on == "gpu" and report.verdict == "pass" and is_whole and not options.reference:
+            running.stop()
+            reference.start_and_compare(session, options, progress, plan.folder / "reference")
+        return session.driver.history
+    finally:
+        if report.verdict != "pass" or not running.peer_plan:
+            running.stop()
+        is_wanted = options.logs or (report.verdict != "pass" and not options.is_follow_up)
+        if is_wanted and plan.log.exists():
+            report.logs = files.keep(partial(_copy_logs, running, options, hidden), options.logs)
+
+
+def _describe(plan: Plan, options: Options, report: Report) -> None:
+    report.gpu, report.sglang = plan.gpu, versions.version(plan.root) or "(unversioned)"
+    report.model, report.layout, report.notes = plan.model.name, str(plan.layout), plan.args.notes
+    report.routine_notes = plan.args.routine_notes
+    report.corrections, report.cut, report.substitutes = plan.corrected.changes, plan.cut, plan.substitutes
+    report.corrected_command = plan.corrected.command if plan.corrected.changes else None
+    report.command = _command(options, plan)
 
 
 def _command(options: Options, plan: Plan) -> str:
@@ -175,10 +193,11 @@ def _command(options: Options, plan: Plan) -> str:
     )
 
 
-def _copy_logs(folder: Path, options: Options, hidden: set[str], kept: Path) -> str:
+def _copy_logs(running: Running, options: Options, hidden: set[str], kept: Path) -> str:
     def clean(file: Path) -> bytes:
         return os.fsencode(without_secrets(os.fsdecode(file.read_bytes()), hidden))
 
+    folder, peer = running.plan.folder, running.peer_plan
     log, trace, config = (kept / name for name in LOG_FILES)
     if options.logs:
         with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
@@ -188,5 +207,5 @@ def _copy_logs(folder: Path, options: Options, hidden: set[str], kept: Path) -> 
                 archive.addfile(member, io.BytesIO(content))
         files.replace(trace, packed.getvalue())
         files.replace(config, (folder / "model/config.json").read_bytes())
-    peers = [b"\n==== The peer's log ====\n" + clean(file) for file in folder.parent.glob("peer/server.log")]
-    return files.replace(log, b"".join([clean(folder / "server.log"), *peers]))
+    peers = [b"\n==== The peer's log ====\n" + clean(peer.log)] if peer and peer.log.exists() else []
+    return files.replace(log, b"".join([clean(running.plan.log), *peers]))

@@ -50,10 +50,14 @@ class Session:
         progress: Progress,
         rounds: Iterable[Round] | None = None,
         peer: "Session | None" = None,
+        timeline: Timeline | None = None,
     ) -> None:
-        """Given `rounds`, it sends those in place of the check's own traffic."""
+        """Given `rounds`, it sends those in place of the check's own traffic.
+
+        A server that has been another's peer brings its `timeline` along.
+        """
         self.plan, self.server, self.report, self.timeout = plan, server, report, options.timeout
-        self.timeline = Timeline(Path(plan.setup.trace_dir), plan.layout)
+        self.timeline = timeline or Timeline(Path(plan.setup.trace_dir), plan.layout)
         self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
         # The watch decides when to give up, as it can tell a slow server from a stuck one.
         key = plan.args.get("--api-key") or plan.admin_key

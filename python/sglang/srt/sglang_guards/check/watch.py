@@ -76,11 +76,18 @@ class Watch:
         # A rank on another node cannot be seen. One that gets a request late still takes it.
         earliest = time.monotonic() + _SECONDS_TO_OTHER_NODES * (len(awaited) < len(names))
         latest = time.monotonic() + _LONGEST_HOLD
+
+        def is_on_its_way() -> bool:
+            """A decode server can hold a request only once its peer has prefilled it."""
+            return bool(
+                self.peer and not (self.peer._quiet_for(_LONGEST_HOLD) and not self.peer._timeline.in_pass)
+            )
+
         self.until(
             lambda: (
                 (awaited <= self._timeline.held and time.monotonic() > earliest)
                 or or_else()
-                or time.monotonic() > latest
+                or (time.monotonic() > latest and not is_on_its_way())
             )
         )
 

@@ -56,6 +56,8 @@ _PLACES = {
         "model_executor.runner.decode_cuda_graph_runner", "DecodeCudaGraphRunner"
     ),
     "bucket_runner": _in("model_executor.runner.row_bucket_graph_runner", "RowBucketGraphRunner"),
+    "kv_receiver": _in("disaggregation.common.conn", "CommonKVReceiver"),
+    "prefill_info": _in("disaggregation.common.conn", "PrefillServerInfo"),
     "coordinator tp_group": _in("distributed.parallel_state", "GroupCoordinator"),
     "communicator": _in("distributed.device_communicators.pynccl", "PyNcclCommunicator"),
     "model_registry": _in("models.registry", "_ModelRegistry"),

@@ -30,7 +30,7 @@ def summary(reports: Sequence[Report]) -> list[Block]:
         )
         for number, report in enumerate(reports, 1)
     ]
-    heading = f"{verdict.upper()} is the worst verdict on {len(reports)} servers, each checked alone"
+    heading = f"{verdict.upper()} is the worst verdict on {len(reports)} servers"
     return [Heading(heading, sections.TONES[verdict]), Rows(rows)]
 
 

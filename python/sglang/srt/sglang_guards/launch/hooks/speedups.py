@@ -14,13 +14,17 @@ from ...common.imports import after_import
 from ...inventory import hooked
 from ...trace import hooking
 
-_NAP_SECONDS = 0.004
+_NAP_SECONDS, _LONGEST_NAP_SECONDS = 0.004, 0.1
+# A server that waits for its peer would take the cores from it, so naps grow with the wait.
+_SHARE_OF_THE_WAIT = 0.02
+_last_batch = time.monotonic()
 
 
 def install() -> None:
     _share_tokenizers()
     _skip_collections()
     nap_when_polling()
+    hooking.wrap(hooked.RUN_BATCH, _note_batch)
     hooking.wrap(hooked.WARM_UP, _warm_up_at_once)
     # A thread that is woken then waits its turn. Gloo's would take the core from the thread that holds its
     # lock, and spin.
@@ -57,6 +61,14 @@ def _skip_collections() -> None:
     gc.get_freeze_count = lambda: 0
 
 
+def _note_batch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    global _last_batch
+    try:
+        return run(*args, **kwargs)
+    finally:
+        _last_batch = time.monotonic()
+
+
 def nap_when_polling() -> None:
     """SGLang polls its sockets in a tight loop, which takes a whole core from ranks that share a few."""
 
@@ -67,7 +79,8 @@ def nap_when_polling() -> None:
             try:
                 return receive(socket, *args, **kwargs)
             except module.zmq.Again:
-                time.sleep(_NAP_SECONDS)
+                waited = time.monotonic() - _last_batch
+                time.sleep(min(max(_NAP_SECONDS, _SHARE_OF_THE_WAIT * waited), _LONGEST_NAP_SECONDS))
                 raise
 
         module.Socket.recv = receive_or_nap

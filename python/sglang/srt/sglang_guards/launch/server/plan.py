@@ -39,5 +39,9 @@ class Plan:
         return self.args.get("--admin-api-key") or self.environment.get(fitting.ADMIN_KEY)
 
     @property
+    def log(self) -> Path:
+        return self.folder / "server.log"
+
+    @property
     def url(self) -> str:
         return f"http://127.0.0.1:{self.args.get('--port')}"
