@@ -98,7 +98,7 @@ def test_a_models_own_tokenizer_is_used(tmp_path):
 
 def test_cutting_v41_keeps_each_kind_of_layer_and_every_width():
     config = copy.deepcopy(PRESETS["v4.1-flash"])
-    assert depth.cut(config) == "11 of 40 layers and 2 of 32 vision layers"
+    assert depth.cut(config).words == "11 of 40 layers and 2 of 32 vision layers"
     text, full = config["text_config"], PRESETS["v4.1-flash"]["text_config"]
     assert {key: text[key] for key in text if text[key] != full[key]} == {
         "num_hidden_layers": 11,

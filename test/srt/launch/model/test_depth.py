@@ -1,7 +1,7 @@
 """A cut model's layers are what they were in the whole one."""
 
 import pytest
-from sglang_guards.launch.model import depth
+from sglang_guards.launch.model import depth, stages
 from sglang_guards.launch.model.draft import Reader
 
 SLIDING, FULL = "sliding_attention", "full_attention"
@@ -60,7 +60,7 @@ def test_a_layer_count_that_is_left_to_sglang_stays_so():
         "layers_block_type": ["mamba", "moe"] * 3 + ["attention", "moe"],
         "mtp_layers_block_type": ["moe"],
     }
-    assert depth.cut(config) == "4 of 8 layers"
+    assert depth.cut(config).words == "4 of 8 layers"
     assert config == {
         "layers_block_type": ["mamba", "moe", "attention", "moe"],
         "mtp_layers_block_type": ["moe"],
@@ -136,9 +136,15 @@ def test_a_draft_still_finds_the_layers_it_reads(algorithm, config, layers, left
 
 
 def test_each_pipeline_stage_keeps_two_layers_of_a_uniform_model():
-    assert cut(94, {}, stages=2) == (4, {})
+    assert cut(94, {}, pipelines=[2]) == (4, {})
 
 
-def test_a_model_with_kinds_of_layer_is_split_into_stages_whole():
-    fields = {"layer_types": [SLIDING, FULL] * 6}
-    assert cut(12, fields, stages=2) == (12, {"layer_types": [SLIDING, FULL] * 6})
+def test_each_pipeline_stage_keeps_its_own_kinds_and_its_ends():
+    config = {"num_hidden_layers": 9, "layer_types": [SLIDING, SLIDING, FULL] * 3}
+    assert depth.cut(config, pipelines=[1, 2]).layers == [0, 2, 3, 4, 5, 8]
+    assert stages.settings(9, [0, 2, 3, 4, 5, 8], 2) == stages.settings(9, [0, 8], 1) == {}
+    assert stages.settings(9, [0, 2, 3, 4, 8], 2) == {"SGLANG_PP_LAYER_PARTITION": "3,2"}
+
+
+def test_layers_that_share_a_cache_are_split_into_stages_whole():
+    assert cut(12, {"num_kv_shared_layers": 4}, pipelines=[2]) == (12, {"num_kv_shared_layers": 4})

@@ -13,7 +13,7 @@ from ..common import versions
 from ..common.errors import BadInput, CouldNotTell
 from ..sim.fetch import libraries
 from .model import config as configs
-from .model import depth, fewer_experts, processor, tokenizer
+from .model import depth, fewer_experts, processor, stages, tokenizer
 from .model.draft import Reader
 from .model.model import Model, NotHere
 from .options import Options
@@ -72,24 +72,31 @@ def cut(
     model: Model,
     draft: Model | None,
     args: ServeArgs,
+    environment: dict[str, str],
     layout: Layout,
     all_layers: bool,
     random_weights: bool,
     beside: Layout | None = None,
 ) -> list[str]:
     """Says what is left. It can be split as `layout`, and as the peer `beside` it."""
-    stages, ranks = max(layout.pp, (beside or layout).pp), math.lcm(layout.tp, (beside or layout).tp)
+    ranks, total = (
+        math.lcm(layout.tp, (beside or layout).tp),
+        configs.layer_count(configs.text_part(model.config)),
+    )
     left = []
     separate = None if draft is model else draft
     algorithm = (args.get("--speculative-algorithm") or "").upper()
-    has_own_stages = "SGLANG_PP_LAYER_PARTITION" in os.environ | args.environment
+    has_own_stages = stages.SETTING in environment
     if not (all_layers or has_own_stages or _overrides_layers(args)):
         reader = Reader(separate.config, algorithm) if separate else None
-        if kept := depth.cut(model.config, model.quantization, reader, stages):
-            left.append(kept)
+        words, layers = depth.cut(
+            model.config, model.quantization, reader, [layout.pp, (beside or layout).pp]
+        )
+        left += [words] if words else []
+        environment |= stages.settings(total, layers, layout.pp)
         # Only this kind of draft is a whole model.
         whole = separate and algorithm == "STANDALONE" and not configs.problem(separate.config)
-        if separate and whole and (kept := depth.cut(separate.config, separate.quantization)):
+        if separate and whole and (kept := depth.cut(separate.config, separate.quantization).words):
             left.append(f"in the draft {kept}")
     if random_weights:
         fitting.without_weights(args, "the model has no weights here, so they are random", routine=False)

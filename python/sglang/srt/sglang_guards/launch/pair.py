@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from . import plain_layout, planner
+from .model import config
 from .options import Options
 from .server import swaps
 from .server.layout import Layout
@@ -34,8 +35,16 @@ def plan(options: Options, folder: Path) -> tuple[Plan, Plan | None]:
         return alone, None
     ours = make(options, "checked", beside=other)
     theirs = make(given, "peer", beside=ours.layout) if given else plain_layout.peer(ours, folder / "peer")
+    if given and _depth(ours) != _depth(theirs):
+        # As when only one of them has a draft that reads certain layers.
+        ours = make(replace(options, all_layers=True), "checked-whole", beside=other)
+        theirs = make(replace(given, all_layers=True), "peer-whole", beside=ours.layout)
     _connect(ours, theirs)
     return ours, theirs
+
+
+def _depth(plan: Plan) -> int:
+    return config.layer_count(config.text_part(plan.model.config))
 
 
 def _connect(ours: Plan, theirs: Plan) -> None:

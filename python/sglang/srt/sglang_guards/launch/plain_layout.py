@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .hooks import as_typed
+from .model import stages
 from .server import fitting, network
 from .server.layout import Layout
 from .server.plan import Plan
@@ -99,4 +100,5 @@ def plan(
     setup = replace(checked.setup, trace_dir=str(folder / "trace"), shared_cards=0, regress=None, role=role)
     as_typed.submit(setup, [["--model-path", "MODEL"]])
     environment = checked.environment | setup.to_environment()
+    environment.pop(stages.SETTING, None)
     return replace(checked, layout=args.layout(), nodes=[0], args=args, setup=setup, environment=environment)

@@ -100,7 +100,9 @@ def make(options: Options, folder: Path, for_memory: bool = False, beside: Layou
     towers = [swaps.IMAGES] * processor.sees(model.config) + [swaps.AUDIO] * processor.hears(model.config)
     cut = []
     if (simulated and not for_memory) or random_weights:
-        cut = model_folder.cut(model, draft, args, layout, options.all_layers, random_weights, beside)
+        cut = model_folder.cut(
+            model, draft, args, environment, layout, options.all_layers, random_weights, beside
+        )
     args.note_routine(*(f"Ran only {each}." for each in cut))
     args.note_routine(*(f"Ran the Python of {each}." for each in substitutes))
     plain_chat = model_folder.place(model, draft, args, root, folder, simulated)

@@ -3,8 +3,9 @@
 import bisect
 import re
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from . import layer_fields, layer_names, layer_periods
+from . import layer_fields, layer_names, layer_periods, stages
 from .config import TOWER_DEPTHS, Config, layer_count, served_part, text_part
 from .draft import Reader
 from .layer_periods import Periods
@@ -16,33 +17,40 @@ _TOWER = re.compile(r"(vision|audio|sound)_config")
 _TOWER_OUTPUTS, _LAST_TWO = ("vision_feature_layer", "select_layer"), (None, -1, -2)
 
 
+class Cut(NamedTuple):
+    words: str  # What is left. Empty if all is.
+    layers: list[int]  # Those of the text model that are kept.
+
+
 def cut(
-    config: Config, quantization: Config | None = None, draft: Reader | None = None, stages: int = 1
-) -> str | None:
-    """Changes `config`, its `hf_quant_config.json` and its draft's config, and says what is left of it."""
-    if stages > 1 and not _may_be_split_anywhere(text_part(config)):
-        return None
-    cuts = [_cut_text(config, quantization, draft or Reader({}), stages), *_cut_towers(served_part(config))]
-    return " and ".join(filter(None, cuts)) or None
+    config: Config,
+    quantization: Config | None = None,
+    draft: Reader | None = None,
+    pipelines: Iterable[int] = (),
+) -> Cut:
+    """Changes `config`, its `hf_quant_config.json` and its draft's config.
+
+    `pipelines` has the number of stages of each server that will run it.
+    """
+    text = text_part(config)
+    total = layer_count(text)
+    parts = [stage for count in pipelines if count > 1 for stage in stages.split(total, count)]
+    if parts and not (stages.splits_evenly(text) and all(parts)):
+        return Cut("", [*range(total)])
+    kept = _cut_text(config, quantization, draft or Reader({}), parts)
+    cuts = [f"{len(kept)} of {total} layers"] * (len(kept) < total) + [*_cut_towers(served_part(config))]
+    return Cut(" and ".join(cuts), kept)
 
 
-def _may_be_split_anywhere(text: Config) -> bool:
-    """Where kinds of layer take turns, a pipeline's stages must keep their own mix of them."""
-    total, periods = layer_count(text), layer_periods.read(text)
-    later = range(total // 2, total)
-    return len({(layer_fields.kind(text, total, n), layer_periods.kind(periods, n)) for n in later}) == 1
-
-
-def _cut_text(config: Config, quantization: Config | None, draft: Reader, stages: int) -> str | None:
+def _cut_text(config: Config, quantization: Config | None, draft: Reader, parts: list[range]) -> list[int]:
     text = text_part(config)
     total = layer_count(text)
     holders = [config] if text is config else [config, text]
     stored = [part.get(key) for part in holders for key in ("quantization_config", "compression_config")]
     stored.append(quantization)
-    least = max(draft.least_depth, 2 * stages if stages > 1 else 0)
-    kept = _cut_stack(text, total, layer_names.kinds(stored, total), draft.layers(), least)
+    kept = _cut_stack(text, total, layer_names.kinds(stored, total), draft.layers(), draft.least_depth, parts)
     if len(kept) == total:
-        return None
+        return kept
     for part in holders:
         if part.get("num_hidden_layers") is not None:
             part["num_hidden_layers"] = len(kept)
@@ -51,7 +59,7 @@ def _cut_text(config: Config, quantization: Config | None, draft: Reader, stages
     numbers = {layer: place for place, layer in enumerate([*kept, *following])}
     layer_names.renumber(stored, numbers)
     draft.renumber(numbers, len(kept))
-    return f"{len(kept)} of {total} layers"
+    return kept
 
 
 def _cut_towers(config: Config) -> Iterable[str]:
@@ -67,17 +75,28 @@ def _cut_towers(config: Config) -> Iterable[str]:
 
 
 def _cut_stack(
-    fields: Config, total: int, storage: Sequence[object], read: Iterable[int] = (), least: int = 0
+    fields: Config,
+    total: int,
+    storage: Sequence[object],
+    read: Iterable[int] = (),
+    least: int = 0,
+    parts: Sequence[range] = (),
 ) -> list[int]:
-    """Rewrites all the fields but the layer count, and returns the layers that are kept."""
+    """Rewrites all the fields but the layer count, and returns the layers that are kept.
+
+    Each of the `parts`, a pipeline's stages, keeps its own mix of kinds and the layers at its two ends.
+    """
     periods = layer_periods.read(fields)
     phases = [layer_periods.kind(periods, layer) for layer in range(total)]
     first_of_kind = {
-        (layer_fields.kind(fields, total, layer), phases[layer], storage[layer]): layer
-        for layer in reversed(range(total))
+        (part, layer_fields.kind(fields, total, layer), phases[layer], storage[layer]): layer
+        for part in parts or [range(total)]
+        for layer in reversed(part)
     }
     named = (layer for key in _KEEP_ALL for layer in fields.get(key) or ())
-    needed = {*first_of_kind.values(), total - 1, *read, *named} & set(range(total))
+    needed = {*first_of_kind.values(), total - 1, *(part[-1] for part in parts), *read, *named} & set(
+        range(total)
+    )
     needed.update(sorted(set(range(total)) - needed)[: max(least - len(needed), 0)])
     kept, new_periods = min(
         ((_fill(sorted(needed), phases, new), new) for new in layer_periods.alternatives(periods, total)),
