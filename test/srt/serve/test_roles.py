@@ -73,7 +73,7 @@ PLANTS = {
     ),
     "another-layer": (
         "peer_buffer_addresses = peer_buffer_addresses[::-1]",
-        r"copies buffer \d of the KV cache into buffer \d",
+        r"copies layer \d's (keys|values) into layer \d's",
     ),
     "a-page-short": (
         "lengths = [each - 1024 for each in lengths]",
@@ -92,3 +92,59 @@ def test_a_planted_fault_in_a_transfer(check, plant, name):
     assert outcome.status == 1, str(outcome)
     fault = outcome.report["faults"][0]
     assert fault["kind"] == "transfer" and re.search(words, fault["message"]) and fault["where"]
+
+
+@pytest.fixture
+def unlike_halves(check, small_llama, tmp_path):
+    """Two stages fill a decode server that has two ranks for each KV head."""
+
+    def run(sglang, flags=""):
+        (script := tmp_path / "pair.sh").write_text(
+            f"sglang serve --pp-size 2 {PREFILL} &\nsglang serve --tp 4 {DECODE} --port 30001\n"
+        )
+        serve = f"-- --disable-cuda-graph {flags} --model-path"
+        return check("--sglang", sglang, "--no-shrink --from", script, serve, small_llama)
+
+    return run
+
+
+@long
+@pytest.mark.parametrize("flags", ["", NIXL])
+def test_stages_fill_ranks_that_share_a_head(unlike_halves, flags):
+    outcome = unlike_halves("1.0.1", flags)
+    assert outcome.status == 0, str(outcome)
+
+
+# https://github.com/sgl-project/sglang/pull/37175, /pull/30997 and /pull/31968 were of these kinds.
+UNLIKE_PLANTS = {
+    "another-stages-layer": (
+        ("common/conn.py", "num_kv_layers = len(src_kv_ptrs) // 2", "start_layer = 0"),
+        "",
+        "copies layer 1's keys into layer 0's keys",
+    ),
+    "another-head": (
+        (
+            "mooncake/conn.py",
+            "src_head_slice_offset = src_head_start_offset * bytes_per_head_slice_to_send",
+            "src_head_start_offset = dst_tp_rank % total_kv_heads",
+        ),
+        "",
+        r"copies head \d of layer \d's \w+ to where head \d belongs",
+    ),
+    "a-head-for-each-rank": (
+        ("nixl/conn.py", "num_groups = decode_tp_size // prefill_tp_size //", "dst_replication = 1"),
+        NIXL,
+        "AssertionError",
+    ),
+}
+
+
+@long
+@pytest.mark.parametrize("name", UNLIKE_PLANTS)
+def test_a_planted_fault_between_unlike_halves(unlike_halves, plant, name):
+    (path, *change), flags, words = UNLIKE_PLANTS[name]
+    root, _ = plant("1.0.1", f"srt/disaggregation/{path}", *change)
+    outcome = unlike_halves(root, flags)
+    assert outcome.status == 1, str(outcome)
+    for server in outcome.report["servers"]:
+        assert re.search(words, server["faults"][0]["message"]), str(outcome)

@@ -53,6 +53,18 @@ def install(simulated: bool, hold_ranks: bool) -> None:
     sys.excepthook = excepthook
 
 
+def watch_threads(simulated: bool) -> None:
+    """A transfer's thread dies alone, and leaves every request waiting."""
+    print_exception = threading.excepthook
+
+    def excepthook(death: threading.ExceptHookArgs) -> None:
+        if death.exc_value and (failure := describe(death.exc_value, simulated)).frames:
+            events.emit(failure)
+        print_exception(death)
+
+    threading.excepthook = excepthook
+
+
 def _hold_on_failure(report: _Report, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     try:
         return method(*args, **kwargs)

@@ -97,6 +97,7 @@ def prepare() -> None:
     towers.install()
     if setup.role:
         handovers.install()
+        failures.watch_threads(simulated=bool(setup.simulated_gpu))
     # Then what steers a step. The pad rows were marked or filled above, so that is done to the steered batch.
     arrivals.install(after_transfer=setup.role == "decode")
     overridden_steps.install()

@@ -129,9 +129,14 @@ class _Agent:
 
     def prep_xfer_dlist(self, peer: str, blocks: Any, kind: str) -> _Prepared:
         runs = np.asarray(blocks).astype(np.int64)
-        return _Prepared(
-            peer, runs if runs.shape[1] == 5 else np.pad(runs, [(0, 0), (0, 2)], constant_values=1)
-        )
+        runs = runs if runs.shape[1] == 5 else np.pad(runs, [(0, 0), (0, 2)], constant_values=1)
+        address, size, _, stride, count = runs.T
+        # NIXL looks up every block now, whether or not it is ever sent. A peer's are checked as they arrive.
+        is_ours = peer in ("", "NIXL_INIT_AGENT", self.name)
+        if is_ours and (stray := self._link.outside(address + stride * (count - 1), size)):
+            pages.report(f"a list of blocks to send has {stray}")
+            raise gaps.DeviceError("NIXL_ERR_NOT_FOUND")
+        return _Prepared(peer, runs)
 
     def initialize_xfer(
         self, operation: str, sources: Any, targets: Any, peer: str, note: bytes = b""

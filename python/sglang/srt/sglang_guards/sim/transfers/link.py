@@ -40,7 +40,7 @@ class Link:
     ) -> bool:
         """Whether it went through. The peer gets the note once the bytes are there."""
         pieces = np.array([sources, targets, sizes], dtype=np.int64).T.reshape(-1, 3)
-        if stray := self._outside(pieces[:, 0], pieces[:, 2]):
+        if stray := self.outside(pieces[:, 0], pieces[:, 2]):
             pages.report(f"a transfer reads {stray}")
             return False
         carried = [self._memory.read(source, size) for source, _, size in pieces.tolist()]
@@ -62,7 +62,7 @@ class Link:
             notes, self._notes = self._notes, defaultdict(list)
         return dict(notes)
 
-    def _outside(self, addresses: Any, sizes: Any) -> str:
+    def outside(self, addresses: Any, sizes: Any) -> str:
         """Describes the first piece that lies in no registered buffer."""
         starts, lengths = np.array([(0, 0), *sorted(self.regions.items())], dtype=np.int64).T
         # Buffers may overlap, so each counts with the furthest end so far.
@@ -87,7 +87,7 @@ class Link:
                 if len(pieces) and (room := pages.room_at(int(pieces[0, 1]))) is not None:
                     self._settings.hold_up(room)
                 with self._receiving:
-                    if not (stray := self._outside(pieces[:, 1], pieces[:, 2])):
+                    if not (stray := self.outside(pieces[:, 1], pieces[:, 2])):
                         pages.arrive(pieces.tolist(), senders_buffers, origin)
                         for target, content in zip(pieces[:, 1].tolist(), carried, strict=True):
                             if content:

@@ -1,7 +1,7 @@
 """Holds each transfer to its request: every page has to arrive whole, from its own page and layer."""
 
 import bisect
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ import numpy as np
 
 from ...inventory import hooked
 from ...trace import events, frames, hooking
+from . import contents
 
 _MOST_ROOMS = 64
 
@@ -20,7 +21,8 @@ class Buffer(NamedTuple):
     page_bytes: int
     pool: str
     number: int  # Among its pool's.
-    layer: int | None
+    layer: int | None  # As SGLang numbers it for the transfer.
+    content: contents.Content | None
 
 
 class Origin(NamedTuple):
@@ -34,7 +36,8 @@ class Origin(NamedTuple):
 class _Awaited:
     room: int
     pages: dict[str, list[int]]  # By pool.
-    got: Counter[tuple[Buffer, int]] = field(default_factory=Counter)  # Bytes, by buffer and page.
+    # The spans of bytes that have come, by buffer and page.
+    got: dict[tuple[Buffer, int], set[tuple[int, int]]] = field(default_factory=lambda: defaultdict(set))
     sources: dict[int, tuple[int, list[int]]] = field(default_factory=dict)
     where: str = ""
 
@@ -49,6 +52,7 @@ _owners: dict[tuple[str, int], _Awaited] = {}
 
 
 def install() -> None:
+    contents.install()
     hooking.wrap(hooked.TRANSFER_START, _note_buffers)
     hooking.wrap(hooked.SEND_PAGES, _send, in_subclasses=True)
     hooking.wrap(hooked.AWAIT_PAGES, _await, in_subclasses=True)
@@ -82,25 +86,48 @@ def arrive(pieces: list[list[int]], senders_buffers: list[Buffer], sender: Origi
         ours, theirs = _holding(buffers, target), _holding(senders_buffers, source)
         if not (ours and theirs and size):
             continue
-        # With pipeline stages, or a draft on one side only, the two do not number their buffers alike.
-        is_alike = counts[0][ours.pool] == counts[1][ours.pool]
-        layers = (theirs.number, ours.number) if is_alike else (theirs.layer, ours.layer)
-        if ours.pool != theirs.pool or (None not in layers and layers[0] != layers[1]):
-            report(
-                f"a transfer copies {_name(theirs)} into {_name(ours)}, which is another layer's",
-                sender.where,
-            )
         offset = target - ours.address
+        is_alike = counts[0][ours.pool] == counts[1][ours.pool]
+        if mixed := _mixed_up(theirs, ours, is_alike) or _other_head(theirs, source, ours, target):
+            report(f"a transfer copies {mixed}", sender.where)
         for page in range(offset // ours.page_bytes, (offset + size - 1) // ours.page_bytes + 1):
             if awaited := _owners.get((ours.pool, page)):
                 first = max(offset, page * ours.page_bytes)
-                awaited.got[ours, page] += min(offset + size, (page + 1) * ours.page_bytes) - first
+                awaited.got[ours, page].add((first, min(offset + size, (page + 1) * ours.page_bytes)))
                 if ours.pool == _KV and ours.number == 0:
                     came_from = (source + first - offset - theirs.address) // theirs.page_bytes
                     awaited.sources[page], awaited.where = (
                         (came_from, sender.pages.get(awaited.room, [])),
                         sender.where,
                     )
+
+
+def _mixed_up(theirs: Buffer, ours: Buffer, are_numbered_alike: bool) -> str | None:
+    """With pipeline stages, or a draft on one side only, the two do not number their buffers alike."""
+    if theirs.content and ours.content and theirs.content.name != ours.content.name:
+        return f"{theirs.content.name} into {ours.content.name}"
+    layers = (theirs.number, ours.number) if are_numbered_alike else (theirs.layer, ours.layer)
+    if ours.pool != theirs.pool or (None not in layers and layers[0] != layers[1]):
+        return f"{_name(theirs)} into {_name(ours)}, which is another layer's"
+    return None
+
+
+def _other_head(theirs: Buffer, source: int, ours: Buffer, target: int) -> str | None:
+    if not (theirs.content and theirs.content.heads and ours.content and ours.content.heads):
+        return None
+    sent, place = (
+        theirs.content.heads.at(source - theirs.address),
+        ours.content.heads.at(target - ours.address),
+    )
+    return None if sent == place else f"head {sent} of {ours.content.name} to where head {place} belongs"
+
+
+def _covered(spans: set[tuple[int, int]]) -> int:
+    """Ranks that have the same head may each send it, which must not make up for another."""
+    count = reached = 0
+    for start, end in sorted(spans):
+        count, reached = count + max(end - max(start, reached), 0), max(reached, end)
+    return count
 
 
 def _name(buffer: Buffer) -> str:
@@ -131,12 +158,25 @@ def _note_buffers(start: Callable[..., Any], manager: Any, *args: Any, **kwargs:
             given.state_item_lens[n],
             (),
         )
-    buffers[:] = sorted(
-        Buffer(*buffer, pool, number, layers[number] if len(layers or ()) == len(addresses) else None)
+    held = contents.by_address(manager)
+
+    def content(address: int, size: int) -> contents.Content | None:
+        is_one_layers = sum(address <= start < address + size for start in held) == 1
+        return held.get(address) if is_one_layers else None
+
+    buffers[:] = [
+        Buffer(
+            *buffer,
+            pool,
+            number,
+            layers[number] if len(layers or ()) == len(addresses) else None,
+            content(*buffer[:2]),
+        )
         for pool, (addresses, sizes, page_bytes, layers) in pools.items()
         for number, buffer in enumerate(zip(addresses, sizes, page_bytes, strict=True))
         if all(buffer)
-    )
+    ]
+    buffers.sort(key=lambda each: each.address)
 
 
 def _send(send: Callable[..., Any], sender: Any, kv_indices: Any, *args: Any, **kwargs: Any) -> Any:
@@ -195,7 +235,7 @@ def _missing(awaited: _Awaited) -> str | None:
             continue
         pages = awaited.pages.get(buffer.pool, [])
         for place, page in enumerate(pages):
-            if (got := awaited.got[buffer, page]) < buffer.page_bytes:
+            if (got := _covered(awaited.got[buffer, page])) < buffer.page_bytes:
                 which = f"page {place + 1} of its {len(pages)} in {_name(buffer)}"
                 return f"{which} got {got} of {buffer.page_bytes} bytes"
     return None
