@@ -5,6 +5,10 @@ import re
 import subprocess
 import sys
 
+from sglang_guards.branch import trials
+from sglang_guards.branch.checkout import Checkout
+from sglang_guards.patches import PATCHES
+
 # No device is simulated.
 WITHOUT_GPU = """
 import sys, pytest
@@ -50,6 +54,25 @@ def test_without_a_gpu_the_tests_pass_or_skip(release, checkout_of, branch):
     )
 
 
+def test_a_feature_is_off_until_it_is_switched_on(checkout_of, branch, tmp_path):
+    checkout = checkout_of("1.0.1", whole=True)
+    features = [patch for patch in PATCHES if patch.switch]
+    branch(checkout.path, "--name", "features", "--only", ",".join(patch.name for patch in features))
+    base, paths = (
+        Checkout(checkout.path, tmp_path),
+        checkout.git("diff", "--name-only", "main", "features").split(),
+    )
+    files = {path: base.repository.read("features", path) for path in paths}
+    tests = {
+        path: re.sub(rb"@mock.patch.dict\(os.environ.*", b"", files[path])
+        for path in paths
+        if path.startswith("test/")
+    }
+    stock, off = trials.run(base, [trials.Attempt(tests, [*tests]), trials.Attempt(files | tests, [*tests])])
+    assert len(off) == len(features) and {each.outcome for each in off.values()} == {"fails"}
+    assert [each.error for each in off.values()] == [each.error for each in stock.values()]
+
+
 def test_the_branch_serves_without_the_plugin_where_the_release_dies(checkout_of, branch, check):
     checkout = checkout_of("0.5.21", whole=True)
     branch(checkout.path, "--name", "guards")
@@ -68,7 +91,8 @@ def test_the_plugin_and_its_settings_work_beside_the_features(checkout_of, branc
     checkout = checkout_of("1.0.1", whole=True)
     branch(checkout.path, "--name", "features", "--only", "sdpa,graphs,warmup,runner")
     checkout.git("switch", "--quiet", "features")
-    serve = "SGLANG_GUARDS_DECODE_GRAPH=piecewise --tp 2 --attn-dp-size 2"
+    switches = " ".join(f"{patch.switch}=1" for patch in PATCHES if patch.switch)
+    serve = f"{switches} SGLANG_DECODE_GRAPH_POLICY=piecewise --tp 2 --attn-dp-size 2"
     outcome = check("--sglang", checkout.path, "--preset qwen3-30b-a3b --", serve, SGLANG_GUARDS_STRICT="1")
     report = outcome.passed
     assert report["graphs"]["decode"] == "piecewise" and "idle-in-graph" in report["ranks"]["1"]["lone-odd"]

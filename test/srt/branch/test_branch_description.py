@@ -96,7 +96,7 @@ def test_split_gives_each_fix_the_reports_that_bear_on_it(checkout, branch, repo
     assert "together with 1 more" in text and "eager.json shows no fault" in said
     assert "FAULT on simulated" in text and "PASS on simulated" in text
     assert "Qwen3" not in text and "/home/me" not in text and "other.json shows no fault" in said
-    assert "FAULT" not in unshown and "PASS" not in unshown and "No run of a server" in unshown
+    assert "FAULT" not in unshown and "PASS" not in unshown and "This is hardening" in unshown
 
 
 def fenced(text):

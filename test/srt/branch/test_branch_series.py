@@ -48,8 +48,11 @@ def assert_plugins_code(checkout, judged, assessments):
 
 
 def without_imports(node):
-    """A function's code, less its imports, which are spelled for SGLang."""
+    """A function's code, less its imports, which are spelled for SGLang, and with its features on."""
     node = copy.deepcopy(node)
+    switches = tuple(f"if envs.{patch.switch}.get():" for patch in PATCHES if patch.switch)
+    blocks = (each.body if ast.unparse(each).startswith(switches) else [each] for each in node.body)
+    node.body = [each for block in blocks for each in block]
     for holder in ast.walk(node):
         if isinstance(getattr(holder, "body", None), list):
             holder.body = pattern.without_imports(holder.body)
@@ -79,17 +82,21 @@ def test_the_series(release, checkout_of, branch, tmp_path):
     checkout.git("am", "--whitespace=error", *sorted((tmp_path / "out").glob("*.patch")))
     assert checkout.git("log", "--format=%T %B", "mailed") == checkout.git("log", "--format=%T %B", name)
 
+    helpers = set()
     for commit, each in zip(checkout.commits(name), needed, strict=True):
         subject, _, body = checkout.git("log", "-1", "--format=%B", commit).partition("\n\n")
         assert len(subject) <= 72 and each.patch.reason in " ".join(body.split())
         edits = [judged for judged in each.edits if judged.state is State.APPLIED]
         (test,) = [path for path in checkout.changed(commit) if path.startswith("test/registered/")]
         paths = {
-            *support_code.files(judged.edit for judged in edits),
+            *support_code.files([judged.edit for judged in edits]),
             *(judged.edit.path for judged in edits),
         }
-        paths |= {"srt/environ.py"} if each.patch.name in ("sdpa-policy", "decode-graph") else set()
-        assert set(checkout.changed(commit)) == {test, *(f"python/sglang/{path}" for path in paths)}
+        paths |= {"srt/environ.py"} if each.patch.switch else set()
+        # A helper that two patches share comes with the first.
+        paths = {f"python/sglang/{path}" for path in paths} - helpers
+        helpers |= {path for path in paths if not (release.root / path.removeprefix("python/")).exists()}
+        assert set(checkout.changed(commit)) == {test, *paths}
         assert not re.search("sglang[-_]guards", checkout.git("show", commit))
         for judged in edits:
             assert_plugins_code(checkout, judged, assessments)

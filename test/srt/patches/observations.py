@@ -65,6 +65,12 @@ def line_of_failure():
         return [frame.filename, frame.lineno, frame.name]
 
 
+def rows_under_a_split_head():
+    from sglang_guards.patches.verify_padding.probe import model_runner, padded_rows
+
+    return padded_rows(model_runner(verifies_whole_requests=True), lm_head_vp_size=4)
+
+
 def copied_inputs():
     """A step's lengths and sampled tokens, after SGLang has copied both into a runner's buffers."""
     import torch

@@ -35,6 +35,7 @@ def results(release, tmp_path_factory):
         ("patched", "wrappers"): Task("observations:wrapper_failures"),
         ("patched", "idle launches"): Task("observations:idle_launches"),
         ("patched", "warmups"): Task("observations:warmups", [str(tmp_path_factory.mktemp("tls"))]),
+        ("patched", "split head"): Task("observations:rows_under_a_split_head"),
         ("patched", "applied"): Task("sglang_guards.plugin:applied"),
     }
     with pytest.MonkeyPatch.context() as environment:
@@ -80,6 +81,11 @@ def test_all_five_models_skip_an_idle_ranks_pad_rows_without_their_patch(results
         each for (when, name), each in results.items() if (when, name[0]) == ("stock", "moe-padded-idle")
     )
     assert failure.error.endswith("skipped by bailing_moe deepseek_v2 llada2 mimo_v2 qwen3_moe")
+
+
+def test_a_vocabulary_parallel_head_gets_no_whole_pad_request(release, run):
+    has_one = "lm_head_vp_size" in (release.root / "sglang/srt/layers/dp_attention.py").read_text("utf-8")
+    assert run["patched"]["split head"] == (4 if has_one else 6)
 
 
 def test_the_simulation_copies_real_lengths_beside_made_up_tokens(run):

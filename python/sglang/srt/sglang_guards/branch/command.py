@@ -75,11 +75,15 @@ def run(
         print(f"These patches' tests did not fail before and pass after: {', '.join(failed)}")
     elif tried:
         print("Without a real GPU, each commit's test fails before it and passes after it.")
+    if switches := [
+        each.patch.switch for each in assessments if each.patch.name in made and each.patch.switch
+    ]:
+        print(f"The features are off by default. To turn them on, set each to 1: {' '.join(switches)}")
     if split:
         if out:
-            print(printable(f"Wrote each patch and its {DESCRIPTION} to a folder in {out}."))
+            print(printable(f"Wrote each change and its {DESCRIPTION} to a folder in {out}."))
         print(
-            "Made a branch from the base for each patch:",
+            "Made a branch from the base for each change:",
             *(f"    {each.name}" for each in branches),
             sep="\n",
         )
@@ -94,10 +98,18 @@ def run(
 def _one_for_each_patch(
     name: str, assessments: Sequence[Assessment], runs: Sequence[evidence.Run]
 ) -> list[_Branch]:
-    needed = ((each.patch.name, each) for each in assessments if each.state is State.APPLIED)
-    return [
-        _Branch(f"{name}-{patch}", patch, [each], evidence.bearing_on(patch, runs)) for patch, each in needed
-    ]
+    """A group's hardening goes together, as none of it has a fault of its own to show."""
+    together: dict[tuple[str, bool], list[Assessment]] = {}
+    for each in (each for each in assessments if each.state is State.APPLIED):
+        patch = each.patch
+        together.setdefault((patch.group if patch.hardens else patch.name, patch.hardens), []).append(each)
+    branches = []
+    for parts in together.values():
+        folder = series.united([each.patch for each in parts]).name
+        bearing = [run for each in parts for run in evidence.bearing_on(each.patch.name, runs)]
+        bearing = [run for place, run in enumerate(bearing) if run not in bearing[:place]]
+        branches.append(_Branch(f"{name}-{folder}", folder, parts, bearing))
+    return branches
 
 
 def _write(
@@ -113,13 +125,19 @@ def _write(
     made: dict[str, str] = {}
     tips = {}
     chains = [
-        series.build(checkout, [each for each in branch.assessments if each.state is State.APPLIED])
+        series.build(
+            checkout,
+            [each for each in branch.assessments if each.state is State.APPLIED],
+            unite=bool(branch.folder),
+        )
         for branch in branches
     ]
     tried = trials.of(checkout, chains) if verify else {}
     for (name, folder, assessments, runs), commits in zip(branches, chains, strict=True):
         ids = list(repository.commit(checkout.base, [Change(each.message, each.files) for each in commits]))
-        made.update(zip((each.patch.name for each in commits), ids, strict=True))
+        made |= {
+            part.name: made_as for each, made_as in zip(commits, ids, strict=True) for part in each.parts
+        }
         tips[name] = ids[-1]
         if out:
             repository.format_patches(checkout.base, ids[-1], staging / folder)

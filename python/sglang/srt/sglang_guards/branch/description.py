@@ -52,15 +52,16 @@ def _title(commits: Sequence[Commit]) -> str:
 
 
 def _motive(commit: Commit) -> str:
-    return commit.patch.reason + (f" See {commit.patch.report}." if commit.patch.report else "")
+    link = commit.patch.report and f"See {commit.patch.report}."
+    return " ".join(filter(None, (commit.standing, commit.patch.reason, link)))
 
 
 def _story(commit: Commit, runs: Sequence[Run]) -> Iterator[str]:
     """For a pull request of one patch. A real GPU's run tells it best."""
     yield _motive(commit)
-    if shown := list(showing_the_lack_of(commit.patch.name, runs)):
+    if shown := [pair for part in commit.parts for pair in showing_the_lack_of(part.name, runs)]:
         yield from symptom.in_server(*min(shown, key=lambda pair: pair[0].on == "sim"))
-    else:
+    elif not commit.standing:
         yield "No run of a server that shows this is given here."
     yield "### Cause"
     yield commit.patch.cause
@@ -115,10 +116,10 @@ def _run(run: Run, commits: Sequence[Commit]) -> str:
     setup = (f"SGLang {run.sglang}", run.model_name, run.layout)
     facts = [*filter(None, map(markdown_text, setup)), f"{sum(run.requests.values())} requests answered"]
     lines = [f"**{run.verdict.upper()} on {run.place}**: {', '.join(facts)}.", ""]
-    details = [_patches(run, [commit.patch.name for commit in commits])]
+    ours = [part.name for commit in commits for part in commit.parts]
+    details = [_patches(run, ours)]
     for label, findings in (("Fault", run.faults), ("Unknown", run.unknowns), ("Warning", run.warnings)):
         details += [_finding(label, finding) for finding in findings]
-    ours = {commit.patch.name for commit in commits}
     details += [
         f"**A second run passed**, with only the edit {markdown_code(fault.patch)} applied in memory."
         for fault in run.faults

@@ -16,9 +16,9 @@ FILE = "srt/environ.py"
 class Setting(NamedTuple):
     name: str
     in_plugin: str
-    default: str
+    default: str | bool
     section: str
-    """The heading in `Envs` that it goes under."""
+    """The heading in `Envs` that it goes under, if any."""
     comment: str
 
 
@@ -73,9 +73,9 @@ def read_in(modules: Iterable[str]) -> list[Setting]:
 
 def declared(settings: Sequence[Setting], text: str) -> str:
     """SGLang's `environ.py` with these settings, each at the end of its section or else of the class."""
-    _class(text, "EnvStr")
     for each in settings:
-        lines = [f"    # {each.comment}", f"    {each.name} = EnvStr({each.default!r})"]
+        kind = _class(text, "EnvBool" if isinstance(each.default, bool) else "EnvStr").name
+        lines = [f"    # {each.comment}", f"    {each.name} = {kind}({each.default!r})"]
         text = _inserted(text, _end_of(each.section, text), lines)
     return text
 
@@ -89,7 +89,7 @@ def _class(text: str, name: str) -> ast.ClassDef:
 
 def _end_of(section: str, text: str) -> int | None:
     fields = _class(text, "Envs").body
-    found = re.search(rf"(?s)# =+\n +# {section}[^\n]*\n +# =+\n.*?\n +# ===", text)
+    found = section and re.search(rf"(?s)# =+\n +# {section}[^\n]*\n +# =+\n.*?\n +# ===", text)
     limit = text.count("\n", 0, found.end() if found else None)
     return [node for node in fields if node.lineno <= limit][-1].end_lineno
 

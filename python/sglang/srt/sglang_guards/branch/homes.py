@@ -7,6 +7,7 @@ _HOMES = {
     # A patch's own modules go beside the one that it edits.
     **{f"patches.{patch.folder}": patch.edits[0].module.rpartition(".")[0] for patch in PATCHES},
     "patches.idle_warmup.warmup": "sglang.srt.entrypoints.idle_warmup",
+    "patches.shared.flashinfer_rows": "sglang.srt.layers.attention.flashinfer_rows",
     "patches.shared": "sglang.srt.utils",
     "sdpa": "sglang.srt.layers.attention.sdpa",
     "graphs": "sglang.srt.model_executor.decode_graph",

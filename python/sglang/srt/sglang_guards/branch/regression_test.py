@@ -64,6 +64,8 @@ def text(
             head.append("maybe_stub_sgl_kernel()")
     if on_gpu:
         marks.append('@unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")')
+    if patch.switch:
+        marks.append(f'@mock.patch.dict(os.environ, {patch.switch}="1")')
     lines = helpers.split("\n")
     imports = [node for node in ast.parse(helpers).body if isinstance(node, ast.Import | ast.ImportFrom)]
     lines.insert(imports[-1].end_lineno or 0 if imports else 0, "\n".join(head))

@@ -11,7 +11,7 @@ from ..common.errors import BadInput
 from ..patching.assessment import Assessment
 from ..patching.patch import Edit, Patch, State
 from ..patching.pattern import Misplaced
-from . import env_settings, prose, regression_test, support_code
+from . import env_settings, prose, regression_test, support_code, switches
 from .checkout import Checkout
 from .style import Style
 
@@ -20,6 +20,8 @@ _MESSAGE_WIDTH = 72
 
 class Commit(NamedTuple):
     patch: Patch
+    parts: list[Patch]
+    """That patch, or those that it unites."""
     subject: str
     functions: dict[str, list[str]]
     """The edited functions, by their module's path under `sglang/`."""
@@ -30,6 +32,19 @@ class Commit(NamedTuple):
     test: PurePosixPath
     """From the top of the SGLang project."""
     files: dict[str, bytes]
+
+    @property
+    def standing(self) -> str | None:
+        """What a reviewer must know if this is no plain fix."""
+        if self.patch.switch:
+            return f"This is a proposal, not a fix. It is off unless `{self.patch.switch}=1` is set."
+        if self.patch.hardens:
+            return "This is hardening: no caller in SGLang is known to make such a call."
+        return None
+
+    @property
+    def story(self) -> list[str]:
+        return [*filter(None, (self.standing, self.patch.reason, self.patch.cause))]
 
     @property
     def test_needs_gpu(self) -> bool:
@@ -50,16 +65,32 @@ class Commit(NamedTuple):
         trailers = [f"Test: {self.test}", *([f"Link: {self.patch.report}"] if self.patch.report else [])]
         parts = [
             self.subject,
-            *(prose.fill(text, _MESSAGE_WIDTH) for text in (self.patch.reason, self.patch.cause)),
+            *(prose.fill(text, _MESSAGE_WIDTH) for text in self.story),
             *map("\n".join, (edits, trailers)),
         ]
         return "\n\n".join(parts) + "\n"
 
 
-def build(checkout: Checkout, assessments: Sequence[Assessment]) -> list[Commit]:
-    """One commit for each assessment, each on top of those before it."""
+def build(checkout: Checkout, assessments: Sequence[Assessment], unite: bool) -> list[Commit]:
+    """One commit for each assessment, each on top of those before it. Or with `unite`, one for all."""
     series = _Series(checkout)
-    return [series.add(each) for each in assessments]
+    return [series.add(assessments)] if unite else [series.add([each]) for each in assessments]
+
+
+def united(patches: Sequence[Patch]) -> Patch:
+    """One patch as it is, or a group's hardening as one."""
+    if len(patches) == 1:
+        return patches[0]
+    group = patches[0].group
+    return Patch(
+        name=f"{group}-hardening",
+        group=group,
+        title=f"Harden the {group} wrappers against inputs that no caller gives yet",
+        reason=" ".join(each.reason for each in patches),
+        cause=" ".join(dict.fromkeys(each.cause for each in patches)),
+        edits=tuple(edit for each in patches for edit in each.edits),
+        hardens=True,
+    )
 
 
 class _Series:
@@ -68,23 +99,23 @@ class _Series:
         self._style = Style(checkout)
         self._written: dict[PurePosixPath, bytes] = {}
 
-    def add(self, assessment: Assessment) -> Commit:
-        before, patch = dict(self._written), assessment.patch
+    def add(self, assessments: Sequence[Assessment]) -> Commit:
+        parts = [each.patch for each in assessments]
+        before, patch = dict(self._written), united(parts)
         edits: dict[str, list[tuple[str, Edit]]] = {}
-        for judged in assessment.edits:
+        for judged in (judged for each in assessments for judged in each.edits):
             if judged.state is State.APPLIED and judged.target:
                 edits.setdefault(judged.edit.path, []).append((judged.target.name, judged.edit))
         for path, module_edits in edits.items():
-            self._change(path, functools.partial(_edited, path, module_edits))
-        modules = support_code.files(edit for each in edits.values() for _, edit in each)
+            self._change(path, functools.partial(_edited, path, module_edits, patch.switch))
+        modules = support_code.files([edit for each in edits.values() for _, edit in each], patch.switch)
         support = list(self._add_support(patch, modules))
-        settings = self._declare(patch, env_settings.read_in(modules.values()))
-        targets = dict.fromkeys(f"{edit.module}:{name}" for each in edits.values() for name, edit in each)
-        test = self._add_test(patch, list(targets))
+        settings = self._declare(patch, switches.with_switch(patch, env_settings.read_in(modules.values())))
+        test = self._add_test(patch, [(each.patch, _edited_targets(each)) for each in assessments])
         functions = {path: list(dict.fromkeys(name for name, _ in each)) for path, each in edits.items()}
         subject = patch.title or f"Guard {', '.join(itertools.chain(*functions.values()))} ({patch.name})"
         files = {str(path): content for path, content in self._written.items() if before.get(path) != content}
-        return Commit(patch, subject, functions, support, settings, test, files)
+        return Commit(patch, parts, subject, functions, support, settings, test, files)
 
     def _read(self, path: PurePosixPath) -> bytes | None:
         return self._written.get(path) or self._checkout.read(path)
@@ -122,21 +153,26 @@ class _Series:
                     f"branch from a commit without it, or pass --skip {patch.name}"
                 )
 
-    def _add_test(self, patch: Patch, targets: Sequence[str]) -> PurePosixPath:
+    def _add_test(self, patch: Patch, probed: Sequence[tuple[Patch, Sequence[str]]]) -> PurePosixPath:
         checkout = self._checkout
         usual = regression_test.path(patch)
         names = itertools.chain([usual], (usual.with_stem(f"{usual.stem}_{n}") for n in itertools.count(2)))
         test = next(name for name in names if not checkout.has(checkout.project / name))
         has_ci = checkout.has(checkout.package / "test/ci/ci_register.py")
-        text = env_settings.renamed(regression_test.text(patch, [(patch, targets)], test, has_ci))
+        text = env_settings.renamed(regression_test.text(patch, probed, test, has_ci))
         self._written[checkout.project / test] = self._style.new_file(test, text).encode()
         return test
 
 
-def _edited(path: str, edits: Sequence[tuple[str, Edit]], text: str) -> str:
+def _edited_targets(assessment: Assessment) -> list[str]:
+    made = assessment._replace(edits=tuple(each for each in assessment.edits if each.state is State.APPLIED))
+    return list(dict.fromkeys(made.targets))
+
+
+def _edited(path: str, edits: Sequence[tuple[str, Edit]], switch: str | None, text: str) -> str:
     for name, edit in edits:
         try:
-            text = support_code.edited(text, name, edit)
+            text = support_code.edited(text, name, edit, switch)
         except Misplaced as error:
             raise BadInput(f"{name} in {path} {error}") from error
     return text

@@ -97,6 +97,8 @@ def _judge_all(
     edits: list[JudgedEdit] = []
     known = {name for edit in patch.edits for name in edit.names}
     for edit in patch.edits:
+        if edit.only_without and edit.only_without[1] in (read(edit.only_without[0]) or ""):
+            continue  # Another edit stands in for it.
         if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
             edits.append(
                 JudgedEdit(edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause")

@@ -39,16 +39,19 @@ def inserted_text(edit: Edit, package: str = PACKAGE) -> str:
     return re.sub(r"from (\.[\w.]*) import ", absolute, textwrap.dedent("\n".join(lines))) + "\n"
 
 
-def edited_text(module_text: str, name: str, edit: Edit, package: str = PACKAGE) -> str:
-    """The module with the edit made to the function `name`: what the plugin runs, as a file."""
+def edited_text(module_text: str, name: str, edit: Edit, package: str = PACKAGE, code: str = "") -> str:
+    """The module with the edit made to the function `name`: what the plugin runs, as a file.
+
+    `code` goes in instead of the edit's own statements.
+    """
     target = source.find(module_text, name)
     if target is None:
         raise LookupError(f"{edit.path} has no {name}")
     if edit.at:
-        return spliced(target, edit.at, inserted_text(edit, package))
+        return spliced(target, edit.at, code or inserted_text(edit, package))
     lines = module_text.split("\n")
     if not edit.decorates:
-        added = textwrap.indent(inserted_text(edit, package), " " * target.node.body[0].col_offset)
+        added = textwrap.indent(code or inserted_text(edit, package), " " * target.node.body[0].col_offset)
         lines.insert(target.header_end, added)
         return "\n".join(lines)
     lines.insert(target.node.lineno - 1, f"{' ' * target.node.col_offset}@{edit.code.__name__}")

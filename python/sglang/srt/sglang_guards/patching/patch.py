@@ -69,7 +69,9 @@ class Edit(NamedTuple):
     decorates: bool = False
     """Use `code` as a decorator on the target instead."""
     only_with: tuple[str, str] | None = None
-    """For a fault that is newer than its target: a file under `sglang/`, and text that came with it."""
+    """A file under `sglang/`, and text in it that came with the fault, or with what the code uses."""
+    only_without: tuple[str, str] | None = None
+    """The opposite, for an edit that another stands in for. See `by_release`."""
     at: Place | None = None
     """Where the code goes. By default, at the top."""
     needs: tuple[str, ...] = ()
@@ -82,6 +84,11 @@ class Edit(NamedTuple):
     @property
     def module(self) -> str:
         return "sglang." + self.path.removesuffix(".py").replace("/", ".")
+
+
+def by_release(sign: tuple[str, str], edit: Edit, otherwise: Callable[..., Any]) -> tuple[Edit, Edit]:
+    """The edit where this file has this text, and elsewhere other code. So a branch holds only its own."""
+    return edit._replace(code=otherwise, only_without=sign), edit._replace(only_with=sign)
 
 
 class Fault(NamedTuple):
@@ -121,6 +128,10 @@ class Patch(NamedTuple):
     """The first release that no longer needs it. A log is explained with no SGLang at hand to tell."""
     needed_with: tuple[str, str] | None = None
     """A file, and text that shows the patch is needed: it has drifted if no edit then finds its target."""
+    hardens: bool = False
+    """Whether no server is known to reach its fault. A group's such patches share one pull request."""
+    switch: str | None = None
+    """For a feature: the setting that turns it on in a branch, where it is off by default."""
 
     @property
     def folder(self) -> str:

@@ -103,7 +103,10 @@ def carries(function: ast.FunctionDef, place: Place | None, code: str) -> bool:
     """Whether the function has `code` at the place. Other edits may have come between the two."""
     added = ast.parse(code)
     if place is None:
-        return any(_runs(added.body, function.body))
+        # A branch has a feature behind one of SGLang's settings.
+        switches = (node for node in function.body if isinstance(node, ast.If))
+        blocks = [node.body for node in switches if pattern.fits(pattern.parse("envs._.get()"), node.test)]
+        return any(run for block in (function.body, *blocks) for run in _runs(added.body, block))
     wraps = bool(marks(added))
     try:
         scope = pattern.locate(function, place.patterns[:-1])

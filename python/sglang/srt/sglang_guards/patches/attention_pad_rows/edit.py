@@ -1,14 +1,9 @@
 """Attention's output for pad rows, which it does not compute."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...patching.patch import Edit, Patch, before, original, replace
 from ..shared.dsa_edits import in_extend
-
-if TYPE_CHECKING:
-    import torch
 
 _FLASH_PARAMS = (
     "self q k v layer forward_batch save_kv_cache q_rope k_rope sinks q_descale k_descale v_descale score_mod"
@@ -39,13 +34,13 @@ def zeros_for_the_tail(output: Any) -> Any:
 
 
 def zero_output(o: Any, forward_batch: Any) -> None:
-    # The kernel writes only the requests' rows. Later layers read DP attention's pad rows too.
+    from .pad_rows import zero_pad_rows
+
     written_rows = forward_batch._original_num_tokens
     if written_rows is not None and forward_batch.forward_mode.is_target_verify():
         # Whole pad requests are verified like any other.
         written_rows = forward_batch.batch_size * forward_batch.spec_info.num_tokens_per_req
-    if 0 < (written_rows or 0) < len(o) == len(forward_batch.input_ids):
-        o[written_rows:] = 0
+    zero_pad_rows(o, forward_batch, written_rows)
 
 
 def zero_ahead_of_the_kernel(o: Any, forward_batch: Any) -> None:
@@ -56,24 +51,22 @@ def zero_ahead_of_the_kernel(o: Any, forward_batch: Any) -> None:
 
 
 def zero_mha_output(output: Any, forward_batch: Any) -> None:
-    if 0 < (forward_batch._original_num_tokens or 0) < len(output) == len(forward_batch.input_ids):
-        output[forward_batch._original_num_tokens :] = 0
+    from .pad_rows import zero_pad_rows
+
+    zero_pad_rows(output, forward_batch)
 
 
 def zero_mha_output_and_lse(output: Any, lse: Any, forward_batch: Any) -> None:
-    if 0 < (forward_batch._original_num_tokens or 0) < len(output) == len(forward_batch.input_ids):
-        output[forward_batch._original_num_tokens :] = 0
-        lse[forward_batch._original_num_tokens :] = 0
+    from .pad_rows import zero_pad_rows
+
+    zero_pad_rows(output, forward_batch)
+    zero_pad_rows(lse, forward_batch)
 
 
 def zero_dense_output(forward_batch: Any) -> Any:
-    def with_zero_pad_rows(o: torch.Tensor) -> torch.Tensor:
-        # The kernel writes only the requests' rows. Later layers read DP attention's pad rows too.
-        if 0 < (forward_batch._original_num_tokens or 0) < len(o) == len(forward_batch.input_ids):
-            o[forward_batch._original_num_tokens :] = 0
-        return o
+    from .pad_rows import zero_pad_rows
 
-    return with_zero_pad_rows(original())
+    return zero_pad_rows(original(), forward_batch)
 
 
 _EDITS = (

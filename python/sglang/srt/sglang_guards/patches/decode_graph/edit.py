@@ -51,4 +51,5 @@ PATCH = Patch(
         ),
     ),
     mends=Fault("Unsupported BCG output type", raised_in=()),
+    switch="SGLANG_ENABLE_DECODE_GRAPH_POLICY",
 )

@@ -4,11 +4,23 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Fault, Patch, original, replace
+from ...patching.patch import Fault, Patch, by_release, original, replace
 from ..shared.dsa_edits import in_extend_and_decode
 
 if TYPE_CHECKING:
     import torch
+    from sglang.srt.layers.attention.dsa_backend import _apply_q_row_plan, _plan_live_rows, _restore_live_rows
+
+
+def on_live_rows(q_rope: Any, q_nope: Any, page_table_1: Any, metadata: Any, forward_batch: Any) -> Any:
+    # A draft step is planned before its batch is padded. FA3 must still refuse a plan that lacks a real row.
+    row_plan, planned_rows = None, len(metadata.dsa_cu_seqlens_q) - 1
+    real_rows = forward_batch._original_num_tokens
+    if real_rows and real_rows <= planned_rows < len(page_table_1):
+        row_plan = _plan_live_rows(len(q_nope), planned_rows, forward_batch)
+        q_rope, _ = _apply_q_row_plan(row_plan, q_rope, None)
+        q_nope, page_table_1 = _apply_q_row_plan(row_plan, q_nope, page_table_1)
+    return _restore_live_rows(original(), row_plan)
 
 
 def leave_out_pad_rows(q_rope: Any, q_nope: Any, page_table_1: Any, metadata: Any, forward_batch: Any) -> Any:
@@ -36,9 +48,13 @@ PATCH = Patch(
         " then have the padded rows while `dsa_cu_seqlens_q` has the planned ones, and FA3 requires them to"
         " agree."
     ),
-    edits=in_extend_and_decode(
-        leave_out_pad_rows,
-        replace("self._forward_fa3(..., q_rope=q_rope, q_nope=q_nope, page_table=page_table_1)"),
+    edits=tuple(
+        variant
+        for edit in in_extend_and_decode(
+            on_live_rows,
+            replace("self._forward_fa3(..., q_rope=q_rope, q_nope=q_nope, page_table=page_table_1)"),
+        )
+        for variant in by_release((edit.path, "class _RowPlan"), edit, otherwise=leave_out_pad_rows)
     ),
     mends=Fault("batch_size must be equal to batch_size_k", steps=("padded-busy",)),
 )

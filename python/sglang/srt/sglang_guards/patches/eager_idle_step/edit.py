@@ -22,4 +22,5 @@ PATCH = Patch(
             decorates=True,
         ),
     ),
+    switch="SGLANG_ENABLE_IDLE_STEP_GUARD",
 )

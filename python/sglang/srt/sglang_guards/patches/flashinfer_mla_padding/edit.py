@@ -5,8 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Fault, Patch, after, before
-from ..shared.flashinfer_edits import END, EXTEND_START, ROWS_REFUSED, cut_extend_query, method_edits
-from ..shared.padding_edits import pad_output
+from ..shared.flashinfer_edits import (
+    END,
+    EXTEND_START,
+    ROWS_REFUSED,
+    cut_extend_query,
+    method_edits,
+    pad_output,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -27,19 +33,10 @@ def cut_chunk_query(q: torch.Tensor, forward_batch: Any) -> None:
 
 
 def cut_decode_query(q_nope: torch.Tensor, q_rope: torch.Tensor, forward_batch: Any) -> None:
-    # A draft model plans before DP attention pads its batch.
-    real_rows = forward_batch._original_num_tokens
-    planned_early = real_rows and not forward_batch.needs_forward_metadata_init()
-    pad_rows = max(q_nope.shape[0] - real_rows, 0) if planned_early else 0
-    if pad_rows:
+    from ..shared.flashinfer_rows import decode_pad_rows
+
+    if pad_rows := decode_pad_rows(q_nope, forward_batch):
         q_nope, q_rope = q_nope[:-pad_rows], q_rope[:-pad_rows]
-
-
-def pad_output_and_lse(o: Any, pad_rows: int) -> None:
-    if pad_rows and isinstance(o, tuple):
-        o = tuple(torch.cat([t, t.new_zeros(pad_rows, *t.shape[1:])]) for t in o)
-    elif pad_rows:
-        o = torch.nn.functional.pad(o, (0, 0, 0, 0, 0, pad_rows))
 
 
 PATCH = Patch(
@@ -59,7 +56,7 @@ PATCH = Patch(
             "FlashInferMhaChunkKVRunner.forward",
             "",
             (cut_chunk_query, EXTEND_START),
-            (pad_output_and_lse, before("return o")),
+            (pad_output, before("return o")),
         ),
         *method_edits(
             _MLA,
@@ -74,7 +71,7 @@ PATCH = Patch(
             "FlashInferMLAAttnBackend.forward_decode",
             "save_kv_cache q_rope k_rope",
             (cut_decode_query, before("o = q_nope.new_empty(_)")),
-            (pad_output_and_lse, after("o = _.run(...)")),
+            (pad_output, after("o = _.run(...)")),
         ),
     ),
     mends=Fault(

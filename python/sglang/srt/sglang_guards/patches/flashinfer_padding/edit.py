@@ -5,8 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Fault, Patch, before
-from ..shared.flashinfer_edits import END, EXTEND_START, ROWS_REFUSED, cut_extend_query, method_edits
-from ..shared.padding_edits import pad_output
+from ..shared.flashinfer_edits import (
+    END,
+    EXTEND_START,
+    ROWS_REFUSED,
+    cut_extend_query,
+    method_edits,
+    pad_output,
+)
 
 if TYPE_CHECKING:
     import torch
@@ -15,11 +21,9 @@ _MHA = "srt/layers/attention/flashinfer_backend.py"
 
 
 def cut_decode_query(q: torch.Tensor, forward_batch: Any) -> None:
-    # A draft model plans before DP attention pads its batch. FlashInfer takes only the rows that it planned.
-    pad_rows = 0
-    if forward_batch._original_num_tokens and not forward_batch.needs_forward_metadata_init():
-        pad_rows = max(q.shape[0] - forward_batch._original_num_tokens, 0)
-    if pad_rows:
+    from ..shared.flashinfer_rows import decode_pad_rows
+
+    if pad_rows := decode_pad_rows(q, forward_batch):
         q = q[:-pad_rows]
 
 

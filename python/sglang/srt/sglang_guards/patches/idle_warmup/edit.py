@@ -34,4 +34,5 @@ PATCH = Patch(
             also_uses=tuple(f"sglang.srt.managers.io_struct:GenerateReqInput.{name}" for name in _FIELDS),
         ),
     ),
+    switch="SGLANG_ENABLE_IDLE_WARMUP",
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Patch
-from ..shared.mhc_edits import ON_NO_ROWS, early_out
+from ..shared.mhc_edits import LEFT_TO_CALLERS, ON_NO_ROWS, early_out
 
 if TYPE_CHECKING:
     import torch
@@ -44,9 +44,7 @@ PATCH = Patch(
     group="mhc",
     title="Return early from the mHC fused boundaries for zero tokens",
     reason="With no tokens, the fused sublayer boundaries still build and call their kernels.",
-    cause=(
-        "The fused boundaries go straight to their kernels, and leave the case of no tokens to their callers."
-    ),
+    cause=LEFT_TO_CALLERS,
     edits=(
         early_out(
             "layernorm/mhc_mega",
@@ -72,4 +70,5 @@ PATCH = Patch(
         ),
     ),
     mends=ON_NO_ROWS,
+    hardens=True,
 )

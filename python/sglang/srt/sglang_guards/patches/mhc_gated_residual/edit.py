@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Patch
-from ..shared.mhc_edits import ON_NO_ROWS, early_out
+from ..shared.mhc_edits import LEFT_TO_CALLERS, ON_NO_ROWS, early_out
 
 if TYPE_CHECKING:
     import torch
@@ -55,10 +55,7 @@ PATCH = Patch(
     group="mhc",
     title="Return early from the mHC gated-residual wrappers for zero tokens",
     reason="With no tokens, the gated-residual hyper-connection wrappers still build and call their kernels.",
-    cause=(
-        "The gated-residual wrappers go straight to their kernels, and leave the case of no tokens to their"
-        " callers."
-    ),
+    cause=LEFT_TO_CALLERS,
     edits=(
         early_out("elementwise/hc_combine", hc_combine, _COMBINE, expected_with="load_jit"),
         early_out("elementwise/hc_combine", hc_combine_split, _COMBINE, expected_with="combine_split"),
@@ -76,4 +73,5 @@ PATCH = Patch(
         ),
     ),
     mends=ON_NO_ROWS,
+    hardens=True,
 )

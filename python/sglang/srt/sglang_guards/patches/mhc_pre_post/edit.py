@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Patch
-from ..shared.mhc_edits import ON_NO_ROWS, early_out
+from ..shared.mhc_edits import LEFT_TO_CALLERS, ON_NO_ROWS, early_out
 
 if TYPE_CHECKING:
     import torch
@@ -39,10 +39,7 @@ PATCH = Patch(
     group="mhc",
     title="Return early from the mHC pre and post steps for zero tokens",
     reason="With no tokens, mhc_pre fails to build a TMA descriptor and mhc_post launches an empty grid.",
-    cause=(
-        "`mhc_pre` describes its input to TMA and `mhc_post` sizes its grid by the tokens. Both leave the"
-        " case of no tokens to their callers."
-    ),
+    cause=LEFT_TO_CALLERS,
     edits=(
         early_out(
             "layernorm/mhc",
@@ -60,4 +57,5 @@ PATCH = Patch(
         ),
     ),
     mends=ON_NO_ROWS,
+    hardens=True,
 )

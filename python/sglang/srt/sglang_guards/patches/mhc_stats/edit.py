@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ...patching.patch import Patch
-from ..shared.mhc_edits import ON_NO_ROWS, early_out
+from ..shared.mhc_edits import LEFT_TO_CALLERS, ON_NO_ROWS, early_out
 
 if TYPE_CHECKING:
     import torch
@@ -32,10 +32,7 @@ PATCH = Patch(
     group="mhc",
     title="Return early from the mHC mixing statistics for zero tokens",
     reason="With no tokens, the bf16x3 and ROCm mixing statistics assert or launch an empty grid.",
-    cause=(
-        "The fused statistics size their grids by the tokens, and leave the case of no tokens to their"
-        " callers."
-    ),
+    cause=LEFT_TO_CALLERS,
     edits=(
         early_out(
             "layernorm/mhc",
@@ -53,4 +50,5 @@ PATCH = Patch(
         ),
     ),
     mends=ON_NO_ROWS,
+    hardens=True,
 )

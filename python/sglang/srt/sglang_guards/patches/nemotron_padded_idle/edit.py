@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Edit, Fault, Patch
+from ...patching.patch import Edit, Fault, Patch, by_release
 from ...patching.upstream_fixes import has
 
 if TYPE_CHECKING:
     import torch
 
 
-def forward(self: Any, hidden_states: Any, forward_batch: Any) -> Any:
+def finish(self: Any, hidden_states: Any, forward_batch: Any) -> Any:
     if forward_batch.forward_mode.is_idle() and forward_batch.input_ids.shape[0] > 0:
-        # Pad rows skip the mixer, but the next stage still expects an output for them.
-        nothing = torch.zeros_like(self.boundary.prepare(hidden_states, forward_batch))
-        if hasattr(self.boundary.plan, "direct_handoff"):
-            # Here a mixer still finishes through its exit scope.
-            with self.boundary.exit(forward_batch) as scope:
-                pass
-            return scope.finish(nothing)
-        return self.boundary.finish(nothing, forward_batch)
+        # Pad rows skip the mixer, but the next stage still expects their output.
+        hidden_states = self.boundary.prepare(hidden_states, forward_batch)
+        return self.boundary.finish(torch.zeros_like(hidden_states), forward_batch)
+
+
+def finish_through_exit(self: Any, hidden_states: Any, forward_batch: Any) -> Any:
+    if forward_batch.forward_mode.is_idle() and forward_batch.input_ids.shape[0] > 0:
+        # Pad rows skip the mixer, but the next stage still expects their output.
+        hidden_states = self.boundary.prepare(hidden_states, forward_batch)
+        with self.boundary.exit(forward_batch) as scope:
+            hidden_states = torch.zeros_like(hidden_states)
+        return scope.finish(hidden_states)
 
 
 PATCH = Patch(
@@ -32,16 +36,18 @@ PATCH = Patch(
         "The Mamba and attention layers return early on an IDLE batch, between preparing their boundary and"
         " finishing it. With pad rows, the next stage expects the output that was never handed over."
     ),
-    edits=(
+    edits=by_release(
+        ("srt/layers/layer_boundary/construction.py", "direct_handoff"),
         Edit(
             "srt/models/nemotron_h.py",
             ("NemotronHAttnLikeDecoderLayer.forward",),
             "self hidden_states forward_batch",
-            forward,
+            finish_through_exit,
             fixed=has("if _.is_idle(): ...; return _.finish(...)"),
             expected_with="self.boundary",
             needs=("self.boundary.prepare(_, _)", "_.is_idle()", "_.finish(...)"),
         ),
+        otherwise=finish,
     ),
     mends=Fault(
         "^RuntimeError|^AssertionError",

@@ -32,4 +32,5 @@ PATCH = Patch(
         ),
     ),
     mends=Fault("cuDNN Frontend error", raised_in=()),
+    switch="SGLANG_ENABLE_SDPA_POLICY",
 )

@@ -16,19 +16,16 @@ if TYPE_CHECKING:
 
 
 def cut_extend_query(q: torch.Tensor, forward_batch: Any) -> None:
-    # FlashInfer takes only the rows that it planned, without DP attention's pads.
-    pad_rows = 0
-    if forward_batch._original_num_tokens is not None:
-        if forward_batch.forward_mode.is_target_verify():
-            planned_rows = forward_batch.batch_size * forward_batch.spec_info.num_tokens_per_req
-        elif forward_batch.needs_forward_metadata_init():
-            planned_rows = sum(forward_batch.extend_seq_lens_cpu)
-        else:
-            # A draft model plans before its batch is padded.
-            planned_rows = forward_batch._original_num_tokens
-        pad_rows = max(q.shape[0] - planned_rows, 0)
-    if pad_rows:
+    from .flashinfer_rows import extend_pad_rows
+
+    if pad_rows := extend_pad_rows(q, forward_batch):
         q = q[:-pad_rows]
+
+
+def pad_output(o: Any, pad_rows: int) -> None:
+    from .flashinfer_rows import restore_pad_rows
+
+    o = restore_pad_rows(o, pad_rows)
 
 
 def method_edits(

@@ -7,6 +7,10 @@ from ...patching.patch import Edit, Fault
 from ...patching.upstream_fixes import empty_early_out
 
 ON_NO_ROWS = Fault("", steps=("idle", "empty", "empty-half"))
+LEFT_TO_CALLERS = (
+    "The wrappers go straight to their kernels, and leave the case of no tokens to each caller. A new caller"
+    " that forgets it would meet it on an idle DP rank."
+)
 
 
 def early_out(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ...patching.patch import Edit, Fault, Patch, after, replace
+from ...patching.patch import Edit, Fault, Patch, Place, after, by_release, replace
 
 if TYPE_CHECKING:
     import torch
@@ -18,6 +18,8 @@ _V4_PARAMS = "self model_runner skip_prefill speculative_step_id topk speculativ
 
 
 def choose_alignment(self: Any, model_runner: Any, attn_tp_size: int) -> None:
+    from math import lcm
+
     row_alignment = attn_tp_size
     if (
         getattr(model_runner, "verifies_whole_requests", False)
@@ -25,12 +27,24 @@ def choose_alignment(self: Any, model_runner: Any, attn_tp_size: int) -> None:
         and self.spec_info.spec_input_type == SpecInputType.EAGLE_VERIFY
         and not self.is_extend_in_batch
         # Such a head works out its peers' padding for itself.
-        and getattr(get_parallel(), "lm_head_vp_size", 1) == 1
+        and get_parallel().lm_head_vp_size == 1
     ):
-        import math
-
         # Pad by whole requests, as a graph does.
-        row_alignment = math.lcm(attn_tp_size, self.spec_info.num_tokens_per_req)
+        row_alignment = lcm(attn_tp_size, self.spec_info.num_tokens_per_req)
+
+
+def choose_alignment_for_any_head(self: Any, model_runner: Any, attn_tp_size: int) -> None:
+    from math import lcm
+
+    row_alignment = attn_tp_size
+    if (
+        getattr(model_runner, "verifies_whole_requests", False)
+        and self.spec_info is not None
+        and self.spec_info.spec_input_type == SpecInputType.EAGLE_VERIFY
+        and not self.is_extend_in_batch
+    ):
+        # Pad by whole requests, as a graph does.
+        row_alignment = lcm(attn_tp_size, self.spec_info.num_tokens_per_req)
 
 
 def use_alignment(row_alignment: int) -> Any:
@@ -65,6 +79,11 @@ def ask_for_whole_requests(model_runner: Any) -> None:
     model_runner.verifies_whole_requests = True
 
 
+def _in_padding(code: Any, place: Place) -> Edit:
+    names = ("ForwardBatch.prepare_mlp_sync_batch",)
+    return Edit("srt/model_executor/forward_batch_info.py", names, "self model_runner", code, at=place)
+
+
 PATCH = Patch(
     name="verify-padding",
     group="speculation",
@@ -77,20 +96,13 @@ PATCH = Patch(
     ),
     edits=(
         # All in one function, so that no pad request is added if its tree cannot be.
-        *(
-            Edit(
-                "srt/model_executor/forward_batch_info.py",
-                ("ForwardBatch.prepare_mlp_sync_batch",),
-                "self model_runner",
-                code,
-                at=place,
-            )
-            for code, place in (
-                (choose_alignment, after("attn_tp_size = _")),
-                (use_alignment, replace("for _ in _: ...; _[_] = ceil_align(...)", "attn_tp_size")),
-                (pad_the_tree, after("self._pad_inputs_to_size(...)")),
-            )
+        *by_release(
+            ("srt/arg_groups/fields/parallel.py", "lm_head_vp_size"),
+            _in_padding(choose_alignment, after("attn_tp_size = _")),
+            otherwise=choose_alignment_for_any_head,
         ),
+        _in_padding(use_alignment, replace("for _ in _: ...; _[_] = ceil_align(...)", "attn_tp_size")),
+        _in_padding(pad_the_tree, after("self._pad_inputs_to_size(...)")),
         *(
             Edit(
                 f"srt/layers/attention/{file}.py",

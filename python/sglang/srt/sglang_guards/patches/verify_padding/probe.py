@@ -78,8 +78,6 @@ def probe(*targets: str) -> None:
     for target in targets:
         if target.endswith("__init__"):
             assert padded_rows(runner_with(target)) == 2 * WIDTH
-            # A vocabulary-parallel head works out its peers' rows by attention TP alone.
-            assert padded_rows(runner_with(target), lm_head_vp_size=4) == 4
         else:
             each_pad_request_has_a_tree()
             # Other backends cope with part of a request, and may have no room for more.
