@@ -8,6 +8,7 @@ from ..launch.server.processes import Server, cpu_seconds, is_alive
 from ..launch.step_override import StepOverride
 from .analysis import handovers, hangs
 from .analysis.collectives import Comparison
+from .analysis.peers import Peers
 from .analysis.sums import Sums
 from .analysis.timeline import Timeline
 from .progress import Progress
@@ -41,6 +42,7 @@ class Watch:
         layout = plan.layout
         self._comparison = Comparison(timeline, layout.tp * layout.pp)
         self.sums = Sums(timeline, layout)
+        self.peers = Peers(timeline, layout)
         self.lost: list[int] = []
         self.peer: Watch | None = None  # On the other server of a pair.
         self.has_stopped = False
@@ -53,7 +55,7 @@ class Watch:
             self.peer.begin(scenario)
 
     def disagreements(self, finished: bool = False) -> list[Finding]:
-        return self._comparison.disagreements(finished)
+        return self.peers.faults() or self._comparison.disagreements(finished)
 
     def hangs(self) -> list[Finding]:
         return hangs.deadlock(self._timeline, self._layout, time.time())

@@ -110,6 +110,9 @@ _NCCL = "distributed.device_communicators.pynccl:PyNcclCommunicator"
 GROUP_START = _srt("distributed.parallel_state:GroupCoordinator.__init__")
 GROUP_ALL_GATHER = _srt("distributed.parallel_state:GroupCoordinator.all_gather")
 MULTIMEM_GATHER = _srt("distributed.device_communicators.triton_symm_mem_ag:MultimemAllGatherer.__call__")
+SHARED_MEMORY_GATHER = _srt(
+    "managers.scheduler_components.shm_tag_exchange:ShmTagExchange.allgather", is_optional=True
+)
 IS_ON_ONE_NODE = _srt("distributed.parallel_state:in_the_same_node_as")
 IS_FULL_NVLINK = _srt(f"{_LINKS}:is_full_nvlink")
 CAN_P2P = _srt(f"{_LINKS}:can_p2p")

@@ -21,7 +21,7 @@ def install(gpu: str, count: int = 8, counts_memory: bool = False) -> None:
     from .device import capture_rules, collectives, cuda_bindings, nvlink, pynccl, runtime
     from .memory import card, saver
     from .pad_rows import steps
-    from .tensors import operators, sdpa
+    from .tensors import draws, operators, sdpa
 
     runtime.install(gpus.find(gpu), count)
     card.install(gpus.find(gpu), counts_memory)
@@ -34,6 +34,7 @@ def install(gpu: str, count: int = 8, counts_memory: bool = False) -> None:
     if not counts_memory:
         steps.install()
         layers.install()
+        draws.install(gpus.find(gpu).shared_bytes)
     for adapter in (nvlink, triton, tilelang, jit, cute, sdpa, cuda_bindings):
         adapter.install(gpus.find(gpu))
     launches.install()

@@ -42,6 +42,25 @@ class Collective(Event):
 
 
 @dataclass
+class HostCalls(Event):
+    """How many collectives a scheduler has entered on the host before this batch."""
+
+    made: list[tuple[list[int], str, int]]  # The group's members, the place and the number.
+    batch: int
+    begins: bool  # Otherwise the rank has stalled, and may make more.
+
+
+@dataclass
+class Drawn(Event):
+    """What a batch's tokens still owe to chance, in a batch that drew any."""
+
+    is_lengths: bool  # In place of the tokens, how many of the draft's were accepted.
+    states: list[list[int]]  # The seed and the number of each draw that went into them.
+    kernel: str  # One that went into them, and gives other bits at each call.
+    where: str
+
+
+@dataclass
 class Kernel(Event):
     """A launch or an operator of torch's, while kernels are being listed."""
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from ...launch.server.layout import Layout
+from ...trace import events
 from ..report.record import Finding, State
 from .timeline import Pass, Timeline
 
@@ -205,6 +206,9 @@ def features(timeline: Timeline) -> list[str]:
         "custom NVLink collectives": "NVLink" in libraries,
         "a draft model": any(step.start.is_draft for step in passes),
         "verify steps": any(step.shape == "target-verify" for step in passes),
+        "sampling": any(
+            isinstance(event, events.Drawn) for each in timeline.ranks.values() for *_, event in each.shared
+        ),
         "two-batch overlap": any("two-batch" in step.shapes for step in passes),
     }
     return [*(name for name, seen in ran.items() if seen), *sorted(timeline.features)]

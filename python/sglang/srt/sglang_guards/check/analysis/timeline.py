@@ -118,6 +118,8 @@ class Process:
     unsuited: set[int] = field(default_factory=set)  # The batches that did not suit a prefill graph.
     sized: events.Sized | None = None
     peaks: dict[str, list[events.Peak]] = field(default_factory=lambda: defaultdict(list))  # By scenario.
+    # What ranks that serve the same requests have in common, with its scenario and batch.
+    shared: list[tuple[str, int, events.Drawn | events.HostCalls]] = field(default_factory=list)
     is_resting: bool = False
     read_bytes: int = 0
 
@@ -249,6 +251,8 @@ class Timeline:
                     process.empty_grids[scenario, event.name, event.where] += 1
             case events.Ledger():
                 _account(process, event, scenario)
+            case events.Drawn() | events.HostCalls():
+                process.shared.append((scenario, process.batches, event))
             case events.PrefillGraphRefused():
                 process.unsuited.add(process.batches)
             case events.Resting():

@@ -12,6 +12,7 @@ _FAULTS = {
     "exception": "raised an exception",
     "zero-grid": "launched a kernel on an empty grid",
     "collective": "disagreed on a collective",
+    "sampling": "could draw different tokens",
     "graph": "replayed a CUDA graph that holds the wrong kernel",
     "values": "gave other outputs for the same prompt",
     "reference": "gave other outputs than the reference",

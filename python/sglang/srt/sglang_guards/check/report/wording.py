@@ -22,6 +22,7 @@ SCENARIOS = {
     "chunked": "a chunked prefill",
     "image": "an image",
     "audio": "a sound",
+    "sampling": "sampling on ranks that share a request",
     "host-cache": "a prefix that is evicted and loaded back",
     "burst": "a burst of requests",
     "no-graph": "decoding without CUDA graphs",

@@ -89,6 +89,7 @@ class Driver:
             (info.max_total_num_tokens or 0)
             * bool(info.enable_hierarchical_cache and self._watcher.gives_orders),
             takes_audio=info.prefills and bool(model.has_audio_understanding),
+            has_draft=info.abilities.has_draft,
         )
         self._watcher.until_at_rest()
         fixed = scenarios.for_layout(layout, server)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ...launch.server.layout import Layout
 from ...launch.step_override import StepOverride
+from . import sampling
 from .rounds import Prompt, Round, tokens
 
 NOISE = "noise"
@@ -41,6 +42,7 @@ class Traits:
     has_prefill_graphs: bool = False
     host_cache_after: int = 0  # With a cache on the host: the tokens that the one on the device holds.
     takes_audio: bool = False
+    has_draft: bool = False
 
 
 def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
@@ -99,6 +101,8 @@ def for_layout(layout: Layout, server: Traits) -> list[Scenario]:
         and replace(scenario("audio", [[replace(prompt(0, 1), audio=True)]]), optional=True),
         0 < server.host_cache_after <= _MOST_TO_EVICT
         and scenario("host-cache", _evicting(prompt(0, 0, 1), server)),
+        layout.tp > layout.attention_dp
+        and Scenario("sampling", sampling.rounds(prompt(_ODD, 1, 3), server.has_draft), optional=True),
         scenario("burst", [[prompt(3 + turn, turn) for turn in range(_BURST)]]),
         scenario("no-graph", [*idling, *uneven], StepOverride.EAGER),
         scenario("lengths", stretched, StepOverride.STRETCH),

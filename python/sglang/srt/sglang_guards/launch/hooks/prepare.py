@@ -28,6 +28,7 @@ def prepare() -> None:
         graphs,
         handovers,
         hooking,
+        host_calls,
         launches,
         libraries,
         ranks,
@@ -92,6 +93,7 @@ def prepare() -> None:
     launches.install()
     launches.only_empty_ones = not setup.trace_every_launch
     collectives.install()
+    host_calls.install()
     graphs.install()
     refusals.install()
     towers.install()

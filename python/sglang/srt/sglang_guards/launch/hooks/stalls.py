@@ -16,8 +16,10 @@ from ...inventory import hooked
 from ...trace import events, frames, hooking
 
 _SECONDS = 1
-# SGLang's queue in shared memory waits by spinning.
-_COMMUNICATION = re.compile(r"/torch/distributed/|/device_communicators/shm_broadcast\.py")
+# SGLang's queue and its exchange in shared memory wait by spinning.
+_COMMUNICATION = re.compile(
+    r"/torch/distributed/|/device_communicators/shm_broadcast\.py|/shm_tag_exchange\.py"
+)
 _WAITS_FOR_WORK = re.compile(r"\.wait\(\)")
 
 
@@ -48,7 +50,7 @@ def _watch(thread: int) -> None:
 
 
 def _describe(stack: list[FrameType], call: FrameType | None) -> events.Stalled:
-    place = frames.calling_frame(start=stack[0])
+    place = frames.calling_frame(start=call.f_back if call else stack[0])
     where = f"{frames.in_sglang(place.f_code.co_filename)}:{place.f_lineno}" if place else ""
     if call is None:
         line = linecache.getline(stack[0].f_code.co_filename, stack[0].f_lineno)

@@ -15,7 +15,7 @@ from ...trace import ranks
 from ...trace.collectives import PAIRWISE, TORCH_COLLECTIVES
 from ..accounts import through_collectives
 from ..pad_rows import marks, through_kernels
-from ..tensors import storage
+from ..tensors import draws, storage
 from ..tensors.operators import is_bulk
 from . import graphs
 
@@ -101,6 +101,7 @@ def _on_host(collective: Callable[..., Any]) -> Callable[..., Any]:
             work = _Finished() if kwargs.get("async_op") or collective.__name__[0] == "i" else None
         for tensor in storage.on_device((*args, *kwargs.values())[:1]):
             storage.mark(tensor, state)
+            draws.after_write(tensor)
         return work
 
     return run

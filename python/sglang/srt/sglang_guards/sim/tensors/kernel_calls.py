@@ -9,7 +9,7 @@ from ..accounts import through_kernels as accounts
 from ..device import graphs
 from ..memory import card, saver
 from ..pad_rows import marks, through_kernels
-from . import entry_checks, storage
+from . import draws, entry_checks, storage
 from .storage import Contents
 
 
@@ -37,5 +37,6 @@ def opaque(
     elif marks.may_matter(tensors):
         through_kernels.after(name, tensors, written, exact=outputs is not None)
     accounts.after(name, values, tensors, written, exact=outputs is not None)
+    draws.after_kernel(name, values, written)
     for tensor in (*fresh, *stale, *(outputs or ())):
         storage.mark(tensor, Contents.MADE_UP)

@@ -19,7 +19,7 @@ from ..accounts import through_torch as accounts
 from ..device import capture_rules, graphs
 from ..memory import saver
 from ..pad_rows import marks, through_torch
-from . import indices, shapes, storage
+from . import draws, indices, shapes, storage
 from .storage import Contents
 
 PASSES_ON = (RuntimeError, IndexError)  # What torch says of the caller's arguments.
@@ -102,9 +102,12 @@ def _kernel(name: str) -> Callable[..., Any]:
     if name in _VIEWS:
         return lambda *args, **kwargs: _operator(name).redispatch(_CPU, *args, **kwargs)
     compute = _replayable(lambda *args, **kwargs: _run(name, args, kwargs))
+    packet = name.partition(".")[0]
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         result = compute(*args, **kwargs)
+        if packet in draws.RANDOM_OPERATORS or draws.are_followed():
+            draws.after_operator(packet, args, kwargs, result)
         if marks.step or graphs.is_capturing() or book.is_open():
             if marks.may_matter(tensors := storage.on_device((*args, result))):
                 through_torch.after(_operator(name), args, kwargs, tensors, result)
@@ -121,6 +124,8 @@ def _overwriting(write: Callable[..., Any]) -> Callable[..., Any]:
             source: Any = args[0] if args else 0
             through_torch.copy(target, source if torch.is_tensor(source) else None)
             (accounts.copy if torch.is_tensor(source) else accounts.fill)(target, source)
+        if draws.are_followed():
+            draws.after_write(target, *args[:1])
         return compute(target, *args)
 
     compute = _replayable(write)

@@ -13,7 +13,7 @@ from ....trace import frames, launches, ranks
 from ... import gaps
 from ...device import graphs
 from ...memory import card
-from ...tensors import entry_checks, kernel_calls, storage
+from ...tensors import draws, entry_checks, kernel_calls, storage
 from ...tensors.operators import is_bulk
 from . import grid as programs
 from . import source
@@ -65,6 +65,7 @@ def _launch(kernel: Any, grid: list[int], given: dict[str, Any]) -> None:
     if on_integers:
         most = _MOST_ELEMENTS_FOR_THE_MODEL if _is_for_the_model() else math.inf
         _now_and_at_replay(functools.partial(_work_out, kernel, grid, given, most, outputs))
+        draws.after_kernel(name, [*given.values()], outputs)
     else:
         kernel_calls.opaque(name, given, outputs)
         if not card.allocator and any(map(entry_checks.holds_known_integers, tensors)):
