@@ -130,6 +130,20 @@ def test_a_separate_draft_follows_its_targets_cut(folder, make, ran, tmp_path):
     assert made.setup.architectures == ["X", "Draft"]
 
 
+def test_a_draft_that_is_not_here_is_made_up_and_listed(folder, make, ran):
+    draft = "--speculative-algorithm=EAGLE3", "--speculative-draft-model-path=/no/such/draft"
+    made = make(folder("m", TEXT), *draft, "--speculative-eagle-topk=4")
+    assert made.features == ["verify steps", "draft trees", "the command's own draft model"]
+    assert (ran("draft/config")["hidden_size"], ran("model/config")["num_hidden_layers"]) == (64, 7)
+
+
+@pytest.mark.parametrize(("algorithm", "weights"), [("EAGLE3", True), ("STANDALONE", False)])
+def test_no_draft_is_made_up_beside_weights_or_of_an_unknown_build(folder, make, algorithm, weights):
+    ((model := folder("m", TEXT)) / ("model.safetensors" if weights else "README")).touch()
+    with pytest.raises(BadInput, match="/no/such/draft does not exist"):
+        make(model, "--speculative-algorithm", algorithm, "--speculative-draft-model-path=/no/such/draft")
+
+
 def test_a_draft_without_a_config_is_named(folder, make, tmp_path):
     with pytest.raises(BadInput, match=r"^--speculative-draft-model-path: cannot read .*/work/config\.json"):
         make(folder("m", TEXT), "--speculative-draft-model-path", tmp_path / "work")

@@ -20,7 +20,7 @@ def test_drafts_that_each_rank_accepts_by_itself(check):
 @pytest.mark.parametrize(("version", "sync"), [("0.5.21", "all"), ("1.0.1", "off")])
 def test_a_broadcast_or_repeatable_kernels_make_them_agree(check, version, sync):
     report = check("--sglang", version, DSPARK, SGLANG_SPEC_TP_SYNC=sync).passed
-    assert {"sampling", "a DSpark draft"} <= {*report["features"]}
+    assert {"sampling", "DSPARK speculation"} <= {*report["features"]}
     assert "sampling" not in {each["kind"] for each in report["warnings"]}
 
 

@@ -13,11 +13,11 @@ from ..common import versions
 from ..common.errors import BadInput, CouldNotTell
 from ..sim.fetch import libraries
 from .model import config as configs
-from .model import depth, fewer_experts, processor, stages, tokenizer
+from .model import depth, fewer_experts, made_up_draft, processor, stages, tokenizer
 from .model.draft import Reader
 from .model.model import Model, NotHere
 from .options import Options
-from .server import fitting
+from .server import fitting, swaps
 from .server.layout import Layout
 from .server.serve_args import ServeArgs
 
@@ -58,8 +58,32 @@ def choose_draft(model: Model, args: ServeArgs) -> Model | None:
         return model
     try:
         return Model.at(location, args.get("--speculative-draft-model-revision"), configs.read_partial)
+    except (NotHere, CouldNotTell) as error:
+        # Beside a model with its weights, this is the very machine on which the command would fail.
+        if not model.has_weights and (config := made_up_draft.config(model.config, _algorithm(args))):
+            args.notes.append(f"A draft model of the usual build was made up, as {error}.")
+            return Model(location, config, is_made_up=True)
+        raise type(error)(f"{_DRAFT_PATH}: {error}") from error
     except BadInput as error:
         raise BadInput(f"{_DRAFT_PATH}: {error}") from error
+
+
+def _algorithm(args: ServeArgs) -> str:
+    return (args.get("--speculative-algorithm") or "").upper()
+
+
+def features(model: Model, draft: Model | None, args: ServeArgs) -> list[str]:
+    """Those of the model and its draft that have to be seen to run. Ask before they are placed."""
+    has_towers = "--language-model-only" not in args.options
+    verifies = bool(_algorithm(args)) and args.get("--disaggregation-mode") != "prefill"
+    is_on = {
+        swaps.IMAGES: has_towers and processor.sees(model.config),
+        swaps.AUDIO: has_towers and processor.hears(model.config),
+        "verify steps": verifies,
+        "draft trees": verifies and args.get("--speculative-eagle-topk") not in (None, "1"),
+        "the command's own draft model": draft and draft.is_made_up,
+    }
+    return [name for name, holds in is_on.items() if holds]
 
 
 def _is_at(model: Model, location: str) -> bool:
@@ -85,7 +109,7 @@ def cut(
     )
     left = []
     separate = None if draft is model else draft
-    algorithm = (args.get("--speculative-algorithm") or "").upper()
+    algorithm = _algorithm(args)
     has_own_stages = stages.SETTING in environment
     if not (all_layers or has_own_stages or _overrides_layers(args)):
         reader = Reader(separate.config, algorithm) if separate else None

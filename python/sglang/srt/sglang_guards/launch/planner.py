@@ -16,7 +16,6 @@ from ..sim.fetch import libraries
 from . import adapters, model_folder, regress
 from .hooks import as_typed
 from .hooks.setup import Setup
-from .model import processor
 from .model.model import Model
 from .options import Options
 from .server import (
@@ -97,8 +96,7 @@ def make(options: Options, folder: Path, for_memory: bool = False, beside: Layou
                 fitting.to_part_of_a_card(args, environment, model.is_recurrent, "a pair shares the cards")
     random_weights = not simulated and not model.has_weights
     draft = model_folder.choose_draft(model, args)
-    towers = [swaps.IMAGES] * processor.sees(model.config) + [swaps.AUDIO] * processor.hears(model.config)
-    cut = []
+    of_the_model, cut = model_folder.features(model, draft, args), []
     if (simulated and not for_memory) or random_weights:
         cut = model_folder.cut(
             model, draft, args, environment, layout, options.all_layers, random_weights, beside
@@ -137,7 +135,7 @@ def make(options: Options, folder: Path, for_memory: bool = False, beside: Layou
     unseen = swaps.of_options(meant, args.options) + swaps.of_settings(
         os.environ | args.environment, environment
     )
-    unseen += towers * ("--language-model-only" not in args.options)
+    unseen += of_the_model
     if swaps.WEIGHT_UPDATES in unseen or fitting.ADMIN_KEY in environment:
         fitting.with_an_admin_key(args, environment)
     if simulated and args.is_decode_server and not beside:

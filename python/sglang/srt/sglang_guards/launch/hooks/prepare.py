@@ -33,6 +33,7 @@ def prepare() -> None:
         libraries,
         ranks,
         refusals,
+        speculation,
         startup,
         towers,
     )
@@ -97,6 +98,7 @@ def prepare() -> None:
     graphs.install()
     refusals.install()
     towers.install()
+    speculation.install()
     if setup.role:
         handovers.install()
         failures.watch_threads(simulated=bool(setup.simulated_gpu))

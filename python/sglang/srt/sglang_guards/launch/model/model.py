@@ -33,6 +33,7 @@ class Model:
     missing_code: dict[str, str] = field(default_factory=dict)
 
     is_preset: bool = False
+    is_made_up: bool = False
 
     @classmethod
     def preset(cls, name: str) -> "Model":

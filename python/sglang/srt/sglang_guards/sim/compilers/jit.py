@@ -38,6 +38,7 @@ def install(gpu: Gpu) -> None:
         "small_field_copy_host_desc": lambda *_: 1,
         "small_field_copy_host_desc_vec": lambda *_: 1,
         "verify_tree_greedy": drafts.verify,
+        "speculative_sampling.sample": drafts.verify,
         "plan_decode": _decode_plan,
         "plan_prefill": _prefill_plan,
     }
@@ -79,11 +80,8 @@ class _Module:
             if not card.allocator:  # Looking at a caller's variables keeps their tensors alive.
                 jit_buffers.check(name, args)
             _report_if_collective(export, args)
-            result = (
-                self._results[export](*args)
-                if export in self._results
-                else gaps.Unknown(f"the JIT kernel {name}")
-            )
+            compute = self._results.get(name) or self._results.get(export)
+            result = compute(*args) if compute else gaps.Unknown(f"the JIT kernel {name}")
             kernel_calls.opaque(name, args, result=result)
             return result
 

@@ -19,7 +19,9 @@ def verify(predicts: Any, accept_index: Any, accept_token_num: Any, *_: Any, **_
     step, place = next(_steps), torch.arange(longest, device=accept_index.device)
     request = torch.arange(requests, device=accept_index.device)
     accepted = (longest - 1 - request - step // 2) % longest * (step % 2)
-    path = request[:, None] * (predicts.numel() // max(requests, 1)) + place
+    nodes = predicts.numel() // max(requests, 1)
+    # A tree has more nodes than a path. Taking its last ones leaves gaps, which SGLang has to close.
+    path = request[:, None] * nodes + place + (place > 0) * (nodes - longest)
     predicts.zero_()
     accept_token_num.copy_(accepted)
     accept_index.copy_(path.where(place <= accepted[:, None], -1))

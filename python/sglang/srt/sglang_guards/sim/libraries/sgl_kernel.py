@@ -32,6 +32,9 @@ built_for(
 # Pinned memory has the same address on the device.
 record("sgl_kernel.get_device_accessible_ptr", "kvcacheio/transfer.cu")(lambda tensor, *_: tensor.data_ptr())
 record("sgl_kernel.verify_tree_greedy", "speculative/eagle_utils.cu")(drafts.verify)
+record("sgl_kernel.tree_speculative_sampling_target_only", "speculative/speculative_sampling.cu")(
+    drafts.verify
+)
 
 
 @record("sgl_kernel.weak_ref_tensor", "memory/weak_ref_tensor.cpp")
