@@ -51,6 +51,7 @@ STATES = {
     "dsa-fa3-padding": (A, A, A, A, A),
     "dsa-flashmla-padding": (A, A, A, A, F),
     "triton-draft-padding": (A, A, A, A, A),
+    "glm-tower-ranks": (A, A, F, F, F),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

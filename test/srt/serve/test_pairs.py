@@ -128,8 +128,8 @@ def test_ci_runs_at_least_half_of_the_pairs():
 
 def test_each_patch_that_names_a_fault_has_a_pair():
     paired = {patch for _, patch in pairs(IN_CI + LONG)}
-    # The other groups' servers are in test_verdicts.py, test_sdpa_tower.py and test_graphs.py.
-    others = ("mhc", "sdpa", "graphs")
+    # These groups' servers are in test_verdicts.py, test_sdpa_tower.py, test_graphs.py and test_towers.py.
+    others = ("mhc", "sdpa", "graphs", "towers")
     assert paired == {patch.name for patch in PATCHES if patch.mends and patch.group not in others}
 
 

@@ -46,11 +46,14 @@ QWEN2_AUDIO = {
 }
 
 
+EAGER = "--cuda-graph-backend-decode disabled --cuda-graph-backend-prefill disabled"
+
+
 @pytest.fixture
 def checked(check, tmp_path):
     def run(options, config, serve):
         (path := tmp_path / "model.json").write_text(json.dumps(config))
-        return check("--no-shrink", options, "-- --model-path", path, serve, "--disable-cuda-graph")
+        return check("--no-shrink", options, "-- --model-path", path, serve, EAGER)
 
     return run
 
@@ -58,17 +61,24 @@ def checked(check, tmp_path):
 def test_a_tower_that_sums_over_ranks_which_have_no_image(checked):
     """https://github.com/sgl-project/sglang/issues/36802"""
     fault = checked("--sglang 0.5.21 --stock", GLM, "--tp 2 --ep 2 --attn-dp-size 2").fault
-    assert fault["kind"] == "collective" and "in the tower at srt/models/glm5_next.py:" in fault["message"]
+    assert (fault["kind"], fault["patch"]) == ("collective", "glm-tower-ranks")
+    assert "in the tower at srt/models/glm5_next.py:" in fault["message"]
 
 
-def test_one_image_for_two_ranks_that_share_out_images(checked):
-    report = checked("--sglang 1.0.1", GLM, "--tp 4 --attn-dp-size 2 --mm-enable-dp-encoder").passed
+@pytest.mark.parametrize(
+    ("version", "serve"),
+    [("0.5.21", "--tp 2 --ep 2 --attn-dp-size 2"), ("1.0.1", "--tp 2 --mm-enable-dp-encoder")],
+    ids=["patched", "dp-encoder"],
+)
+def test_one_image_for_two_ranks(checked, version, serve):
+    report = checked(f"--sglang {version}", GLM, serve).passed
     assert "images" in report["features"] and report["requests"]["image"] == 1
 
 
-def test_a_sound_and_an_image_on_one_dp_rank(checked):
-    report = checked("--sglang 1.0.1", OMNI, "--tp 2 --attn-dp-size 2").passed
-    assert {"audio", "images"} <= {*report["features"]} and report["not_run"] == []
+def test_an_audio_tower_that_sums_over_ranks_which_have_no_sound(checked):
+    fault = checked("--sglang 1.0.1 --stock", OMNI, "--tp 2 --attn-dp-size 2").fault
+    assert (fault["kind"], fault["scenario"]) == ("collective", "audio")
+    assert "in the tower at srt/models/qwen3_omni_moe.py:" in fault["message"]
 
 
 def test_a_model_that_only_hears(checked):

@@ -46,6 +46,7 @@ _FOLDERS = (
     "dsa_fa3_padding",
     "dsa_flashmla_padding",
     "triton_draft_padding",
+    "glm_tower_ranks",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(
