@@ -13,7 +13,7 @@ def run(*cases, **environment):
 
 
 def test_the_simulated_device():
-    run("sim_cases.py", "index_cases.py", "pad_row_cases.py")
+    run("sim_cases.py", "index_cases.py", "pad_row_cases.py", "draw_cases.py")
 
 
 def test_the_cards_memory_and_limits():
