@@ -21,7 +21,7 @@ def test_drafts_that_each_rank_accepts_by_itself(check):
 def test_a_broadcast_or_repeatable_kernels_make_them_agree(check, version, sync):
     report = check("--sglang", version, DSPARK, SGLANG_SPEC_TP_SYNC=sync).passed
     assert {"sampling", "DSPARK speculation"} <= {*report["features"]}
-    assert "sampling" not in {each["kind"] for each in report["warnings"]}
+    assert not any("share a sampled request" in note for note in report["notes"])
 
 
 def test_ranks_with_seeds_of_their_own(check, plant):
@@ -34,10 +34,9 @@ def test_ranks_with_seeds_of_their_own(check, plant):
     )
 
 
-def test_a_token_that_may_differ_in_rare_cases_is_a_warning(check):
-    warnings = check("--sglang 0.5.21", QWEN).passed["warnings"]
-    (warning,) = [each for each in warnings if each["kind"] == "sampling"]
-    assert warning["where"].startswith("srt/layers/sampler.py:") and "different tokens" in warning["message"]
+def test_a_token_that_may_differ_in_rare_cases_is_noted(check):
+    notes = check("--sglang 0.5.21", QWEN).passed["notes"]
+    assert any("in rare cases pick different tokens: at srt/layers/sampler.py:" in note for note in notes)
 
 
 @pytest.mark.parametrize(("version", "rank"), [("1.0.1", 0), ("1.0.1", 1), ("0.5.21", 1)])
@@ -48,6 +47,7 @@ def test_a_rank_that_skips_hicaches_collective(check, plant, version, rank):
         "    return self.loading_check(finish_count=len(self.cache_controller.ack_load_queue))",
     )
     root, _ = plant(version, CACHE, '"""Called per scheduler step to poll async HiCache events."""', *skip)
-    fault = check("--sglang", root, QWEN, HICACHE).fault
-    assert fault["kind"] in ("collective", "hang") and fault["scenario"] == "host-cache"
+    outcome = check("--sglang", root, QWEN, HICACHE)
+    fault = outcome.fault
+    assert fault["kind"] in ("collective", "hang") and "host-cache" in outcome.report["requests"]
     assert f"at {CACHE}:" in fault["message"]

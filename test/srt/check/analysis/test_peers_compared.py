@@ -17,7 +17,7 @@ def made(count, batch=0, begins=True):
 def test_the_same_draws_agree(timeline):
     events = [drew(), BatchEnd(), drew(number=2)]
     peers = Peers(timeline(events, events), TP2)
-    assert peers.faults() == peers.warnings() == []
+    assert peers.faults() == peers.notes() == []
 
 
 @pytest.mark.parametrize("other", [drew(seed=8), drew(number=2)])
@@ -32,7 +32,7 @@ def test_generators_that_differ_matter_only_on_ranks_that_share_a_request(timeli
 def test_other_rounding_is_a_fault_once_it_changes_a_batchs_size(timeline, is_lengths):
     events = [Drawn(is_lengths, [[7, 1]], "renorm", "sampler.py:1")]
     peers = Peers(timeline(events, events), TP2)
-    assert (len(peers.faults()), len(peers.warnings())) == (is_lengths, not is_lengths)
+    assert (len(peers.faults()), len(peers.notes())) == (is_lengths, not is_lengths)
 
 
 @pytest.mark.parametrize("ahead", [made(5), made(5, begins=False)], ids=["skipped once", "left waiting"])

@@ -116,7 +116,7 @@ class Session:
         report.faults = report.faults or [*self.watch.sums.faults()]
         report.sums = self.watch.sums.by_layer()
         report.warnings += warnings + findings.suspicions(self.timeline, faults=False)
-        report.warnings += self.watch.peers.warnings()
+        report.notes += self.watch.peers.notes()
         self._judge_coverage()
         report.unknowns += findings.swallowed_gaps(self.timeline) + findings.lost_hooks(self.timeline)
         report.warnings += findings.empty_grids(self.timeline)

@@ -19,7 +19,7 @@ class Peers:
         self._timeline, self._layout = timeline, layout
         self._read = Counter[int]()
         self._faults: list[Finding] = []
-        self._warnings: dict[str, Finding] = {}  # By place.
+        self._notes: dict[str, str] = {}  # By kernel.
         self._first_draws: dict[tuple[_Peers, int, bool], tuple[int, events.Drawn]] = {}
         # Before each batch, by rank: its calls by place, and whether it has begun the batch.
         self._calls: dict[tuple[_Peers, int], dict[int, tuple[Counter[str], bool]]] = defaultdict(dict)
@@ -37,9 +37,9 @@ class Peers:
                     self._take_calls(rank, peers, scenario, event)
         return self._faults[:1]
 
-    def warnings(self) -> list[Finding]:
+    def notes(self) -> list[str]:
         self.faults()
-        return list(self._warnings.values())
+        return list(self._notes.values())
 
     def _peers_of(self, rank: int) -> _Peers:
         size = self._layout.tp // self._layout.attention_dp
@@ -58,18 +58,15 @@ class Peers:
                 Finding("sampling", [*peers], scenario, drawn.where, message + "; ".join(sides))
             )
         elif drawn.kernel:
-            message = (
-                f"ranks that share a request may {outcome}: {drawn.kernel} rounds differently at each call,"
-                f" {_NO_SYNC}"
-            )
-            finding = Finding("sampling", [*peers], scenario, drawn.where, message)
+            cause = f"{drawn.kernel} rounds differently at each call, {_NO_SYNC}"
             if drawn.is_lengths:
-                finding.message += ". Their next batches then differ in size, and they hang"
-                self._faults.append(finding)
+                message = f"ranks that share a request may {outcome}: {cause}."
+                message += " Their next batches then differ in size, and they hang"
+                self._faults.append(Finding("sampling", [*peers], scenario, drawn.where, message))
             else:
                 # It takes a draw on the very edge between two tokens, and the batches keep their sizes.
-                same = self._warnings.setdefault(drawn.where, finding)
-                same.ranks = sorted({*same.ranks, *peers})
+                note = f"Ranks that share a sampled request may in rare cases {outcome}"
+                self._notes[drawn.kernel] = f"{note}: at {drawn.where}, {cause}."
 
     def _take_calls(self, rank: int, peers: _Peers, scenario: str, calls: events.HostCalls) -> None:
         # A wider group's ranks may not run the same batches.
