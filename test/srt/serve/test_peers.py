@@ -39,15 +39,15 @@ def test_a_token_that_may_differ_in_rare_cases_is_noted(check):
     assert any("in rare cases pick different tokens: at srt/layers/sampler.py:" in note for note in notes)
 
 
-@pytest.mark.parametrize(("version", "rank"), [("1.0.1", 0), ("1.0.1", 1), ("0.5.21", 1)])
-def test_a_rank_that_skips_hicaches_collective(check, plant, version, rank):
+@pytest.mark.parametrize("in_shared_memory", ["0", "1"], ids=["gloo", "shared-memory"])
+def test_a_rank_that_skips_hicaches_collective(check, plant, in_shared_memory):
     """Only while it loads a prefix back."""
     skip = (
-        f"if self.ongoing_load_back and torch.distributed.get_rank() == {rank}:",
+        "if self.ongoing_load_back and torch.distributed.get_rank() == 0:",
         "    return self.loading_check(finish_count=len(self.cache_controller.ack_load_queue))",
     )
-    root, _ = plant(version, CACHE, '"""Called per scheduler step to poll async HiCache events."""', *skip)
-    outcome = check("--sglang", root, QWEN, HICACHE)
+    root, _ = plant("1.0.1", CACHE, '"""Called per scheduler step to poll async HiCache events."""', *skip)
+    outcome = check("--sglang", root, QWEN, HICACHE, SGLANG_OPT_SCHEDULER_SHM_SYNC=in_shared_memory)
     fault = outcome.fault
     assert fault["kind"] in ("collective", "hang") and "host-cache" in outcome.report["requests"]
     assert f"at {CACHE}:" in fault["message"]
