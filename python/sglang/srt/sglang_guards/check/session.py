@@ -206,7 +206,8 @@ class Session:
             if self._rounds is None:
                 self.driver.run(again=lambda: bool(coverage.missed(self._states(), "")))
                 self.driver.search_lengths(lambda: frozen_kernels.lengths_to_try(self.timeline))
-                if self.peer:
+                # These are the same for either role, so a pair that stays up for both gets them once.
+                if self.peer and not self.timeline.has_begun(interruptions.RECOMPUTED):
                     self._interrupt(self.peer)
             else:
                 self.driver.play(REPLAY, self._rounds)

@@ -197,6 +197,9 @@ class Timeline:
         ((activity, count),) = Counter(process.activity for process in ranks).most_common(1)
         return f"{activity} ({count} of {self._layout.ranks} ranks)"
 
+    def has_begun(self, scenario: str) -> bool:
+        return scenario in self._scenarios
+
     def begin(self, scenario: str) -> None:
         self._starts.append(time.time())
         self._scenarios.append(scenario)

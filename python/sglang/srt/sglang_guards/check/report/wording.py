@@ -33,6 +33,8 @@ SCENARIOS = {
     "rebalance": "a rebalance of the experts",
     "release": "memory that is released and resumed",
     "update": "an update of the weights",
+    "interrupted": "aborts and a retraction during a transfer",
+    "recomputed": "a request that is retracted and prefilled again",
     "lengths-search": "the length at which a kernel changes",
     "huge-padding": "huge values in the pad rows",
     "nan-padding": "NaN in the pad rows",

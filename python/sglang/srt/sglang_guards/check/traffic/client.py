@@ -36,7 +36,7 @@ class Client:
         self._transport = self._admin = Transport(url, api_key, timeout)
         self._with_key = partial(Transport, url, timeout=timeout)
         self.url = self._transport.url
-        self.decodes_only = False
+        self.decodes_only = self.prefills_only = False
         self._shared_salt = uuid.uuid4().hex
 
     def administer_with(self, key: str | None) -> None:

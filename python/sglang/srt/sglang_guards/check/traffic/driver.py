@@ -215,6 +215,8 @@ class Driver:
     def _send(
         self, sent: Round, strict: bool = True, beside: Prompt | None = None, lengths: Sequence[int] = ()
     ) -> None:
+        if self._client.prefills_only:
+            sent = replace(sent, prompts=[replace(each, new_tokens=1) for each in sent.prompts])
         for part in within_queue(
             sent, self._info.max_queued_requests, self._watcher.gives_orders and not beside
         ):

@@ -52,6 +52,8 @@ class PairClient(Client):
     ) -> None:
         super().__init__(checked.url, api_key, timeout)
         self._is_prefill = checked.setup.role == "prefill"
+        # With no values to compare, the peer's steps would only take time.
+        self.prefills_only = self._is_prefill and bool(checked.setup.simulated_gpu)
         alone = Client(checked.url, api_key, timeout)
         self._prefill, self._decode = (alone, to_peer) if self._is_prefill else (to_peer, alone)
         self._plans = (checked, peer) if self._is_prefill else (peer, checked)

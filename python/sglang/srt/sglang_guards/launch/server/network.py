@@ -70,7 +70,7 @@ def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool, has_pe
     args.set("--host", "127.0.0.1", routine=True)
     args.set("--port", port, routine=True)
     if has_peer:
-        args.set("--disaggregation-bootstrap-port", port + OTHER_NODES_OFFSET + layout.nodes)
+        args.set("--disaggregation-bootstrap-port", port + OTHER_NODES_OFFSET + layout.nodes, routine=True)
     if layout.replicas > 1 and layout.nodes == 1:
         args.drop("--nccl-port", "--dist-init-addr", why="replicas pick their own ports")
         return True
