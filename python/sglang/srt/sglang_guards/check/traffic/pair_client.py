@@ -16,7 +16,7 @@ from .client import Client, Stream
 from .rounds import Prompt
 from .transport import RequestFailed, in_background
 
-_SECONDS_BETWEEN_ABORTS = 0.5
+_SECONDS_BETWEEN_ABORTS, _MOST_ABORTS = 0.5, 60
 
 
 class Half(NamedTuple):
@@ -31,8 +31,10 @@ class Half(NamedTuple):
         return bool(self.answer.exception()) or self.answer.result().ending.startswith("abort")
 
     def end(self) -> None:
-        """An abort can overtake its request."""
-        while not self.answer.done():
+        """An abort can overtake its request. Like a router, this does not wait for good."""
+        for _ in range(_MOST_ABORTS):
+            if self.answer.done():
+                return
             with contextlib.suppress(RequestFailed):
                 self.client.cancel(self.name)
             wait([self.answer], _SECONDS_BETWEEN_ABORTS)
@@ -60,6 +62,18 @@ class PairClient(Client):
 
     def is_ready(self) -> bool:
         return self._prefill.is_ready() and self._decode.is_ready()
+
+    def server_info(self) -> answers.ServerInfo:
+        """A request has to suit both servers."""
+        ours, theirs = [each.server_info() for each in (self._prefill, self._decode)][
+            :: 1 if self._is_prefill else -1
+        ]
+        limits = {
+            name: min(filter(None, (getattr(ours, name), getattr(theirs, name))), default=None)
+            for name in ("max_req_input_len", "max_queued_requests")
+        }
+        grammars = ours.grammar_backend if theirs.has_grammars else "none"
+        return msgspec.structs.replace(ours, grammar_backend=grammars, **limits)
 
     def generate(self, prompt: Prompt, name: str | None = None, **more: Any) -> answers.MetaInfo:
         return self.finish(self.begin(prompt, name))

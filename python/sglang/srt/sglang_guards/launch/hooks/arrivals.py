@@ -46,6 +46,8 @@ class _Gate:
             elif orders := _orders_in(message):
                 self._orders, self._steps, self.override = orders, 0, StepOverride(orders["override"])
                 self._turns_to_wait = _MOST_TURNS_TO_A_BATCH * (0 in orders["arrivals"].values())
+            elif isinstance(message, AbortReq) and message.rid in self._held:
+                passed += [self._held.pop(message.rid), message]  # SGLang may not send it again.
             else:
                 passed.append(message)
         for name, step in self._orders["arrivals"].items():
