@@ -201,7 +201,7 @@ def test_verify_tells_what_the_tests_did(checkout_of, branch, tmp_path):
     text, unmended = (
         (tmp_path / "out" / name / "pull-request.md").read_text() for name in (ENGRAM, "mhc-pre-post")
     )
-    assert "### Symptom" not in text and "/tmp" not in text  # A test's error is no server's.
+    assert "server fails with `engram serves ..., not` in `forward`" in text and "/tmp" not in text
     assert "were run on a CPU." in text and "were run on a simulated NVIDIA B200" in unmended
     assert re.search(r"\| fails: .* \| passes \|", text)
     assert re.search(r"test_mhc_post` \| fails: .* \| fails: `TypeError", unmended)

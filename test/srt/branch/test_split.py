@@ -43,6 +43,9 @@ def test_each_change_gets_a_branch_of_one_commit(checkout_of, branch, tmp_path):
     hardening = added("mhc-hardening", "test")
     assert "register_cuda_ci(" in hardening and "(CustomTestCase):" in hardening
     assert len(regression_test.names(hardening)) == added("mhc-hardening").count("# No tokens") == 14
+    symptom = "server fails with `batch_size must be equal to batch_size_k`."
+    assert symptom in (tmp_path / "out/dsa-fa3-padding/pull-request.md").read_text()
+    assert "### Symptom" not in (tmp_path / "out/logits-copy-bounds/pull-request.md").read_text()
     assert "This is hardening" in (tmp_path / "out/mhc-hardening/pull-request.md").read_text()
 
 

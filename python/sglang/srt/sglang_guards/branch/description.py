@@ -62,6 +62,7 @@ def _story(commit: Commit, runs: Sequence[Run]) -> Iterator[str]:
     if shown := [pair for part in commit.parts for pair in showing_the_lack_of(part.name, runs)]:
         yield from symptom.in_server(*min(shown, key=lambda pair: pair[0].on == "sim"))
     elif not commit.standing:
+        yield from symptom.as_recorded(commit.patch.mends)
         yield "No run of a server that shows this is given here."
     yield "### Cause"
     yield commit.patch.cause

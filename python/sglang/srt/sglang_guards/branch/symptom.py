@@ -9,6 +9,7 @@ from ..check.traffic.rounds import Prompt, Round
 from ..common import shell_lines
 from ..common.text import markdown_code, markdown_text, printable
 from ..launch.step_override import StepOverride
+from ..patching.patch import Fault
 from .evidence import Run
 
 _WIDTH = 100
@@ -39,6 +40,18 @@ def in_server(run: Run, finding: Finding) -> Iterator[str]:
         yield "### To reproduce"
         yield from _server(run)
         yield from _requests(run, finding)
+
+
+def as_recorded(fault: Fault | None) -> Iterator[str]:
+    """With no report at hand: what the patch knows a server's error by."""
+    if not fault or not fault.error or fault.error.lstrip("^").startswith(_SIMULATIONS_OWN):
+        return
+    words = fault.error.removeprefix("^").replace(".*", "...")
+    told = [] if re.search(r"[|\\()[*+?]", words) else [f"with {markdown_code(words)}"]
+    places = [f"{markdown_code(name)} of {markdown_code(path)}" for path, name in fault.raised_in or ()]
+    if told := told + ([f"in {', or '.join(places)}"] if places else []):
+        yield "### Symptom"
+        yield f"An unpatched server fails {' '.join(told)}."
 
 
 def _traceback(lines: Sequence[str], error: str) -> str:
