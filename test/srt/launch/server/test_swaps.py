@@ -17,6 +17,8 @@ def plans(command, folder):
         ("--host 0.0.0.0 --port 1 --api-key k --watchdog-timeout 5 --enable-trace --base-gpu-id 2", []),
         ("--enable-torch-compile --enable-symm-mem", ["torch.compile", "collectives on shared memory"]),
         ("--enable-eplb --enable-hierarchical-cache --hicache-size 9", ["HiCache", "EPLB's rebalancing"]),
+        ("--enable-memory-saver", ["the memory saver", "weight updates"]),
+        ("--checkpoint-engine-wait-weights-before-ready", ["weight updates"]),
         ("--disaggregation-mode prefill --disaggregation-ib-device mlx5_0", []),
         ("--disaggregation-mode decode --disaggregation-transfer-backend mori", ["this transfer backend"]),
         ("--disaggregation-mode decode --disaggregation-transfer-backend fake", ["KV transfer"]),

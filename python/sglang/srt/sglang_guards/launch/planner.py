@@ -76,6 +76,7 @@ def make(options: Options, folder: Path, for_memory: bool = False, beside: Layou
     if server.image and not (options.sglang or server.release):
         args.notes.append(f"The image {server.image} names no SGLang release: choose one with --sglang.")
     meant = dict(args.options)
+    args.drop("--checkpoint-engine-wait-weights-before-ready", why="no trainer is there to send them")
     if for_memory:
         layout = fitting.to_one_replica_on_one_node(args)
     nodes = list(range(layout.nodes)) if options.node is None else [options.node]

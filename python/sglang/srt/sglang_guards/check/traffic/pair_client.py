@@ -57,6 +57,7 @@ class PairClient(Client):
         # With no values to compare, the peer's steps would only take time.
         self.prefills_only = self._is_prefill and bool(checked.setup.simulated_gpu)
         alone = Client(checked.url, api_key, timeout)
+        alone.administer_with(checked.admin_key or api_key)
         self._prefill, self._decode = (alone, to_peer) if self._is_prefill else (to_peer, alone)
         self._plans = (checked, peer) if self._is_prefill else (peer, checked)
 

@@ -6,6 +6,9 @@ from collections.abc import Mapping
 from ..hooks.made_up_adapters import ADAPTERS
 from ..hooks.rebalancing import REBALANCING
 
+# A report's features use these names.
+HOST_CACHE, IMAGES, MEMORY_SAVER, WEIGHT_UPDATES = "HiCache", "images", "the memory saver", "weight updates"
+AUDIO, TRANSFER, TRANSFER_LIBRARY = "audio", "KV transfer", "the transfer library"
 # The first pattern that fits decides. None: it cannot matter to what the ranks do.
 _MEANINGS: dict[str, str | None] = {
     # Addresses, keys, logs and files
@@ -20,6 +23,7 @@ _MEANINGS: dict[str, str | None] = {
     "lora-paths": None,  # A note names the adapters that were made up.
     # Sizes of pools on the host
     "hicache-(size|ratio)": None,
+    "checkpoint-engine-wait-weights-before-ready": WEIGHT_UPDATES,
     "enable-torch-compile": "torch.compile",
     "disaggregation-decode-enable-offload.*": "offloading a decode server's cache",
     "disaggregation-transfer-backend": "this transfer backend",
@@ -32,16 +36,14 @@ _MEANINGS: dict[str, str | None] = {
     "mem-fraction-static": "the size of the cache",
     "use-ray": "Ray",
 }
-# What stays switched on, and runs only if the traffic brings it about. A report's features use these names.
-HOST_CACHE, IMAGES, MEMORY_SAVER, WEIGHT_UPDATES = "HiCache", "images", "the memory saver", "weight updates"
-AUDIO, TRANSFER, TRANSFER_LIBRARY = "audio", "KV transfer", "the transfer library"
+# What stays switched on, and runs only if the traffic brings it about.
 _TO_BE_SEEN = {
     "enable-hierarchical-cache": HOST_CACHE,
     "enable-lora|lora-paths": ADAPTERS,
     "enable-eplb": REBALANCING,
     "enable-memory-saver": MEMORY_SAVER,
     # No flag switches updates on. These are of use only to a server that gets them.
-    "enable-memory-saver|custom-weight-loader|checkpoint-engine-.*|rl-.*|.*weight-versions?": WEIGHT_UPDATES,
+    "enable-memory-saver|custom-weight-loader|rl-.*|.*weight-versions?": WEIGHT_UPDATES,
 }
 _SETTINGS = {
     "SGLANG_ENABLE_CUDA_GRAPH_DEDUP": "deduplicated graphs",
