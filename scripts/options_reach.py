@@ -112,6 +112,20 @@ SERVERS = {
     ),
     "nemotron-dp4": Server("0.5.20", "nemotron-3-nano", varying(dp=(4,), graphs=("none", "prefill"))),
     "glm": Server("0.5.20", "glm-5.3-flash", varying("attention-tp", graphs=("prefill",), gpu=("b200",))),
+    "qwen3-experts": Server(
+        "0.5.21",
+        "qwen3-30b-a3b",
+        varying("attention-tp", graphs=("prefill",)),
+        "--enable-return-routed-experts",
+    ),
+    "qwen3-lora": Server("0.5.20", "qwen3-30b-a3b", varying(graphs=("prefill",)), small_servers.EXPERT_LORA),
+    "v3-plain-draft": Server(
+        "0.5.20",
+        "v3",
+        varying("attention-tp", draft=("2-steps",), graphs=DECODE_GRAPHS),
+        small_servers.PLAIN_DRAFT,
+    ),
+    "gemma": Server("1.0.1", "gemma-4", varying("attention-tp", graphs=DECODE_GRAPHS)),
 }
 
 
@@ -163,6 +177,12 @@ REACH = {
     ),
     "flashinfer-padding": Reach("qwen3-next", "draft top-k attention-tp overlap graphs cache backend"),
     "flashinfer-mla-padding": Reach("v3", "draft attention-tp pipeline graphs cache"),
+    "routed-experts-rows": Reach("qwen3-experts", "attention-tp graphs"),
+    "dsv4-overlap-copies": Reach("v4", "draft attention-tp overlap"),
+    "dsv4-unused-halves": Reach("v4", "draft attention-tp overlap"),
+    "draft-token-counts": Reach("v3-plain-draft", "attention-tp graphs"),
+    "prefill-graph-vote": Reach("qwen3-lora", "graphs"),
+    "gemma4-dp-attention": Reach("gemma", "attention-tp graphs"),
 }
 
 

@@ -15,6 +15,15 @@ def eagle(steps=2, top_k=1):
 EAGLE = eagle()
 # A decode server that gets no top-k from its prefill server, for a draft model that wants one.
 SEEDLESS = '--disaggregation-mode decode --json-model-override-args {"index_share_for_mtp_iteration":true}'
+# The target has all-to-all experts and gathers no rows. Its draft model does.
+PLAIN_DRAFT = (
+    "--moe-a2a-backend deepep --moe-dense-tp-size 1 --enable-dp-lm-head"
+    " --speculative-moe-a2a-backend none --speculative-moe-runner-backend triton"
+)
+EXPERT_LORA = (
+    "--enable-lora --max-lora-rank 16 --lora-target-modules gate_up_proj down_proj"
+    " --lora-backend triton --moe-runner-backend triton"
+)
 
 # The sizes that are left out are SGLang's defaults.
 _GLM_TEXT = {
@@ -42,7 +51,31 @@ _GLM_TEXT = {
     "index_kpool_compress": True,
     "index_kpool_always_select_tail": True,
 }
+# Gemma 4 26B-A4B, with one layer of each kind.
+_GEMMA_TEXT = {
+    "model_type": "gemma4_text",
+    "dtype": "bfloat16",
+    "vocab_size": 262144,
+    "hidden_size": 2816,
+    "hidden_size_per_layer_input": 0,
+    "intermediate_size": 2112,
+    "num_hidden_layers": 2,
+    "layer_types": ["sliding_attention", "full_attention"],
+    "sliding_window": 1024,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "num_global_key_value_heads": 2,
+    "head_dim": 256,
+    "global_head_dim": 512,
+    "attention_k_eq_v": True,
+    "enable_moe_block": True,
+    "num_experts": 128,
+    "top_k_experts": 8,
+    "moe_intermediate_size": 704,
+    "final_logit_softcapping": 30.0,
+}
 CONFIGS = {
+    "gemma-4": {"architectures": ["Gemma4ForCausalLM"], **_GEMMA_TEXT},
     "qwen3-next": {
         "architectures": ["Qwen3NextForCausalLM"],
         "model_type": "qwen3_next",

@@ -52,6 +52,12 @@ STATES = {
     "dsa-flashmla-padding": (A, A, A, A, F),
     "triton-draft-padding": (A, A, A, A, A),
     "glm-tower-ranks": (A, A, F, F, F),
+    "routed-experts-rows": (A, A, A, A, A),
+    "dsv4-overlap-copies": (A, A, A, F, F),
+    "dsv4-unused-halves": (A, A, A, A, A),
+    "draft-token-counts": (A, F, F, F, F),
+    "prefill-graph-vote": (A, F, F, F, F),
+    "gemma4-dp-attention": (A, A, A, A, A),
 }
 
 # Public functions of the hyper-connection kernel modules that have no sample inputs.

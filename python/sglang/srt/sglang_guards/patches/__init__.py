@@ -47,6 +47,12 @@ _FOLDERS = (
     "dsa_flashmla_padding",
     "triton_draft_padding",
     "glm_tower_ranks",
+    "routed_experts_rows",
+    "dsv4_overlap_copies",
+    "dsv4_unused_halves",
+    "draft_token_counts",
+    "prefill_graph_vote",
+    "gemma4_dp_attention",
 )
 
 PATCHES: tuple[Patch, ...] = tuple(
