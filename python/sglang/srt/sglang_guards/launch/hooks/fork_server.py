@@ -36,6 +36,9 @@ def install() -> None:
     for name in _SHARED:
         with contextlib.suppress(Exception):  # A process that needs it will run into the error itself.
             importlib.import_module(name)
+    # Before the copies are made: the DP controller, which one of them starts, may start the ranks.
+    at_waking = dict[str, str]()
+    _start_by_forking(at_waking)
     inherited, copies = dict(os.environ), list[tuple[int, socket.socket]]()
     for goes_ahead in (True, False):
         ours, theirs = socket.socketpair()
@@ -46,7 +49,7 @@ def install() -> None:
         theirs.close()
         copies.append((pid, ours))
     util: Any = multiprocessing.util
-    spawn, at_waking = util.spawnv_passfds, dict[str, str]()
+    spawn = util.spawnv_passfds
 
     def wake_or_spawn(path: Any, words: Sequence[Any], files: Sequence[int]) -> Any:
         if "multiprocessing.forkserver" not in str(words[-1]):
@@ -59,6 +62,11 @@ def install() -> None:
             line.close()
         return woken or spawn(path, words, files)
 
+    util.spawnv_passfds = wake_or_spawn
+    multiprocessing.set_forkserver_preload([_PRELOAD])
+
+
+def _start_by_forking(at_waking: dict[str, str]) -> None:
     def start(process: Any) -> Any:
         if multiprocessing.parent_process():
             return contexts.ForkProcess._Popen(process)
@@ -72,8 +80,6 @@ def install() -> None:
     contexts: Any = multiprocessing.context
     spawn_process = contexts.SpawnProcess._Popen
     contexts.Process._Popen, contexts.SpawnProcess._Popen = staticmethod(start), staticmethod(start_spawned)
-    util.spawnv_passfds = wake_or_spawn
-    multiprocessing.set_forkserver_preload([_PRELOAD])
 
 
 class _SetOnArrival:
