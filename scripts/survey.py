@@ -25,8 +25,9 @@ SETTLED = ("pass", "fault")
 
 class Entry(NamedTuple):
     name: str
-    command: str
     model: str
+    command: str = ""
+    files: tuple[Path, ...] = ()  # A deployment's, in place of the command.
     release: str = NEWEST
     gpu: str = "h200"
     source: str = ""
@@ -34,8 +35,11 @@ class Entry(NamedTuple):
     def check(self, models, out):
         options = ["--sglang", self.release, "--gpu", self.gpu]
         options += ["--skip-fit"] * (self.command == CONFIG_COMMAND)  # Its layout is not the model's own.
+        options += [word for file in self.files for word in ("--from", str(file))]
         if self.model in PRESETS and not (models / self.model).exists():
-            options += ["--preset", self.model, "--", MODEL_OPTION.sub("", self.command)]
+            options += ["--preset", self.model, *["--", MODEL_OPTION.sub("", self.command)] * (not self.files)]
+        elif self.files:
+            options += ["--", "--model-path", str(models / self.model)]
         else:
             options += ["--", MODEL.sub(lambda _: shlex.quote(str(models / self.model)), self.command)]
         return kept_checks.Check(self.name, options, out)
@@ -43,7 +47,10 @@ class Entry(NamedTuple):
 
 def listed_commands(file):
     listed = json.loads(file.read_bytes())
-    return [Entry(**{key: each[key] for key in Entry._fields if key in each}) for each in listed]
+    entries = [Entry(**{key: each[key] for key in Entry._fields if key in each}) for each in listed]
+    if unclear := [each.name for each in entries if bool(each.command) == bool(each.files)]:
+        raise ValueError(f"{unclear[0]} needs either a command or files")
+    return [each._replace(files=tuple(file.parent / name for name in each.files)) for each in entries]
 
 
 def configs(models):
@@ -51,7 +58,7 @@ def configs(models):
     for folder in sorted(path for path in models.iterdir() if (path / "config.json").exists()):
         files = [file for name in ("config.json", "hf_quant_config.json") for file in folder.glob(name)]
         blackwell = any(BLACKWELL_FORMAT.search(file.read_text("utf-8", "replace")) for file in files)
-        entries.append(Entry(folder.name, CONFIG_COMMAND, folder.name, gpu="b200" if blackwell else "h200"))
+        entries.append(Entry(folder.name, folder.name, CONFIG_COMMAND, gpu="b200" if blackwell else "h200"))
     return entries
 
 
@@ -62,9 +69,10 @@ def row(entry, report):
         verdict += f" at `{Path(fault['where']).name}`" if fault["where"] else f" ({fault['kind']})"
     # Until a server has answered, nothing shows that the command starts.
     started = any(report.get("requests", {}).values())
-    as_typed = "no" if report.get("corrections") else "yes" if started else ""
+    servers = report.get("servers", [report])
+    as_typed = "no" if any(each.get("corrections") for each in servers) else "yes" if started else ""
     name = f"[{entry.name}]({entry.source})" if entry.source else entry.name
-    seconds = f"{report['seconds']:.0f}" if "seconds" in report else ""
+    seconds = f"{sum(each['seconds'] for each in servers):.0f}" if "seconds" in report else ""
     return [name, entry.release, entry.gpu, verdict, as_typed, seconds]
 
 

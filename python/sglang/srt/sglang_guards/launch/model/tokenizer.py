@@ -14,7 +14,7 @@ _WORDS = 256
 
 def write(config: Config, folder: Path) -> None:
     """Adds to `config` the number of any token that its processor needs and it does not give."""
-    from tokenizers import Tokenizer, models, pre_tokenizers
+    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
     text = text_part(config)
     size = text["vocab_size"]
@@ -26,6 +26,8 @@ def write(config: Config, folder: Path) -> None:
     vocabulary = {special.get(number) or next(words): number for number in numbers}
     tokenizer = Tokenizer(models.WordLevel(vocabulary, unk_token="w0"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
+    # SGLang decodes a chat's prompt and then looks for an image's tokens side by side.
+    tokenizer.decoder = decoders.Fuse()
     tokenizer.add_special_tokens(list(special.values()))
     tokenizer.save(str(folder / "tokenizer.json"), pretty=False)
     settings = {"tokenizer_class": "PreTrainedTokenizerFast", **roles}
