@@ -1,4 +1,4 @@
-"""All that differs between the GPUs that can be simulated. docs/cards.md has each figure's source."""
+"""All that differs between the GPUs that can be simulated. docs/simulation.md has each figure's source."""
 
 import re
 from dataclasses import dataclass
