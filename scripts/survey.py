@@ -37,7 +37,11 @@ class Entry(NamedTuple):
         options += ["--skip-fit"] * (self.command == CONFIG_COMMAND)  # Its layout is not the model's own.
         options += [word for file in self.files for word in ("--from", str(file))]
         if self.model in PRESETS and not (models / self.model).exists():
-            options += ["--preset", self.model, *["--", MODEL_OPTION.sub("", self.command)] * (not self.files)]
+            options += [
+                "--preset",
+                self.model,
+                *["--", MODEL_OPTION.sub("", self.command)] * (not self.files),
+            ]
         elif self.files:
             options += ["--", "--model-path", str(models / self.model)]
         else:

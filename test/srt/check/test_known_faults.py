@@ -84,6 +84,8 @@ def test_the_patch_that_mends_a_fault(release, frames, error, step, patch):
         ("0.5.20", ["graph-beside-eager", "in-draft"], "draft-graph-vote"),
         ("0.5.20", ["graph-beside-eager"], None),
         ("0.5.20", [], None),
+        ("0.5.21", ["graph-beside-eager", "in-tower:srt/models/glm5_next.py"], "glm-tower-ranks"),
+        ("0.5.21", ["in-tower:srt/models/qwen3_omni_moe.py"], None),
         ("0.5.21", ["graph-beside-eager", "in-draft"], None),
     ],
 )

@@ -53,6 +53,12 @@ def test_a_graph_beside_an_eager_draft_is_told_by_its_signs(timeline):
     ]
 
 
+def test_a_call_in_a_tower_is_told_by_its_models_file(timeline):
+    call = events.Collective("1", [0, 1], "all_reduce", [8], "bfloat16", "a.py:1", in_tower="model.py:7")
+    (finding,) = Comparison(timeline([call], []), 2).disagreements(finished=True)
+    assert finding.signs == ["in-tower:model.py"]
+
+
 def test_sizes_must_agree(tmp_path):
     assert len(compare(tmp_path, [SUM], [("all_reduce", 9, "a.py:1")])) == 1
 

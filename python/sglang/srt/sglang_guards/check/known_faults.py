@@ -46,7 +46,7 @@ def mending_patch(
             if judged.target and judged.state in applies
         }
         fault = each.patch.mends
-        if edited and fault and {*fault.signs} == {*signs} and _is(fault, edited, frames, message, shapes):
+        if edited and fault and fault.fits_signs(signs) and _is(fault, edited, frames, message, shapes):
             return each.patch.name
     return None
 

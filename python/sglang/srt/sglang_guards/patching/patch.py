@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import re
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -103,7 +104,11 @@ class Fault(NamedTuple):
     called_from: tuple[str, ...] = ()
     """For an error in a shared helper: files or folders that must all be in the stack."""
     signs: tuple[str, ...] = ()
-    """For a fault that raises no error: the `signs` of the check's finding."""
+    """For a fault that raises no error: patterns that the `signs` of the finding must all have."""
+
+    def fits_signs(self, signs: Collection[str]) -> bool:
+        are_there = all(any(re.fullmatch(pattern, sign) for sign in signs) for pattern in self.signs)
+        return are_there and bool(signs) == bool(self.signs)
 
     def fits_callers(self, paths: Collection[str]) -> bool:
         return all(any(path.startswith(caller) for path in paths) for caller in self.called_from)

@@ -86,6 +86,8 @@ def _describe(calls: Calls, position: int) -> Finding:
     if mixed and (refused_at := next(filter(None, (call.refused_at for call in together)), None)):
         where, headline = refused_at, f"{headline}, as {refused_at} decided"
     signs = ["graph-beside-eager"] * mixed + ["in-draft"] * first.event.in_draft
+    towers = {call.event.in_tower.rpartition(":")[0] for call in together if call.event.in_tower}
+    signs += [f"in-tower:{path}" for path in sorted(towers)]
     return Finding("collective", sorted(calls), first.scenario, where, f"{headline}. {message}", signs=signs)
 
 

@@ -43,6 +43,6 @@ PATCH = Patch(
             ("glm5_next", "Glm5NextVisionBlock", _BLOCK.format("swiglu_limit ")),
         )
     ),
-    mends=Fault(r"in the tower at srt/models/glm(4v|_ocr|5_next)\.py", raised_in=()),
+    mends=Fault("", raised_in=(), signs=(r"in-tower:srt/models/glm(4v|_ocr|5_next)\.py",)),
     fixed_in="0.5.22",
 )
