@@ -54,8 +54,9 @@ def without_imports(node):
     blocks = (each.body if ast.unparse(each).startswith(switches) else [each] for each in node.body)
     node.body = [each for block in blocks for each in block]
     for holder in ast.walk(node):
-        if isinstance(getattr(holder, "body", None), list):
-            holder.body = pattern.without_imports(holder.body)
+        for block in ("body", "orelse"):
+            if isinstance(getattr(holder, block, None), list):
+                setattr(holder, block, pattern.without_imports(getattr(holder, block)))
     return ast.dump(node)
 
 

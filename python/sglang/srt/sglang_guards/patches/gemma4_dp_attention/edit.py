@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...patching.patch import Edit, Fault, Patch, after
-from .layout import returns_own_rows, split_within_attention_group
+from .gemma4_layout import split_within_attention_group
 
 _TEXT = "srt/models/gemma4_causal.py"
 # Up to 0.5.21 a layer has no boundaries, which later gather its input and take its own rows back.
@@ -17,7 +17,7 @@ def no_tokens(hidden_states: Any) -> Any:
 
 
 def gather_stream(residual: Any, per_layer_input: Any, forward_batch: Any) -> None:
-    from .layout import rows_of_all_ranks
+    from .gemma4_rows import rows_of_all_ranks
 
     # The rest of the layer is split over all TP ranks, and mixes these into the rows of all DP ranks.
     residual = rows_of_all_ranks(residual, forward_batch)
@@ -25,12 +25,18 @@ def gather_stream(residual: Any, per_layer_input: Any, forward_batch: Any) -> No
 
 
 def gather_inputs(hidden_states: Any, residual: Any, per_layer_input: Any, forward_batch: Any) -> None:
-    from .layout import rows_of_all_ranks
+    from .gemma4_rows import rows_of_all_ranks
 
     # The rest of the layer is split over all TP ranks, so it runs on the rows of all DP ranks.
     hidden_states = rows_of_all_ranks(hidden_states, forward_batch)
     residual = rows_of_all_ranks(residual, forward_batch)
     per_layer_input = rows_of_all_ranks(per_layer_input, forward_batch)
+
+
+def take_own_rows(hidden_states: Any, forward_batch: Any) -> None:
+    from .gemma4_rows import own_rows
+
+    hidden_states = own_rows(hidden_states, forward_batch)
 
 
 PATCH = Patch(
@@ -65,21 +71,22 @@ PATCH = Patch(
             gather_stream,
             expected_with="ffn_boundary",
         ),
-        Edit(
-            _TEXT,
-            ("Gemma4DecoderLayer.forward",),
-            "self positions hidden_states per_layer_input forward_batch kwargs",
-            gather_inputs,
-            only_with=_NO_BOUNDARIES,
-            at=after("hidden_states = _.post_attention_layernorm(hidden_states)"),
-        ),
-        Edit(
-            _TEXT,
-            ("Gemma4DecoderLayer.forward",),
-            "self positions hidden_states per_layer_input forward_batch kwargs",
-            returns_own_rows,
-            decorates=True,
-            only_with=_NO_BOUNDARIES,
+        *(
+            Edit(
+                _TEXT,
+                ("Gemma4DecoderLayer.forward",),
+                "self positions hidden_states per_layer_input forward_batch kwargs",
+                code,
+                only_with=_NO_BOUNDARIES,
+                at=after(f"hidden_states = {value}"),
+            )
+            for code, value in (
+                (gather_inputs, "_.post_attention_layernorm(hidden_states)"),
+                # The three ways in which the layer ends.
+                (take_own_rows, "gemma_dual_rmsnorm_residual_scalar(...)"),
+                (take_own_rows, "gemma_rmsnorm_residual_scalar(...)"),
+                (take_own_rows, "hidden_states * _.layer_scalar"),
+            )
         ),
     ),
     mends=Fault(

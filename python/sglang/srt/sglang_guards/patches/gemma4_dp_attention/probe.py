@@ -90,6 +90,7 @@ def answer_on_every_rank(method: str) -> None:
 
     with contextlib.ExitStack() as stack:
         names: Any = ranks.in_dp_attention() | {"get_global_dp_buffer_len": lambda: sum(counts)}
+        names["get_local_dp_buffer_len"] = lambda: counts[ranks.attn_dp_rank]
         stack.enter_context(mock.patch.multiple(dp_attention, create=True, **names))
         stack.enter_context(mock.patch.object(runtime_context, "get_parallel", lambda: ranks))
         ranks.run(step)

@@ -1,4 +1,4 @@
-"""Gemma 4 under DP attention: attention and the towers in one attention group, the rest on all rows."""
+"""Builds Gemma 4's attention and towers within one attention group."""
 
 from __future__ import annotations
 
@@ -7,12 +7,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-
-def has_dp_peers() -> bool:
-    """False in a draft model that has its attention group to itself."""
-    from sglang.srt.runtime_context import get_parallel
-
-    return bool(get_parallel().attn_dp_size > 1 and get_parallel().tp_size > get_parallel().attn_tp_size)
+from .gemma4_rows import has_dp_peers
 
 
 def _refuse_other_layouts() -> None:
@@ -50,38 +45,3 @@ def split_within_attention_group(init: Callable[..., None]) -> Callable[..., Non
                 linear.use_dp_attention_reduce = True
 
     return build
-
-
-def rows_of_all_ranks(own: Any, forward_batch: Any) -> Any:
-    from sglang.srt.layers.dp_attention import dp_gather_replicate, get_global_dp_buffer_len
-
-    if own is None or not has_dp_peers():
-        return own
-    gathered = own.new_empty(get_global_dp_buffer_len(), own.shape[1])
-    # The gather may overwrite what it is given.
-    dp_gather_replicate(gathered, own.new_empty(own.shape).copy_(own), forward_batch)
-    return gathered
-
-
-def returns_own_rows(forward: Callable[..., Any]) -> Callable[..., Any]:
-    """For a layer that gathers all ranks' rows, and has no boundary that takes its own back."""
-
-    @functools.wraps(forward)
-    def run(
-        layer: Any,
-        positions: Any,
-        hidden_states: Any,
-        per_layer_input: Any,
-        forward_batch: Any,
-        **kwargs: Any,
-    ) -> Any:
-        output = forward(layer, positions, hidden_states, per_layer_input, forward_batch, **kwargs)
-        if not has_dp_peers():
-            return output
-        from sglang.srt.layers.dp_attention import dp_scatter
-
-        own = hidden_states.new_empty(hidden_states.shape)
-        dp_scatter(own, output[0], forward_batch)
-        return own, None
-
-    return run
