@@ -74,7 +74,7 @@ def _algorithm(args: ServeArgs) -> str:
 
 def features(model: Model, draft: Model | None, args: ServeArgs) -> list[str]:
     """Those of the model and its draft that have to be seen to run. Ask before they are placed."""
-    has_towers = "--language-model-only" not in args.options
+    has_towers = "--language-model-only" not in args.options and not args.is_decode_server
     verifies = bool(_algorithm(args)) and args.get("--disaggregation-mode") != "prefill"
     is_on = {
         swaps.IMAGES: has_towers and processor.sees(model.config),
