@@ -13,6 +13,7 @@ from unittest import mock
 from ...common.imports import after_import
 from ...inventory import hooked
 from ...trace import hooking
+from . import one_gloo_thread
 
 _NAP_SECONDS, _LONGEST_NAP_SECONDS = 0.004, 0.1
 # A server that waits for its peer would take the cores from it, so naps grow with the wait.
@@ -23,6 +24,7 @@ _last_batch = time.monotonic()
 def install() -> None:
     _share_tokenizers()
     _skip_collections()
+    one_gloo_thread.install()
     nap_when_polling()
     hooking.wrap(hooked.RUN_BATCH, _note_batch)
     hooking.wrap(hooked.WARM_UP, _warm_up_at_once)
