@@ -49,8 +49,9 @@ def warm_up_idle_ranks(server_args: Any) -> bool:
         logger.warning("sglang-guards: the Rust server gets no idle warmup")
         return True
     try:
-        with _one_worker_at_a_time():
-            _send_requests(server_args)
+        with _is_the_first_worker() as is_first:
+            if is_first:
+                _send_requests(server_args)
     except _Refused as refusal:
         logger.warning("sglang-guards: no idle warmup: %s", refusal)
     except requests.RequestException as error:
@@ -143,15 +144,18 @@ def _wait_for_model_info(url: str, options: dict[str, Any]) -> Any:
 
 
 @contextlib.contextmanager
-def _one_worker_at_a_time() -> Iterator[None]:
-    """Each tokenizer worker warms up. The others wait for the first, so that its requests run alone."""
+def _is_the_first_worker() -> Iterator[bool]:
+    """Each tokenizer worker warms up, and they share the ranks. The others only wait for the first."""
     if get_serving().tokenizer_worker_num < 2:
-        yield
+        yield True
         return
     path = Path(tempfile.gettempdir(), f"sglang-idle-warmup-{os.getuid()}-{get_serving().port}.lock")
     with path.open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        # The first removes the file when it is done.
+        is_first = os.fstat(lock.fileno()).st_nlink > 0
         try:
-            yield
+            yield is_first
         finally:
-            path.unlink(missing_ok=True)
+            if is_first:
+                path.unlink(missing_ok=True)
