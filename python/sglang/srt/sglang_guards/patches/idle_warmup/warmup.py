@@ -29,7 +29,7 @@ _BUSY_RANKS = (0, 1)
 # Token ids need no tokenizer. An odd count also gets padded under attention TP.
 _PROMPT = list(range(10, 19))
 # Requests must be decoding at the same time. Those that end too soon for that are sent again, longer.
-_JOINT_TOKENS = (8, 64)
+_JOINT_TOKENS = (8, 16, 64)
 _LISTEN_WAIT_S = 120
 
 _Post = Callable[[int, int, bool], requests.Response]
