@@ -49,10 +49,18 @@ def main(root: Path, orders: Path, out: Path) -> None:
 
 def install_without_gpu() -> None:
     """Gives this process SGLang's libraries, less those that cannot be loaded on a machine with no GPU."""
+    import torch
+
     from ..sim import libraries
 
     libraries.install()
     sys.meta_path.insert(0, _NoDriver())
+    # As a CUDA build of torch refuses, which FlashInfer's import expects. A CPU build asserts instead.
+    torch.cuda._lazy_init = _no_gpu
+
+
+def _no_gpu() -> None:
+    raise RuntimeError("No CUDA GPUs are available")
 
 
 class _NoDriver:
