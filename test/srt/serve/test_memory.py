@@ -124,3 +124,10 @@ def test_the_advice_does_make_it_fit(forecast):
     assert (
         forecast(real.config, f"{TRITON} {real.command.replace('0.985', fraction)}", **options).faults == []
     )
+
+
+@long
+def test_each_pipeline_stage_is_forecast_on_one_rank(check, small_llama):
+    serve = "--tp 2 --pp-size 2 --disable-cuda-graph --max-running-requests 8 --context-length 200000"
+    memory = check("--sglang 1.0.1 --", serve, "--model-path", small_llama, fit=True).passed["memory"]
+    assert memory["longest_prompt"] > 199_000

@@ -18,8 +18,6 @@ from .report.record import Finding, Report
 from .session import Session
 from .traffic.transport import in_background
 
-# Where every rank runs, as with pipeline stages, no chunk can be skipped.
-_MOST_CHUNKS = 8
 _REQUESTS_A_STEP = 16  # The time to simulate a prefill grows with the square of its requests.
 _SPARE_TOKENS = 8  # For the answer, and for drafts.
 _SHARE_OF_THE_CACHE = 0.98  # SGLang keeps some pages back.
@@ -87,15 +85,13 @@ class Fit(contextlib.ExitStack):
 
 def _fill(session: Session, sent: dict[str, int]) -> None:
     """Sends the longest prompt and the largest batch, and notes their sizes."""
-    args, layout = session.plan.args, session.plan.layout
+    args = session.plan.args
     sized = [process.sized for process in session.timeline.ranks.values() if process.sized]
     session.client.decodes_only = args.is_decode_server
     new_tokens = 1 if args.given.get("--disaggregation-mode") == ["prefill"] else 2
     if not args.is_decode_server:
         room = int(_SHARE_OF_THE_CACHE * min(each.kv_tokens for each in sized))
         longest = max(min(sized[0].longest_prompt - _SPARE_TOKENS, room), 1)
-        if layout.pp > 1 and sized[0].chunk > 0:
-            longest = min(longest, _MOST_CHUNKS * sized[0].chunk)
         sent[memory.PROMPT] = longest
         while not _send(session, memory.PROMPT, 1, sent[memory.PROMPT], new_tokens):
             sent[memory.PROMPT] = (sent[memory.PROMPT] + 1) // 2
@@ -113,35 +109,23 @@ def _send(session: Session, scenario: str, count: int, length: int, new_tokens: 
     """
     plan, watch, timeline = session.plan, session.watch, session.timeline
     watch.begin(scenario)
-    dp_ranks = range(1 if plan.setup.lone_rank else plan.layout.dp_ranks)
-    names = {rank: [f"{HELD}{uuid.uuid4().hex}" for _ in range(count)] for rank in dp_ranks}
-    answers = [
-        in_background(
-            partial(
-                session.client.generate_alike,
-                ids,
-                length,
-                new_tokens,
-                rank if plan.layout.dp_ranks > 1 else None,
-            )
-        )
-        for rank, ids in names.items()
-    ]
+    names = [f"{HELD}{uuid.uuid4().hex}" for _ in range(count)]
+    dp_rank = 0 if plan.layout.dp_ranks > 1 else None
+    answer = in_background(partial(session.client.generate_alike, names, length, new_tokens, dp_rank))
     # SGLang prefills while any request waits, so they all decode together.
-    arrivals = {name: place // _REQUESTS_A_STEP for ids in names.values() for place, name in enumerate(ids)}
-    watch.until(lambda: timeline.held >= arrivals.keys() or any(each.done() for each in answers))
+    arrivals = {name: place // _REQUESTS_A_STEP for place, name in enumerate(names)}
+    watch.until(lambda: timeline.held >= arrivals.keys() or answer.done())
     session.client.give(Orders(override=0, arrivals=arrivals, aborts={}, lengths=[]))
     passes, deadline = len(timeline.passes), time.monotonic() + _SECONDS_TO_BE_ADMITTED
 
     def is_left_waiting() -> bool:
         return length > 1 and time.monotonic() > deadline and len(timeline.passes) == passes
 
-    watch.until(lambda: all(each.done() for each in answers) or is_left_waiting())
+    watch.until(lambda: answer.done() or is_left_waiting())
     if is_left_waiting():
         for name in arrivals:
             session.client.cancel(name)
         return False
-    for each in answers:
-        each.result()
+    answer.result()
     watch.until(lambda: not timeline.in_pass)
     return True

@@ -128,7 +128,7 @@ def make(options: Options, folder: Path, for_memory: bool = False, beside: Layou
         fewer_graphs=simulated and not options.all_graphs,
         role=role if beside else None,
         counts_memory=for_memory,
-        lone_rank=for_memory and layout.pp == 1,
+        ranks_a_stage=layout.tp,
         architectures=model.architectures + (draft.architectures if draft else []),
     )
     environment |= setup.to_environment()

@@ -1,4 +1,4 @@
-"""Runs only the first rank, as if each of its peers did just what it does. That is all that memory takes."""
+"""Runs only each stage's first rank, as if its peers did just what it does. That is all that memory takes."""
 
 import inspect
 import os
@@ -7,12 +7,12 @@ from collections.abc import Callable
 from typing import Any
 
 from ...inventory import hooked
-from ...sim.device import collectives
+from ...sim.device import absent_peers
 from ...trace import hooking
 
 
-def install() -> None:
-    collectives.mirror_peers()
+def install(ranks_a_stage: int, trace_dir: str) -> None:
+    absent_peers.install(ranks_a_stage, os.path.join(os.path.dirname(trace_dir), "stages-meet"))
     os.environ["SGLANG_USE_MESSAGE_QUEUE_BROADCASTER"] = "0"  # It would wait for its readers.
     hooking.wrap(hooked.IS_ON_ONE_NODE, lambda _, pg, *args, **kwargs: [True] * pg.size())
     hooking.wrap(hooked.RUN_SCHEDULER, _run_if_first)

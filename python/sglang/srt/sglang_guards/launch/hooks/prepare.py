@@ -113,7 +113,7 @@ def prepare() -> None:
     if setup.engram_tokens:
         made_up_tokenizer.give_engram_its_tokens(*setup.engram_tokens)
     if setup.counts_memory:
-        sizing.install(skips_chunks=setup.lone_rank)
+        sizing.install()
     elif setup.simulated_gpu:
         from ...sim.accounts import integers
 
@@ -122,7 +122,7 @@ def prepare() -> None:
     stalls.install()
     startup.install()
     ranks.install()
-    if setup.lone_rank:
-        lone_rank.install()
+    if setup.counts_memory:
+        lone_rank.install(setup.ranks_a_stage, setup.trace_dir)
     if setup.regress:
         regress.install(setup.regress)

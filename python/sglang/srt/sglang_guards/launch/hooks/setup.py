@@ -24,7 +24,7 @@ class Setup:
     architectures: list[str]
     fewer_graphs: bool = False
     counts_memory: bool = False
-    lone_rank: bool = False
+    ranks_a_stage: int = 1
     role: str | None = None  # Of a server that has a peer.
     pair_key: str = ""  # If the check carries the pair's transfers.
     trace_every_launch: bool = True

@@ -19,15 +19,14 @@ _sized = events.Sized(0)
 _outputs: dict[tuple[bool, int, int], Any] = {}
 
 
-def install(skips_chunks: bool) -> None:
+def install() -> None:
     hooking.wrap(hooked.SCHEDULER_START, _start)
     hooking.wrap(hooked.LOAD_MODEL, _load)
     hooking.wrap(hooked.DUMMY_WEIGHTS, card.uncounted)
     hooking.wrap(hooked.ALLOCATE_POOLS, _allocate_pools)
     hooking.wrap(hooked.RUN_BATCH, _batch)
     hooking.wrap(hooked.ON_IDLE, _rest)
-    if skips_chunks:
-        hooking.wrap(hooked.FORWARD, _unless_it_repeats)
+    hooking.wrap(hooked.FORWARD, _unless_it_repeats)
 
 
 def _in_use() -> int:

@@ -22,7 +22,6 @@ from . import graphs
 PASSES_ON = (RuntimeError, IndexError, ValueError)  # What torch says of the caller's arguments.
 # NCCL looks only at the sizes of these buffers, where gloo minds their shapes too.
 _FLAT = ("all_gather_into_tensor", "all_gather_single", "reduce_scatter_tensor", "reduce_scatter_single")
-are_peers_mirrored = False
 
 
 def install() -> None:
@@ -38,23 +37,10 @@ def install() -> None:
     dist.barrier = lambda *args, device_ids=None, **kwargs: barrier(*args, **kwargs)
 
 
-def mirror_peers() -> None:
-    """For a rank that runs alone: each of its peers is taken to give what it gives."""
-    global are_peers_mirrored
-    are_peers_mirrored = True
-    dist.monitored_barrier = lambda *args, **kwargs: None
-
-
 def _on_gloo(create: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(create)
     def create_on_gloo(*args: Any, pg_options: Any = None, device_id: Any = None, **kwargs: Any) -> Any:
-        if not are_peers_mirrored:
-            return create(*args, **kwargs | {"backend": "gloo"})
-        from torch.testing._internal.distributed.fake_pg import FakeStore
-
-        if kwargs.pop("init_method", None):
-            kwargs["store"] = FakeStore()
-        return create(*args, **kwargs | {"backend": "fake"})
+        return create(*args, **kwargs | {"backend": "gloo"})
 
     return create_on_gloo
 
