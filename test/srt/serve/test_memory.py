@@ -98,7 +98,7 @@ def test_it_is_what_a_real_server_had(forecast, name):
     assert [each.scenario for each in report.faults] == [real.runs_out_in] * bool(real.runs_out_in)
 
 
-@long
+@pytest.mark.long
 def test_a_model_that_does_not_fit_is_still_checked_for_the_rest(check, model):
     serve = f"--tp 2 --attn-dp-size 2 --model-path {model(V3)}"
     outcome = check("--sglang 1.0.1 --gpu b200 --", serve, fit=True)
@@ -115,7 +115,7 @@ def test_a_model_that_does_not_fit_is_still_checked_for_the_rest(check, model):
     assert skipped.passed["memory"] is None and "not judged: --skip-fit was given" in skipped.out
 
 
-@long
+@pytest.mark.long
 def test_the_advice_does_make_it_fit(forecast):
     real = ON_AN_H100["qwen3-tight"]
     options = {"sglang": "0.5.21", "gpu": "h100"}
@@ -126,8 +126,8 @@ def test_the_advice_does_make_it_fit(forecast):
     )
 
 
-@long
+@pytest.mark.long
 def test_each_pipeline_stage_is_forecast_on_one_rank(check, small_llama):
     serve = "--tp 2 --pp-size 2 --disable-cuda-graph --max-running-requests 8 --context-length 200000"
     memory = check("--sglang 1.0.1 --", serve, "--model-path", small_llama, fit=True).passed["memory"]
-    assert memory["longest_prompt"] > 199_000
+    assert memory["prompt_tokens"] > 199_000
