@@ -81,7 +81,7 @@ def test_a_clone_has_no_version_file(checkout, branch):
 
 def test_picking_patches(checkout, branch):
     said = branch(checkout.path, "--only", "dsv4,mhc-sinkhorn", "--only=warmup", "--skip", "dsv4-engram-idle")
-    assert len(checkout.commits(NAME)) == 3
+    assert len(checkout.commits(NAME)) == 5
     words = " ".join(said.split())
     for expected in ("mhc-sinkhorn fixed upstream", "dsv4-engram-idle not chosen", "idle-warmup applied"):
         assert expected in words
@@ -165,7 +165,7 @@ def test_drift_stops_everything_until_it_is_skipped(checkout, refused, branch, t
     words = " ".join(capsys.readouterr().out.split())
     for expected in ("mhc-sinkhorn fixed upstream", "dsv4-engram-idle drifted", "idle-warmup would apply"):
         assert expected in words
-    assert "with 2 commits" in branch(checkout.path, "--only", "dsv4", "--skip", "dsv4-engram-idle")
+    assert "with 4 commits" in branch(checkout.path, "--only", "dsv4", "--skip", "dsv4-engram-idle")
 
 
 def test_a_committed_conflict(checkout, refused):
