@@ -145,8 +145,8 @@ def test_ci_runs_at_least_a_third_of_the_pairs():
 
 def test_each_patch_that_names_a_fault_has_a_pair():
     paired = {patch for _, patch in pairs(IN_CI + LONG)}
-    # These groups' servers are in test_verdicts.py, test_sdpa_tower.py, test_graphs.py and test_towers.py.
-    others = ("mhc", "sdpa", "graphs", "towers")
+    # These groups' servers are in test_verdicts, test_sdpa_tower, test_graphs, test_towers and test_roles.
+    others = ("mhc", "sdpa", "graphs", "towers", "disaggregation")
     assert paired == {patch.name for patch in PATCHES if patch.mends and patch.group not in others}
 
 
