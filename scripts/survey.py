@@ -82,7 +82,7 @@ def row(entry, report):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--commands", type=Path, help="a JSON list; see docs/many-checks.md")
+    parser.add_argument("--commands", type=Path, help="a JSON list; see docs/results.md")
     parser.add_argument("--models", type=Path, help="a folder with a subfolder for each model")
     parser.add_argument("--no-configs", action="store_true", help="leave out each model's own check")
     parser.add_argument("--only", nargs="*", metavar="NAME", help="run just these; none prints the table")

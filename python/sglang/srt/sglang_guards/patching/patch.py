@@ -123,6 +123,8 @@ class Patch(NamedTuple):
     edits: tuple[Edit, ...]
     cause: str = ""
     """Why the fault comes, for the commit and its pull request. Plain text, with names in backticks."""
+    models: str = ""
+    """Which models are known to have the fault, for the manual's table."""
     report: str | None = None
     """A public report of the fault."""
     title: str | None = None

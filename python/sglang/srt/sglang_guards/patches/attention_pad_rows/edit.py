@@ -146,6 +146,7 @@ _EDITS = (
 PATCH = Patch(
     name="attention-pad-rows",
     group="attention",
+    models="Any",
     title="Zero the attention output of pad rows",
     reason="Attention leaves pad rows unwritten, and later layers read whatever is there, NaN included.",
     cause=(

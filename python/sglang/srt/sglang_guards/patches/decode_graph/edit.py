@@ -26,6 +26,7 @@ def resolve_decode_backend(cuda_graph_runner: Any) -> Any:
 PATCH = Patch(
     name="decode-graph",
     group="graphs",
+    models="Any",
     title="Add piecewise decode, and a policy that chooses the decode graph",
     reason="A full decode graph replays the attention kernel picked at capture, whatever the length.",
     cause=(

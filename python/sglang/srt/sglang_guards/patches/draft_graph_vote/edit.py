@@ -56,6 +56,7 @@ def _marks_its_drafts(function: source.Function) -> bool:
 PATCH = Patch(
     name="draft-graph-vote",
     group="speculation",
+    models="GLM-5.2",
     title="Let all ranks draft eagerly when one of them must",
     reason="A rank without DSA's top-k seed drafts eagerly while its peers replay a graph, and all hang.",
     cause=(

@@ -32,6 +32,7 @@ def _has_draft_counts(function: source.Function) -> bool:
 PATCH = Patch(
     name="draft-token-counts",
     group="speculation",
+    models="Any with a draft",
     title="Give a draft model without all-to-all the token counts of all DP ranks",
     reason="If only the target has all-to-all experts, its draft model dies in its first eager step.",
     cause=(

@@ -15,6 +15,7 @@ def pad_a_copy(self: Any) -> None:
 PATCH = Patch(
     name="dsa-draft-lengths",
     group="speculation",
+    models="DeepSeek-V3.2",
     title="Keep DP padding out of the lengths that a draft extend was planned with",
     reason="With MTP, DSA's indexer kills a rank that has fewer requests than a peer in an eager step.",
     cause=(

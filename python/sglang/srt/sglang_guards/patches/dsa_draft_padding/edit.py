@@ -22,6 +22,7 @@ def live_rows(q_all: Any) -> Any:
 PATCH = Patch(
     name="dsa-draft-padding",
     group="speculation",
+    models="DeepSeek-V3.2",
     title="Leave pad rows out of DSA's TRT-LLM attention in a draft extend",
     reason="On Blackwell, DeepSeek-V3.2 dies when attention TP pads an eager step of its draft model.",
     cause=(

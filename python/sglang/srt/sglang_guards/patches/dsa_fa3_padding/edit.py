@@ -41,6 +41,7 @@ def leave_out_pad_rows(q_rope: Any, q_nope: Any, page_table_1: Any, metadata: An
 PATCH = Patch(
     name="dsa-fa3-padding",
     group="speculation",
+    models="DeepSeek-V3.2",
     title="Leave pad rows out of DSA's FlashAttention 3 call in a draft step",
     reason="On Hopper, DeepSeek-V3.2 dies when attention TP pads an eager step of its draft model.",
     cause=(

@@ -28,6 +28,7 @@ def leave_out_pad_rows(q_all: Any, page_table_1: Any, metadata: Any, forward_bat
 PATCH = Patch(
     name="dsa-flashmla-padding",
     group="speculation",
+    models="DeepSeek-V3.2",
     title="Leave pad rows out of DSA's FlashMLA call in a draft step",
     reason="With an FP8 cache, DeepSeek-V3.2 dies when attention TP pads an eager step of its draft model.",
     cause=(

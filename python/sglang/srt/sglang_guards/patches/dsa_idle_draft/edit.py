@@ -17,6 +17,7 @@ def plan_unless_idle(forward_batch: Any) -> Any:
 PATCH = Patch(
     name="dsa-idle-draft",
     group="speculation",
+    models="DeepSeek-V3.2",
     title="Keep DSA's indexer off an old plan in an idle draft step",
     reason="With MTP, DSA's indexer kills a padded idle rank in an eager step of the draft model.",
     cause=(

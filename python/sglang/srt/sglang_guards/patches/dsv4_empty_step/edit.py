@@ -51,6 +51,7 @@ _TRIPLET = "return pre, post, comb"
 PATCH = Patch(
     name="dsv4-empty-step",
     group="dsv4",
+    models="DeepSeek-V4.1",
     title="Skip DeepSeek-V4.1's hyper-connections in a step with no rows",
     reason="With no rows, DeepSeek-V4.1 still calls its mHC kernels, and relies on each to do nothing.",
     cause=(

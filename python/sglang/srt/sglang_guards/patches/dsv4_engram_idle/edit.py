@@ -23,6 +23,7 @@ def forward(self: Any, input_ids: torch.Tensor, forward_batch: Any) -> Any:
 PATCH = Patch(
     name="dsv4-engram-idle",
     group="dsv4",
+    models="DeepSeek-V4.1",
     title="Accept a padded idle batch in Engram's hasher",
     reason="Engram's hasher asserts on the padded batch that an idle rank runs while a peer decodes.",
     cause=(

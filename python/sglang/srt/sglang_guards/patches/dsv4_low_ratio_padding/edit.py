@@ -30,6 +30,7 @@ def forward_low_ratio_sources(
 PATCH = Patch(
     name="dsv4-low-ratio-padding",
     group="dsv4",
+    models="DeepSeek-V4.1",
     title="Keep pad rows out of DeepSeek-V4.1's low-ratio compressor",
     reason="Low-ratio compress counts pad rows as tokens, so an odd prompt at TP4/DP2 kills the server.",
     cause=(

@@ -57,6 +57,7 @@ def sum_for_every_copy(state: Any, global_out: Any, local_out: Any) -> None:
 PATCH = Patch(
     name="dsv4-overlap-copies",
     group="dsv4",
+    models="DeepSeek-V4",
     title="Gather an attention group's rows once in DeepSeek-V4's two-batch overlap",
     reason="With two-batch overlap, attention TP and no all-to-all, DeepSeek-V4 dies or answers wrongly.",
     cause=(

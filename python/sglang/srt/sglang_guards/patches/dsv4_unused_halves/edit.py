@@ -23,6 +23,7 @@ def skip_unused_half(forward_batch: Any) -> None:
 PATCH = Patch(
     name="dsv4-unused-halves",
     group="dsv4",
+    models="DeepSeek-V4",
     title="Plan no attention for the halves that DeepSeek-V4 does not run",
     reason="With two-batch overlap and attention TP, an eager decode or verify step kills DeepSeek-V4.",
     cause=(

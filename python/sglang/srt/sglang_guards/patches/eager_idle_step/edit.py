@@ -6,6 +6,7 @@ from .idle_step import guard_idle_step
 PATCH = Patch(
     name="eager-idle-step",
     group="runner",
+    models="Any",
     title="Skip empty TileLang launches in idle steps, and explain failures",
     reason="One unguarded TileLang kernel kills an idle rank, with an error that does not say it was idle.",
     cause=(

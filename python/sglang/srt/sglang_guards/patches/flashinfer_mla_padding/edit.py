@@ -42,6 +42,7 @@ def cut_decode_query(q_nope: torch.Tensor, q_rope: torch.Tensor, forward_batch: 
 PATCH = Patch(
     name="flashinfer-mla-padding",
     group="flashinfer",
+    models="DeepSeek-V3 on FlashInfer",
     title="Give FlashInfer's MLA only the rows that it planned",
     reason="FlashInfer refuses an MLA query with pad rows that it did not plan, which kills the server.",
     cause=(

@@ -30,6 +30,7 @@ def cut_decode_query(q: torch.Tensor, forward_batch: Any) -> None:
 PATCH = Patch(
     name="flashinfer-padding",
     group="flashinfer",
+    models="Any on FlashInfer",
     title="Give FlashInfer's attention only the rows that it planned",
     reason="FlashInfer refuses a query with pad rows that it did not plan, which kills the server.",
     cause=(

@@ -42,6 +42,7 @@ def take_own_rows(hidden_states: Any, forward_batch: Any) -> None:
 PATCH = Patch(
     name="gemma4-dp-attention",
     group="models",
+    models="Gemma 4",
     title="Run Gemma 4 under DP attention",
     reason="With DP attention, Gemma 4 dies in its first step.",
     cause=(

@@ -20,6 +20,7 @@ def whole_on_each_rank(use_data_parallel: Any) -> None:
 PATCH = Patch(
     name="glm-tower-ranks",
     group="towers",
+    models="GLM-4V, GLM-OCR, GLM-5.3-Flash",
     title="Keep GLM's vision tower off the TP group under DP attention",
     reason="GLM's vision tower sums over all TP ranks, and only the DP rank with the image enters it.",
     cause=(

@@ -20,6 +20,7 @@ def without_idle_ranks(self: Any, model_runner: Any) -> Any:
 PATCH = Patch(
     name="hybrid-decode-padding",
     group="models",
+    models="Nemotron-H",
     title="Let a hybrid model's rank decode beside a prefill and an idle rank",
     reason="Above DP2, Nemotron-H dies when one rank decodes while a second prefills and a third is idle.",
     cause=(

@@ -13,6 +13,7 @@ def only_with_rows(num_tokens: int) -> Any:
 PATCH = Patch(
     name="hybrid-empty-verify",
     group="speculation",
+    models="Qwen3.5, Qwen3-Next on Blackwell",
     title="Leave a hybrid model's idle rank idle when it has no rows to verify",
     reason="With MTP above DP2, a hybrid model's idle rank runs an eager verify step of no rows, and dies.",
     cause=(

@@ -19,6 +19,7 @@ def _execute_server_warmup(server_args: Any) -> Any:
 PATCH = Patch(
     name="idle-warmup",
     group="warmup",
+    models="Any",
     title="Make every DP-attention rank idle during warmup",
     reason="Warmup may keep every DP rank busy, so a ready server can die on its first lone request.",
     cause=(

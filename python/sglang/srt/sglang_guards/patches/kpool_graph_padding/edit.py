@@ -18,6 +18,7 @@ def keep_own_tokens(forward_batch: Any, result: Any, n: int) -> None:
 PATCH = Patch(
     name="kpool-graph-padding",
     group="models",
+    models="GLM-5.3",
     title="Accept the pooled indexer's answer for a DP-padded prefill",
     reason="In a prefill graph, GLM-5.3's pooled indexer kills a rank whose prompt is shorter than a peer's.",
     cause=(

@@ -22,6 +22,7 @@ def copy_only_own_rows(hidden_states: Any, logits_metadata: Any) -> None:
 PATCH = Patch(
     name="logits-copy-bounds",
     group="speculation",
+    models="Any with a draft",
     title="Keep the LM head's DP copies inside a draft model's rows",
     reason="With prompt logprobs, a draft model's LM head writes past its logits, into other memory.",
     cause=(

@@ -42,6 +42,7 @@ def mhc_post_combine_norm_decode(x: torch.Tensor, residual: torch.Tensor, quant:
 PATCH = Patch(
     name="mhc-boundary",
     group="mhc",
+    models="Any with mHC",
     title="Return early from the mHC fused boundaries for zero tokens",
     reason="With no tokens, the fused sublayer boundaries still build and call their kernels.",
     cause=LEFT_TO_CALLERS,

@@ -48,6 +48,7 @@ def hc_norm_prefill(combined: torch.Tensor) -> Any:
 PATCH = Patch(
     name="mhc-combine",
     group="mhc",
+    models="Any with mHC",
     title="Return early from the mHC combine steps for zero tokens",
     reason="An idle DeepSeek-V4.1 step launches an empty Triton grid in each sublayer and in the head.",
     cause=(

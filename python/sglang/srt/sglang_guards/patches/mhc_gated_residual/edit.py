@@ -53,6 +53,7 @@ _DECODE = "elementwise/hc_combine_decode"
 PATCH = Patch(
     name="mhc-gated-residual",
     group="mhc",
+    models="Any with mHC",
     title="Return early from the mHC gated-residual wrappers for zero tokens",
     reason="With no tokens, the gated-residual hyper-connection wrappers still build and call their kernels.",
     cause=LEFT_TO_CALLERS,

@@ -37,6 +37,7 @@ def mhc_post_split_h(residual: torch.Tensor) -> Any:
 PATCH = Patch(
     name="mhc-pre-post",
     group="mhc",
+    models="Any with mHC",
     title="Return early from the mHC pre and post steps for zero tokens",
     reason="With no tokens, mhc_pre fails to build a TMA descriptor and mhc_post launches an empty grid.",
     cause=LEFT_TO_CALLERS,

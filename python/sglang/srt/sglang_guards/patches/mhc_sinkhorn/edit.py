@@ -25,6 +25,7 @@ def hc_split_sinkhorn(mixes: torch.Tensor, hc_mult: int) -> Any:
 PATCH = Patch(
     name="mhc-sinkhorn",
     group="mhc",
+    models="DeepSeek-V4, V4.1",
     title="Return early from hc_split_sinkhorn for zero tokens",
     reason="With no tokens, hc_split_sinkhorn launches grid (0, 1, 1), which kills an idle rank on Hopper.",
     cause=(

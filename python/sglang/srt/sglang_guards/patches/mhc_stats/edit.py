@@ -30,6 +30,7 @@ def hc_mix_reduce_sinkhorn_vec(pre: torch.Tensor) -> Any:
 PATCH = Patch(
     name="mhc-stats",
     group="mhc",
+    models="Any with mHC",
     title="Return early from the mHC mixing statistics for zero tokens",
     reason="With no tokens, the bf16x3 and ROCm mixing statistics assert or launch an empty grid.",
     cause=LEFT_TO_CALLERS,

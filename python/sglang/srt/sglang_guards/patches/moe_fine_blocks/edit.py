@@ -24,6 +24,7 @@ def down_blocks(block_shape: Any, w2_block_shape: Any) -> Any:
 PATCH = Patch(
     name="moe-fine-blocks",
     group="moe",
+    models="Qwen3-30B-A3B-FP8 at TP4",
     title="Choose the fused FP8 activation by the down projection's blocks",
     reason="Block-FP8 experts whose TP shard is between 128 and 256 wide fail in their first forward pass.",
     cause=(

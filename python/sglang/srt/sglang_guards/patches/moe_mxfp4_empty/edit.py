@@ -17,6 +17,7 @@ def run_experts(dispatch_output: Any) -> Any:
 PATCH = Patch(
     name="moe-mxfp4-empty",
     group="moe",
+    models="DeepSeek-V4 with MXFP4 experts",
     title="Skip FlashInfer's MXFP4 experts when there are no tokens",
     reason="FlashInfer's CUTLASS experts refuse a batch with no rows, such as half of an overlapped one.",
     cause=(

@@ -15,6 +15,7 @@ def is_non_idle_and_non_empty(forward_mode: Any, hidden_states: Any) -> Any:
 PATCH = Patch(
     name="moe-padded-idle",
     group="moe",
+    models="Qwen3-MoE, MiMo-V2, DeepSeek, Bailing-MoE, LLaDA2",
     title="Route the pad rows of an idle batch",
     reason="Under two-batch overlap, an idle rank sends its pad rows to the experts with an empty routing.",
     cause=(

@@ -30,6 +30,7 @@ def finish_through_exit(self: Any, hidden_states: Any, forward_batch: Any) -> An
 PATCH = Patch(
     name="nemotron-padded-idle",
     group="models",
+    models="Nemotron-H",
     title="Finish Nemotron-H's mixer stages on a padded idle batch",
     reason="An idle rank that is padded in an eager step leaves Nemotron-H's residual stream half written.",
     cause=(

@@ -14,6 +14,7 @@ def pass_on_hint(batch: Any, output_dict: dict[str, Any]) -> None:
 PATCH = Patch(
     name="overlap-verify",
     group="speculation",
+    models="Any with a draft",
     title="Let two-batch overlap split a verify batch that has a length hint",
     reason="With speculation and two-batch overlap, a verify step that fits no graph kills the server.",
     cause=(

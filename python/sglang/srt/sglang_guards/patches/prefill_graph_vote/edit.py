@@ -23,6 +23,7 @@ def needs_a_graph(prefill_graph_runner: Any, coordinated_prefill: bool) -> None:
 PATCH = Patch(
     name="prefill-graph-vote",
     group="runner",
+    models="Any with experts",
     title="Vote for an eager prefill if no prefill graph was captured",
     reason="With LoRA on the experts and prefill graphs on, the first prompt kills a DP-attention server.",
     cause=(

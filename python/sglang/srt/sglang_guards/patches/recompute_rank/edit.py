@@ -17,6 +17,7 @@ def name_the_rank(kv_receiver: Any, payload: dict[str, Any]) -> None:
 PATCH = Patch(
     name="recompute-rank",
     group="disaggregation",
+    models="Any",
     title="Recompute a retracted request on the rank that its receiver hears",
     reason="A request that a decode server retracts is prefilled again on another DP rank, and times out.",
     cause=(

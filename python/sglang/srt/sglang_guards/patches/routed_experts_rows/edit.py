@@ -20,6 +20,7 @@ def rows_of_each_rank(self: Any, forward_batch: Any) -> Any:
 PATCH = Patch(
     name="routed-experts-rows",
     group="moe",
+    models="Any with experts",
     title="Find a DP rank's routed experts by the graph that ran",
     reason="After a prefill graph, a server that returns routed experts dies, or returns other tokens'.",
     cause=(

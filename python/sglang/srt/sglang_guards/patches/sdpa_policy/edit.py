@@ -18,6 +18,7 @@ def get_model_loader() -> None:
 PATCH = Patch(
     name="sdpa-policy",
     group="sdpa",
+    models="Any on torch's attention",
     title="Choose the SDPA backend by GPU and workload",
     reason="Torch prefers cuDNN attention, which crashes on SM 10.7 and builds a plan for every new shape.",
     cause=(

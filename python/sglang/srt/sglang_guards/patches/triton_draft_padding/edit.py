@@ -17,6 +17,7 @@ def planned_rows_only(q: Any, o: Any, kv_indptr: Any, forward_batch: Any) -> Any
 PATCH = Patch(
     name="triton-draft-padding",
     group="speculation",
+    models="Any with a draft",
     title="Leave pad rows out of Triton's decode attention in a draft step",
     reason="Triton's attention kills a rank that has fewer requests than a peer in an eager draft step.",
     cause=(

@@ -87,6 +87,7 @@ def _in_padding(code: Any, place: Place) -> Edit:
 PATCH = Patch(
     name="verify-padding",
     group="speculation",
+    models="DeepSeek-V4, Qwen3-Next",
     title="Pad an eager verify batch by whole requests",
     reason="Attention TP pads an eager verify step by part of a request, which kills V4 and Qwen3-Next.",
     cause=(
