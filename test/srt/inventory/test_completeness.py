@@ -14,8 +14,8 @@ from sglang_guards.inventory.name import Name
 PACKAGE = Path(sglang_guards.__file__).parent
 # What our code calls the objects of torch, TileLang, FlashInfer, requests and Python's own library.
 OF_LIBRARIES = """
-cuda device_module dtype function kernel kind lock logger module planned pool post prim_func process reply side
-skipping spec store stream wrapper
+cuda device_module dtype function kernel kind lock logger module planned pool post prim_func process reply
+side skipping spec store stream wrapper
 """
 
 
