@@ -157,7 +157,7 @@ def test_ranks_decode_together_only_above_dp2_on_a_server_that_decodes(run):
 
 def test_a_padded_step_that_cannot_be_confirmed_is_tried_again_and_stops_no_start(run):
     lengths = [body["sampling_params"]["max_new_tokens"] for body in streamed(run, "DP4 that streams rarely")]
-    assert lengths == [8, 8, 64, 64]
+    assert lengths == [8, 8, 16, 16, 64, 64]
     assert "could not confirm a padded idle step" in run["log"]
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import FileStore
 
 from ...trace.collectives import PAIRWISE
 
@@ -25,7 +26,7 @@ class _Groups:
     def start(self, start: Callable[..., Any], **kwargs: Any) -> None:
         from torch.testing._internal.distributed import fake_pg  # noqa: F401  It registers the backend.
 
-        store = dist.FileStore(self._meeting_file, -1)
+        store = FileStore(self._meeting_file, -1)
         start("fake", store=store, **{name: kwargs[name] for name in ("world_size", "rank", "timeout")})
         self._present = [*range(0, dist.get_world_size(), self._ranks_a_stage)]
         if self._present[1:]:
