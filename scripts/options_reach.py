@@ -118,7 +118,7 @@ SERVERS = {
         varying("attention-tp", graphs=("prefill",)),
         "--enable-return-routed-experts",
     ),
-    "qwen3-lora": Server("0.5.20", "qwen3-30b-a3b", varying(graphs=("prefill",)), small_servers.EXPERT_LORA),
+    "qwen3-lora": Server("0.5.20", "qwen3-30b-a3b", varying(graphs=("prefill",)), small_servers.LORA),
     "v3-plain-draft": Server(
         "0.5.20",
         "v3",

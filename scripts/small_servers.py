@@ -20,10 +20,7 @@ PLAIN_DRAFT = (
     "--moe-a2a-backend deepep --moe-dense-tp-size 1 --enable-dp-lm-head"
     " --speculative-moe-a2a-backend none --speculative-moe-runner-backend triton"
 )
-EXPERT_LORA = (
-    "--enable-lora --max-lora-rank 16 --lora-target-modules gate_up_proj down_proj"
-    " --lora-backend triton --moe-runner-backend triton"
-)
+LORA = "--enable-lora --max-lora-rank 16 --lora-target-modules qkv_proj o_proj --lora-backend triton"
 
 # The sizes that are left out are SGLang's defaults.
 _GLM_TEXT = {

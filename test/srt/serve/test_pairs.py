@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 from sglang_guards.patches import PATCHES
-from small_servers import EAGLE, EXPERT_LORA, PLAIN_DRAFT, SEEDLESS, eagle, model_arguments
+from small_servers import EAGLE, LORA, PLAIN_DRAFT, SEEDLESS, eagle, model_arguments
 
 DP2, TP4DP2, DP4 = "--tp 2 --attn-dp-size 2", "--tp 4 --attn-dp-size 2", "--tp 4 --attn-dp-size 4"
 EAGER = "--cuda-graph-backend-decode disabled --cuda-graph-backend-prefill disabled"
@@ -115,7 +115,7 @@ LONG = (
         reaches="empty-half",
     ),
     Server("draft-token-counts", "0.5.20", "v3", f"{DP2} {EAGLE} {PLAIN_DRAFT}", reaches="padded-idle"),
-    Server("prefill-graph-vote", "0.5.20", "qwen3-30b-a3b", f"{DP2} {EXPERT_LORA}", reaches="prefill"),
+    Server("prefill-graph-vote", "0.5.20", "qwen3-30b-a3b", f"{DP2} {LORA}", reaches="prefill"),
     Server("gemma4-dp-attention", "1.0.1", "gemma-4", DP2, reaches="padded-idle"),
 )
 

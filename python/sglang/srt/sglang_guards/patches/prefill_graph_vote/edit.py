@@ -25,7 +25,7 @@ PATCH = Patch(
     group="runner",
     models="Any with experts",
     title="Vote for an eager prefill if no prefill graph was captured",
-    reason="With LoRA on the experts and prefill graphs on, the first prompt kills a DP-attention server.",
+    reason="With LoRA and prefill graphs on, the first prompt kills a DP-attention server.",
     cause=(
         "When a model cannot have prefill graphs, capture is skipped and the eager runner takes the graph"
         " runner's place. The ranks' vote on graphs goes by the settings alone, and asks that runner for"
