@@ -171,6 +171,7 @@ REACH = {
     "draft-graph-vote": Reach("v3.2-decode", "draft attention-tp overlap graphs"),
     "recompute-rank": Reach("", ""),  # It acts between two servers, and in no step.
     "logits-copy-bounds": Reach("qwen3-next v3.2 v3", "draft top-k dp attention-tp context"),
+    "glm-tower-ranks": Reach("", ""),  # It changes how a tower is built, and no step.
     "kpool-graph-padding": Reach("glm", "attention-tp graphs"),
     "attention-pad-rows": Reach(
         "qwen3-next qwen3 v4", "draft top-k attention-tp pipeline context overlap graphs cache backend"
