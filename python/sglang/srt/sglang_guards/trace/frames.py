@@ -55,7 +55,7 @@ def calling_frame(
 
 def _is_backend_method(frame: FrameType) -> bool:
     base = getattr(sys.modules.get("sglang.srt.layers.attention.base_attn_backend"), "AttentionBackend", ())
-    return frame.f_code.co_varnames[:1] == ("self",) and isinstance(frame.f_locals.get("self"), base)
+    return frame.f_code.co_varnames[:1] == ("self",) and isinstance(locals_of(frame).get("self"), base)
 
 
 @functools.cache
@@ -131,7 +131,7 @@ class Origin(NamedTuple):
 
 def origin() -> Origin:
     here, stack = where(), list(_model_frames())
-    numbers = (getattr(frame.f_locals.get("self"), "__dict__", {}).get("layer_id") for frame in stack)
+    numbers = (getattr(locals_of(frame).get("self"), "__dict__", {}).get("layer_id") for frame in stack)
     lines = [(frame.f_code.co_name, frame.f_lineno) for frame in stack]
     return Origin(
         here,
@@ -139,3 +139,12 @@ def origin() -> Origin:
         callers=zlib.crc32(repr((here, lines)).encode()),
         in_draft=any(_DRAFT_FILE.search(frame.f_code.co_filename) for frame in stack),
     )
+
+
+def locals_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13, a frame that is asked keeps a copy, and with it tensors that it has let go of."""
+    kept, code = frame.f_locals, frame.f_code
+    copy = dict(kept)
+    if type(kept) is dict and code.co_flags & inspect.CO_OPTIMIZED and "locals" not in code.co_names:
+        kept.clear()
+    return copy

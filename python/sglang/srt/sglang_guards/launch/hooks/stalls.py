@@ -57,6 +57,6 @@ def _describe(stack: list[FrameType], call: FrameType | None) -> events.Stalled:
         waits = _WAITS_FOR_WORK.search(line) and "threading" not in stack[0].f_code.co_filename
         return events.Stalled(where, "a collective" if waits else None, "")
     inner = [frame for frame in stack[: stack.index(call) + 1] if frame.f_code.co_name != "wrapper"] or [call]
-    groups = (frame.f_locals.get("group") for frame in inner)
+    groups = (frames.locals_of(frame).get("group") for frame in inner)
     group = next((each for each in groups if isinstance(each, dist.ProcessGroup)), None)
     return events.Stalled(where, inner[-1].f_code.co_name, group.group_name if group else "")

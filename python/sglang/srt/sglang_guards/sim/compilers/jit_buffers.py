@@ -47,7 +47,7 @@ def check(kernel: str, args: Sequence[Any]) -> None:
     callers = (frame for frame in stack if frames.in_sglang(frame.f_code.co_filename))
     for frame in itertools.islice(callers, _CALLERS):
         for need in _needs_of(frame.f_code):
-            given = frame.f_locals.get(need.buffer)
+            given = frames.locals_of(frame).get(need.buffer)
             if not (isinstance(given, torch.Tensor) and any(given is each for each in args)):
                 continue
             if need.line < frame.f_lineno and given.numel() < (size := _size(need, frame)):
@@ -131,7 +131,7 @@ def _needs_of(code: CodeType) -> list[Need]:
 def _size(need: Need, frame: FrameType) -> int:
     """0 if it cannot be told, as when it rests on a name that only the other branch sets."""
     try:
-        sizes = eval(need.shape, frame.f_globals, frame.f_locals)
+        sizes = eval(need.shape, frame.f_globals, frames.locals_of(frame))
     except (NameError, AttributeError, TypeError, LookupError):
         return 0
     flat = [size for each in sizes for size in (each if isinstance(each, tuple) else [each])]

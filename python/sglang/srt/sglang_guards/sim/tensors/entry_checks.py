@@ -67,7 +67,7 @@ def _names(tensor: torch.Tensor, given: Any) -> list[str]:
         frame = frame.f_back
     for _ in range(_CALLERS_ASKED):
         if frame:
-            found += (name for name, value in frame.f_locals.items() if value is tensor)
+            found += (name for name, value in frames.locals_of(frame).items() if value is tensor)
             frame = frame.f_back
     return found
 
