@@ -119,7 +119,8 @@ def prepare() -> None:
 
         integers.install()  # It sees a batch as SGLang made it, before the check stretches its lengths.
     # Outermost what reports ranks and steps, so that all other events fall within the step that they are of.
-    stalls.install()
+    if not setup.counts_memory:  # It holds on to the frames that it looks at, and so to their tensors.
+        stalls.install()
     startup.install()
     ranks.install()
     if setup.counts_memory:
