@@ -129,5 +129,6 @@ def test_the_advice_does_make_it_fit(forecast):
 @pytest.mark.long
 def test_each_pipeline_stage_is_forecast_on_one_rank(check, small_llama):
     serve = "--tp 2 --pp-size 2 --disable-cuda-graph --max-running-requests 8 --context-length 200000"
+    serve += " --max-total-tokens 400000"  # For so small a model, SGLang's list of free slots would not fit.
     memory = check("--sglang 1.0.1 --", serve, "--model-path", small_llama, fit=True).passed["memory"]
     assert memory["prompt_tokens"] > 199_000
