@@ -47,8 +47,9 @@ def test_a_recompute_on_another_rank(check):
 
 
 def test_layers_that_are_registered_in_reverse_show_in_the_values(check, plant):
+    pytest.importorskip("nixl")  # Where the check carries the cache, it sees that at the transfer.
     anchor = "kv_args.kv_data_ptrs = kv_data_ptrs"
     root, _ = plant("0.5.21", "srt/disaggregation/decode.py", anchor, "kv_data_ptrs = kv_data_ptrs[::-1]")
-    fault = check("--sglang", root, QWEN, "--", "--tp 1", DECODE).fault
+    fault = check("--sglang", root, QWEN, "--", "--tp 1", DECODE, NIXL).fault
     print(fault["message"])
     assert fault["kind"] == "reference"
