@@ -50,7 +50,7 @@ class Fit(contextlib.ExitStack):
         if not self._unjudged:
             folder = self.enter_context(scratch.folder(self._prefix))
             plan = planner.make(replace(options, logs=None), folder, for_memory=True)
-            server = self.enter_context(Server(plan, folder / "server.log"))
+            server = self.enter_context(Server(plan, plan.log))
             self._session = Session(plan, server, Report(options.on), options, self._progress)
 
     def judge(self, report: Report) -> None:

@@ -123,14 +123,11 @@ def _drive(
 ) -> list[Round]:
     plan = running.plan
     try:
-        ours, *others = running.start()
-        peer = next(
-            (
-                Session(*each[:2], Report(options.on), options, progress, timeline=each.timeline)
-                for each in others
-            ),
-            None,
-        )
+        ours, theirs = running.start()
+        peer = None
+        if theirs:
+            unjudged = Report(options.on)
+            peer = Session(theirs.plan, theirs.server, unjudged, options, progress, timeline=theirs.timeline)
         fit.start(plan)
         session = Session(plan, ours.server, report, options, progress, rounds, peer, ours.timeline)
         session.run()

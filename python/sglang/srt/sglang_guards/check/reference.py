@@ -32,7 +32,7 @@ def start_and_compare(checked: Session, options: Options, progress: Progress, fo
     plan = plain_layout.plan(checked.plan, ranks, folder)
     progress.stage(f"Starting the reference: {plan.layout}")
     theirs = Report(report.on)
-    with Server(plan, folder / "server.log") as server:
+    with Server(plan, plan.log) as server:
         plain = Session(plan, server, theirs, options, progress)
         plain.attempt(plain.driver.sample)
     if trouble := [*theirs.faults, *theirs.unknowns]:

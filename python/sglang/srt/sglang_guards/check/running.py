@@ -33,12 +33,12 @@ class Running(contextlib.ExitStack):
         self._servers = self.enter_context(contextlib.ExitStack())
         self._started: list[Started] = []
 
-    def start(self) -> list[Started]:
+    def start(self) -> tuple[Started, Started | None]:
         """The checked server, and its peer if it has one."""
         for plan in filter(None, [self.plan, self.peer_plan][len(self._started) :]):
             server = self._servers.enter_context(Server(plan, plan.log))
             self._started.append(Started(plan, server, Timeline(Path(plan.setup.trace_dir), plan.layout)))
-        return self._started
+        return self._started[0], self._started[1] if self.peer_plan else None
 
     def stop(self) -> None:
         self._servers.close()
@@ -61,7 +61,8 @@ class Launcher(contextlib.ExitStack):
     def get(self, options: Options) -> Running:
         """The caller closes it, or gives it to `keep`."""
         wanted = _as_compared(options)
-        self._to_come = self._to_come[self._to_come[:1] == [wanted] :]
+        if self._to_come[:1] == [wanted]:
+            del self._to_come[0]
         if self._kept and self._kept[0] == wanted:
             (_, running), self._kept = self._kept, None
             return running

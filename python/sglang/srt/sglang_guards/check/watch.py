@@ -81,9 +81,8 @@ class Watch:
 
         def is_on_its_way() -> bool:
             """A decode server can hold a request only once its peer has prefilled it."""
-            return bool(
-                self.peer and not (self.peer._quiet_for(_LONGEST_HOLD) and not self.peer._timeline.in_pass)
-            )
+            peer = self.peer
+            return peer is not None and (peer._timeline.in_pass or not peer._quiet_for(_LONGEST_HOLD))
 
         self.until(
             lambda: (

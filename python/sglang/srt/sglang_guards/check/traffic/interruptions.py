@@ -60,7 +60,7 @@ class Interruptions:
         self.watcher.until(lambda: time.monotonic() > latest)
         slow_rooms.release_file(self.decode.setup.trace_dir, halves.room).touch()
         self._run(disturbed.result)
-        self._run(in_background(partial(self.client.finish, halves)).exception)
+        self.watcher.until(in_background(partial(self.client.finish, halves)).done)  # It may well fail.
         return halves
 
     def _recompute(self) -> None:

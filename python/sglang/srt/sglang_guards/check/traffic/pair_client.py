@@ -53,7 +53,7 @@ class PairClient(Client):
         self, checked: Plan, peer: Plan, api_key: str | None, timeout: float, to_peer: Client
     ) -> None:
         super().__init__(checked.url, api_key, timeout)
-        self._is_prefill = checked.setup.role == "prefill"
+        self._is_prefill, self._to_peer = checked.setup.role == "prefill", to_peer
         # With no values to compare, the peer's steps would only take time.
         self.prefills_only = self._is_prefill and bool(checked.setup.simulated_gpu)
         alone = Client(checked.url, api_key, timeout)
@@ -66,9 +66,7 @@ class PairClient(Client):
 
     def server_info(self) -> answers.ServerInfo:
         """A request has to suit both servers."""
-        ours, theirs = [each.server_info() for each in (self._prefill, self._decode)][
-            :: 1 if self._is_prefill else -1
-        ]
+        ours, theirs = super().server_info(), self._to_peer.server_info()
         limits = {
             name: min(filter(None, (getattr(ours, name), getattr(theirs, name))), default=None)
             for name in ("max_req_input_len", "max_queued_requests")
