@@ -63,7 +63,7 @@ def switches(runner):
     from sglang_guards.patches import PATCHES
     from sglang_guards.patching import in_memory
     from sglang_guards.patching.assessment import assess
-    from sglang_guards.patching.patch import State
+    from sglang_guards.patching.patch import PatchState
 
     found = [
         (owner, name, getattr(owner, name).__wrapped__, getattr(owner, name))
@@ -72,7 +72,7 @@ def switches(runner):
     ]
     for judged in (judged for each in assess(releases.installed(), PATCHES) for judged in each.edits):
         module = sys.modules.get(judged.edit.module)
-        if module and judged.state is State.APPLIED and not judged.edit.decorates:
+        if module and judged.state is PatchState.APPLIED and not judged.edit.decorates:
             function = in_memory._loaded(module, judged.target)
             patched = function.__code__
             in_memory.swap_code(module, judged.target)

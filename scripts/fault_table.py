@@ -7,7 +7,7 @@ from sglang_guards.common import releases
 from sglang_guards.common.versions import RELEASES
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching.assessment import assess
-from sglang_guards.patching.patch import Fault, Patch, State
+from sglang_guards.patching.patch import Fault, Patch, PatchState
 
 PAGE = Path(__file__).parents[1] / "docs/faults.md"
 HEAD = """\
@@ -64,7 +64,7 @@ def page() -> str:
     needing: dict[str, list[str]] = {patch.name: [] for patch in PATCHES}
     for release in RELEASES:
         for each in assess(releases.locate(release), PATCHES):
-            if each.state is State.APPLIED:
+            if each.state is PatchState.APPLIED:
                 needing[each.patch.name].append(release)
     ordered = sorted(PATCHES, key=lambda patch: (patch.models.startswith("Any"), patch.models, patch.name))
     return HEAD + "".join(row(patch, needing[patch.name]) for patch in ordered)

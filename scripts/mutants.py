@@ -21,7 +21,7 @@ import kept_checks
 from sglang_guards.common import releases
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching.assessment import assess
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 
 EAGLE = "--speculative-algorithm EAGLE --speculative-num-steps 2 --speculative-eagle-topk 1"
 # The quickest first.
@@ -69,7 +69,7 @@ def sources(root):
         (judged.edit.path, judged.target.node.name)
         for patch in assess(root, PATCHES)
         for judged in patch.edits
-        if judged.state is State.APPLIED
+        if judged.state is PatchState.APPLIED
     }
     for folder in guards.FOLDERS:
         for file in sorted((root / "sglang" / folder).rglob("*.py")):

@@ -27,7 +27,7 @@ ONE_BATCH, DECODE_GRAPHS = ("scheduler", "none"), ("default", "none")
 EAGER = ("none",)
 
 
-class Server(NamedTuple):
+class SmallServer(NamedTuple):
     release: str
     model: str
     """A preset, or a name in `small_servers.CONFIGS`."""
@@ -44,7 +44,7 @@ def varying(names="", **values):
 
 
 SERVERS = {
-    "qwen3-next": Server(
+    "qwen3-next": SmallServer(
         "1.0.1",
         "qwen3-next",
         varying(
@@ -56,7 +56,7 @@ SERVERS = {
         ),
         "--disable-radix-cache",
     ),
-    "v3.2": Server(
+    "v3.2": SmallServer(
         "1.0.1",
         "v3.2",
         varying(
@@ -66,20 +66,20 @@ SERVERS = {
             overlap=("scheduler", "two-batch"),
         ),
     ),
-    "v3.2-decode": Server(
+    "v3.2-decode": SmallServer(
         "0.5.20",
         "v3.2",
         varying("attention-tp cache", draft=EAGLE, overlap=ONE_BATCH, graphs=DECODE_GRAPHS),
         small_servers.SEEDLESS,
     ),
-    "v3": Server(
+    "v3": SmallServer(
         "0.5.21",
         "v3",
         varying(
             "attention-tp pipeline cache", draft=MAYBE_EAGLE, graphs=DECODE_GRAPHS, backend=("flashinfer",)
         ),
     ),
-    "qwen3": Server(
+    "qwen3": SmallServer(
         "1.0.1",
         "qwen3-30b-a3b",
         varying(
@@ -89,7 +89,7 @@ SERVERS = {
             graphs=("none", "prefill"),
         ),
     ),
-    "v4": Server(
+    "v4": SmallServer(
         "0.5.20",
         "v4-flash",
         varying(
@@ -101,31 +101,33 @@ SERVERS = {
         ),
         "--moe-runner-backend flashinfer_mxfp4",
     ),
-    "v4.1": Server(
+    "v4.1": SmallServer(
         "0.5.21",
         "v4.1-text",
         varying("attention-tp gpu", draft=("none", "dspark"), context=("off", "interleave"), graphs=EAGER),
         cannot={"context": "interleave", "gpu": "h200"},
     ),
-    "nemotron": Server(
+    "nemotron": SmallServer(
         "1.0.1", "nemotron-mtp", varying("top-k attention-tp pipeline", draft=MAYBE_EAGLE, graphs=EAGER)
     ),
-    "nemotron-dp4": Server("0.5.20", "nemotron-3-nano", varying(dp=(4,), graphs=("none", "prefill"))),
-    "glm": Server("0.5.20", "glm-5.3-flash", varying("attention-tp", graphs=("prefill",), gpu=("b200",))),
-    "qwen3-experts": Server(
+    "nemotron-dp4": SmallServer("0.5.20", "nemotron-3-nano", varying(dp=(4,), graphs=("none", "prefill"))),
+    "glm": SmallServer(
+        "0.5.20", "glm-5.3-flash", varying("attention-tp", graphs=("prefill",), gpu=("b200",))
+    ),
+    "qwen3-experts": SmallServer(
         "0.5.21",
         "qwen3-30b-a3b",
         varying("attention-tp", graphs=("prefill",)),
         "--enable-return-routed-experts",
     ),
-    "qwen3-lora": Server("0.5.20", "qwen3-30b-a3b", varying(graphs=("prefill",)), small_servers.LORA),
-    "v3-plain-draft": Server(
+    "qwen3-lora": SmallServer("0.5.20", "qwen3-30b-a3b", varying(graphs=("prefill",)), small_servers.LORA),
+    "v3-plain-draft": SmallServer(
         "0.5.20",
         "v3",
         varying("attention-tp", draft=("2-steps",), graphs=DECODE_GRAPHS),
         small_servers.PLAIN_DRAFT,
     ),
-    "gemma": Server("1.0.1", "gemma-4", varying("attention-tp", graphs=DECODE_GRAPHS)),
+    "gemma": SmallServer("1.0.1", "gemma-4", varying("attention-tp", graphs=DECODE_GRAPHS)),
 }
 
 

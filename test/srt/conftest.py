@@ -16,7 +16,7 @@ from sglang_guards.common import releases, versions
 from sglang_guards.launch import planner
 from sglang_guards.launch.model.presets import PRESETS
 from sglang_guards.launch.options import Options
-from sglang_guards.launch.server.processes import Server
+from sglang_guards.launch.server.processes import RunningServer
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source
 from sglang_guards.patching.assessment import assess_texts
@@ -114,7 +114,7 @@ def serving(tmp_path_factory):
         folder = tmp_path_factory.mktemp("serve")
         made = planner.make(Options(**options), folder)
         made.environment |= dataclasses.replace(made.setup, hold_failed_ranks=False).to_environment()
-        with Server(made, folder / "server.log") as server:
+        with RunningServer(made, folder / "server.log") as server:
             deadline = time.monotonic() + 1800
             while not Client(made.url, None, 5).is_ready():
                 assert server.exit_status() is None and time.monotonic() < deadline, server.log.read_text()

@@ -15,7 +15,7 @@ from sglang_guards.patches import PATCHES
 from sglang_guards.patching import pattern, source, tree
 from sglang_guards.patching.assessment import assess
 from sglang_guards.patching.edit import inserted_text
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 from sglang_guards.status import command as status
 
 # SGLang's pre-commit hooks, with their settings.
@@ -42,7 +42,10 @@ def assert_plugins_code(checkout, judged, assessments):
     else:
         compiled = judged.target.node
         for edit, state, _, target, _ in (other for each in assessments for other in each.edits):
-            if state is State.APPLIED and (edit.path, target.name) == (judged.edit.path, judged.target.name):
+            if state is PatchState.APPLIED and (edit.path, target.name) == (
+                judged.edit.path,
+                judged.target.name,
+            ):
                 compiled = tree.edited(compiled, edit.at, inserted_text(edit))
         assert without_imports(written.node) == without_imports(compiled)
 
@@ -75,7 +78,7 @@ def test_the_series(release, checkout_of, branch, tmp_path):
     said = branch(checkout.path, "--out", tmp_path / "out")
     name = f"sglang-guards-{release.version}"
     assessments = assess(release.root, PATCHES)
-    needed = [each for each in assessments if each.state is State.APPLIED]
+    needed = [each for each in assessments if each.state is PatchState.APPLIED]
     for each in assessments:
         assert f"{each.patch.name} {each.state}" in " ".join(said.split())
 
@@ -87,7 +90,7 @@ def test_the_series(release, checkout_of, branch, tmp_path):
     for commit, each in zip(checkout.commits(name), needed, strict=True):
         subject, _, body = checkout.git("log", "-1", "--format=%B", commit).partition("\n\n")
         assert len(subject) <= 72 and each.patch.reason in " ".join(body.split())
-        edits = [judged for judged in each.edits if judged.state is State.APPLIED]
+        edits = [judged for judged in each.edits if judged.state is PatchState.APPLIED]
         (test,) = [path for path in checkout.changed(commit) if path.startswith("test/registered/")]
         paths = {
             *support_code.files([judged.edit for judged in edits]),
@@ -104,7 +107,7 @@ def test_the_series(release, checkout_of, branch, tmp_path):
     # SGLang's own lines all stay, but for the statements in which an edit replaces something.
     replaced = {}
     for edit, state, _, target, _ in (judged for each in needed for judged in each.edits):
-        if state is State.APPLIED and edit.at and edit.at.how == "replace":
+        if state is PatchState.APPLIED and edit.at and edit.at.how == "replace":
             node = tree.site(target.node, edit.at, ast.parse(inserted_text(edit)).body).statement[-1]
             rows = replaced.setdefault(f"python/sglang/{edit.path}", set())
             rows.update(range(node.lineno, node.end_lineno + 1))
@@ -133,7 +136,7 @@ def test_the_series(release, checkout_of, branch, tmp_path):
 
     # The plugin finds nothing to do there, and neither does a second run.
     left = {each.state for each in status.survey(checkout.path / "python")}
-    assert left <= {State.FIXED_UPSTREAM, State.NOT_APPLICABLE}
+    assert left <= {PatchState.FIXED_UPSTREAM, PatchState.NOT_APPLICABLE}
     assert "Nothing is left to apply" in branch(checkout.path)
 
 

@@ -5,12 +5,14 @@ import re
 from sglang_guards.branch import regression_test
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching.assessment import assess
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 
 
 def test_each_change_gets_a_branch_of_one_commit(checkout_of, branch, tmp_path):
     checkout = checkout_of("1.0.1")
-    needed = [each.patch for each in assess(checkout.path / "python", PATCHES) if each.state is State.APPLIED]
+    needed = [
+        each.patch for each in assess(checkout.path / "python", PATCHES) if each.state is PatchState.APPLIED
+    ]
     alone = [patch for patch in needed if not patch.hardens]
     said = branch(checkout.path, "--split", "--name", "fix", "--out", tmp_path / "out")
     names = {patch.name for patch in alone} | {"mhc-hardening"}

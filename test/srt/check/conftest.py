@@ -57,7 +57,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         pass
 
 
-class Server(http.server.ThreadingHTTPServer):
+class StandIn(http.server.ThreadingHTTPServer):
     request_queue_size = 64
 
 
@@ -67,7 +67,7 @@ def live_server():
     with contextlib.ExitStack() as servers:
 
         def start(**routes):
-            server = servers.enter_context(Server(("127.0.0.1", 0), Handler))
+            server = servers.enter_context(StandIn(("127.0.0.1", 0), Handler))
             server.routes, server.aborted = routes, threading.Event()
             threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
             servers.callback(server.shutdown)

@@ -7,7 +7,7 @@ import pytest
 from sglang_guards.common import releases
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching.assessment import assess
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 
 RELEASES = "1.0.1", "0.5.21", "0.5.20"
 PROBE = """
@@ -28,7 +28,7 @@ torch.ones(1, device="cuda").item()  # A refused launch's error goes to whoever 
 @pytest.mark.parametrize("patch", PATCHES, ids=lambda patch: patch.name)
 def test_the_probe_fails_without_the_patch_and_passes_with_it(hopper, patch):
     assessed = ((root, *assess(root, [patch])) for root in map(releases.locate, RELEASES))
-    root, found = next((root, each) for root, each in assessed if each.state is State.APPLIED)
+    root, found = next((root, each) for root, each in assessed if each.state is PatchState.APPLIED)
     # Each side has a process of its own, as a failed kernel can spoil the GPU for what follows.
     stock, patched = (
         subprocess.run(

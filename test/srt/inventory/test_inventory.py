@@ -12,7 +12,7 @@ from sglang_guards.inventory.name import Name
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source
 from sglang_guards.patching.assessment import assess_texts
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 from sglang_guards.plugin.features import FEATURES
 from sglang_guards.status import inventory
 
@@ -61,7 +61,7 @@ def test_each_name_is_renamed_in_turn_and_its_owner_drifts(version):
         if Definitions(changed).missing([name]) != [name]:
             unnoticed.append((str(name), "status"))
         for each in assess_texts(changed, [OWNERS[owner] for owner in owners if owner in OWNERS]):
-            if each.state is not State.DRIFTED:
+            if each.state is not PatchState.DRIFTED:
                 unnoticed.append((str(name), each.patch.name))
     assert unnoticed == []
 

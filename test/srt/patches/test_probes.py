@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching.assessment import assess
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 from sglang_guards.probing import runner, tasks
 from sglang_guards.probing.runner import Task
 from sglang_guards.status import command as status
@@ -63,16 +63,18 @@ def test_probe_fails_exactly_where_the_patch_is_needed_and_passes_with_it(releas
         [results[when, (patch.name, target)] for target in planned.targets] for when in ("stock", "patched")
     )
     found = [judged for judged in planned.edits if judged.target]
-    assert bool(found) == (planned.state is not State.NOT_APPLICABLE)
+    assert bool(found) == (planned.state is not PatchState.NOT_APPLICABLE)
     for judged, before, after in zip(found, stock, patched, strict=True):
-        assert before.outcome == ("fails" if judged.state is State.APPLIED else "passes"), before.traceback
+        assert before.outcome == ("fails" if judged.state is PatchState.APPLIED else "passes"), (
+            before.traceback
+        )
         assert after.outcome == "passes", after.traceback
     assert not found or verification.judge(stock, patched).state is planned.state
 
 
 def test_the_plugin_carries_what_status_says(release, run):
     assert run["patched"]["applied"] == [
-        each.name for each in status.survey(release.root) if each.state is State.APPLIED
+        each.name for each in status.survey(release.root) if each.state is PatchState.APPLIED
     ]
 
 

@@ -12,10 +12,10 @@ from sglang_guards.patches import PATCHES
 from sglang_guards.patching import source, tree
 from sglang_guards.patching.assessment import assess, judge
 from sglang_guards.patching.edit import edited_text, inserted_text
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 from sglang_guards.status import command as status
 
-A, F, N = State.APPLIED, State.FIXED_UPSTREAM, State.NOT_APPLICABLE
+A, F, N = PatchState.APPLIED, PatchState.FIXED_UPSTREAM, PatchState.NOT_APPLICABLE
 STATES = {
     "mhc-sinkhorn": (A, F, F, F, F),
     "mhc-pre-post": (A, A, A, A, A),

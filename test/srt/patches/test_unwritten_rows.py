@@ -6,7 +6,7 @@ import re
 from sglang_guards.patches.attention_pad_rows.edit import PATCH
 from sglang_guards.patching.assessment import assess
 from sglang_guards.patching.edit import edited_text
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 
 # Memory that nothing has written, unless it is plainly for no rows.
 UNWRITTEN = re.compile(r"(new_empty|empty_like|torch\.empty)\((?!\(?0\b)")
@@ -45,6 +45,6 @@ def test_no_backend_or_model_leaves_an_idle_ranks_rows_unwritten(release):
     assert len(stock) >= 5
 
     (planned,) = assess(release.root, [PATCH])
-    for judged in (each for each in planned.edits if each.state is State.APPLIED):
+    for judged in (each for each in planned.edits if each.state is PatchState.APPLIED):
         texts[judged.edit.path] = edited_text(texts[judged.edit.path], judged.target.name, judged.edit)
     assert {path: lines for path in stock if (lines := unwritten_idle_returns(texts[path]))} == {}

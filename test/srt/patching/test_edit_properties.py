@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sglang_guards.patching import in_memory
 from sglang_guards.patching.assessment import judge
 from sglang_guards.patching.edit import edited_text
-from sglang_guards.patching.patch import Edit, State
+from sglang_guards.patching.patch import Edit, PatchState
 
 
 def guard(rows):
@@ -88,9 +88,9 @@ def test_both_ways_of_editing_add_the_guard_and_change_nothing_else(case):
     text, name = case
     edit = Edit("m.py", (name,), "self? rows", guard)
     judged = judge(edit, text)
-    assert judged.state is State.APPLIED
+    assert judged.state is PatchState.APPLIED
     written = edited_text(text, name, edit)
-    assert judge(edit, written).state is State.FIXED_UPSTREAM
+    assert judge(edit, written).state is PatchState.FIXED_UPSTREAM
     lines = iter(written.split("\n"))
     assert all(line in lines for line in text.split("\n")), "a line was changed or moved"
     assert sum(isinstance(node, ast.If) for node in ast.walk(ast.parse(written))) == 1

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from sglang_guards.patching import in_memory, pattern, source, upstream_fixes
 from sglang_guards.patching.assessment import assess, judge
 from sglang_guards.patching.edit import edited_text
-from sglang_guards.patching.patch import Edit, Patch, State, after, before, original, replace
+from sglang_guards.patching.patch import Edit, Patch, PatchState, after, before, original, replace
 
 MODULE = '''\
 import contextlib
@@ -131,21 +131,23 @@ def bill(module):
 
 @pytest.mark.parametrize(("change", "result", "log"), CASES)
 def test_an_edit_does_the_same_in_memory_and_as_text(tmp_path, change, result, log):
-    assert judge(change, MODULE).state is State.APPLIED
+    assert judge(change, MODULE).state is PatchState.APPLIED
     swapped, text = both_ways(tmp_path, [change])
     assert bill(swapped) == bill(load(tmp_path, text)) == (result, log)
-    assert judge(change, text).state is State.FIXED_UPSTREAM
+    assert judge(change, text).state is PatchState.FIXED_UPSTREAM
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=60)
 @given(st.lists(st.sampled_from(COMPATIBLE), min_size=2, unique=True))
 def test_edits_compose_in_any_order(edits):
     with tempfile.TemporaryDirectory() as folder:
-        assert {each.state for each in planned(folder, MODULE, *zip(edits))} == {State.APPLIED}
+        assert {each.state for each in planned(folder, MODULE, *zip(edits))} == {PatchState.APPLIED}
         swapped, text = both_ways(folder, edits)
         assert bill(swapped) == bill(load(folder, text))
         for each in COMPATIBLE:
-            assert judge(each, text).state is (State.FIXED_UPSTREAM if each in edits else State.APPLIED)
+            assert judge(each, text).state is (
+                PatchState.FIXED_UPSTREAM if each in edits else PatchState.APPLIED
+            )
         assert all(comment in text for comment in ("# Tax comes first.", "# One each.", "# All of it."))
         with pytest.raises(ZeroDivisionError) as caught:
             swapped.Shop().bill([], [])
@@ -157,7 +159,7 @@ def test_a_formatter_hides_no_edit(tmp_path):
     command = [sys.executable, "-m", "ruff", "format", "--isolated", "--line-length=30", "-"]
     formatted = subprocess.run(command, input=text.encode(), capture_output=True, check=True).stdout.decode()
     assert formatted != text
-    assert {judge(each, formatted).state for each in COMPATIBLE} == {State.FIXED_UPSTREAM}
+    assert {judge(each, formatted).state for each in COMPATIBLE} == {PatchState.FIXED_UPSTREAM}
 
 
 def test_only_the_matched_code_is_rewritten():
@@ -181,27 +183,27 @@ def test_only_the_matched_code_is_rewritten():
 )
 def test_drift(change, old, new, why):
     judged = judge(change, MODULE.replace(old, new))
-    assert judged.state is State.DRIFTED and why in judged.detail
+    assert judged.state is PatchState.DRIFTED and why in judged.detail
 
 
 def test_a_patch_makes_all_its_edits_to_a_function_or_none(tmp_path):
     broken, other = planned(tmp_path, MODULE, [CASES[2][0], edit(at_top, after("gone()"))], [CASES[3][0]])
-    assert [judged.state for judged in broken.edits] == [State.DRIFTED] * 2
+    assert [judged.state for judged in broken.edits] == [PatchState.DRIFTED] * 2
     assert broken.detail == "Shop.bill has no matches for `gone()`"
-    assert other.state is State.APPLIED
+    assert other.state is PatchState.APPLIED
 
 
 def test_only_an_edit_that_stands_alone_outlives_the_drift_of_another_function(tmp_path):
     lost = Edit("m.py", ("Shop.refund",), "self log", at_top)
     (patch,) = planned(tmp_path, MODULE, [lost, edit(at_top)])
-    assert [judged.state for judged in patch.edits] == [State.DRIFTED] * 2
+    assert [judged.state for judged in patch.edits] == [PatchState.DRIFTED] * 2
     (patch,) = planned(tmp_path, MODULE, [lost, edit(at_top, stands_alone=True)])
-    assert [judged.state for judged in patch.edits] == [State.DRIFTED, State.APPLIED]
+    assert [judged.state for judged in patch.edits] == [PatchState.DRIFTED, PatchState.APPLIED]
 
 
 def test_an_edit_whose_place_an_earlier_one_took_has_drifted(tmp_path):
     first, second = planned(tmp_path, MODULE, [CASES[5][0]], [CASES[4][0]])
-    assert (first.state, second.state) == (State.APPLIED, State.DRIFTED)
+    assert (first.state, second.state) == (PatchState.APPLIED, PatchState.DRIFTED)
     assert second.detail.endswith("once an earlier edit is made")
 
 
@@ -212,14 +214,18 @@ def use_so_far(log, so_far):
 def test_an_edit_can_use_a_variable_of_an_earlier_one(tmp_path):
     edits = [CASES[3][0], edit(use_so_far, before("return _"))]
     (both,) = planned(tmp_path, MODULE, edits)
-    assert (both.state, both.detail) == (State.APPLIED, "edits Shop.bill")
+    assert (both.state, both.detail) == (PatchState.APPLIED, "edits Shop.bill")
     assert bill(both_ways(tmp_path, edits)[0]) == ((32, 16), [32, -32])
 
 
 def test_upstreams_fix_counts_only_where_it_is_present():
     change = edit(double, replace("len(prices)"), fixed=upstream_fixes.has("max(_, 1)"))
-    assert judge(change, MODULE.replace("len(prices)", "max(len(prices), 1)")).state is State.FIXED_UPSTREAM
-    assert judge(change, MODULE.replace("len(prices),", "count,  # max(count, 1)")).state is State.DRIFTED
+    assert (
+        judge(change, MODULE.replace("len(prices)", "max(len(prices), 1)")).state is PatchState.FIXED_UPSTREAM
+    )
+    assert (
+        judge(change, MODULE.replace("len(prices),", "count,  # max(count, 1)")).state is PatchState.DRIFTED
+    )
 
 
 @pytest.mark.parametrize(

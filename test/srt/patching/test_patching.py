@@ -8,7 +8,7 @@ import pytest
 from sglang_guards.patching import in_memory, source, upstream_fixes
 from sglang_guards.patching.assessment import assess_texts, judge
 from sglang_guards.patching.edit import edited_text
-from sglang_guards.patching.patch import Edit, Patch, State
+from sglang_guards.patching.patch import Edit, Patch, PatchState
 
 
 def guard(rows):
@@ -120,7 +120,7 @@ def test_the_written_edit_goes_between_the_docstring_and_the_body(tmp_path):
 )
 def test_drift(old, new, why):
     judged = judge(edit(), MODULE.replace(old, new))
-    assert judged.state is State.DRIFTED and why in judged.detail
+    assert judged.state is PatchState.DRIFTED and why in judged.detail
 
 
 def test_a_global_that_the_module_has_lost_is_drift():
@@ -128,21 +128,21 @@ def test_a_global_that_the_module_has_lost_is_drift():
         (assessment,) = assess_texts({"m.py": text}.get, [Patch("name", "group", "reason", (edit(),))])
         return assessment.state, assessment.detail
 
-    assert state(MODULE) == (State.APPLIED, "edits mean")
-    lost = State.DRIFTED, "this SGLang no longer has math in sglang.m"
+    assert state(MODULE) == (PatchState.APPLIED, "edits mean")
+    lost = PatchState.DRIFTED, "this SGLang no longer has math in sglang.m"
     assert state(MODULE.replace("import math\n", "# import math\n")) == lost
 
 
 def test_a_known_new_parameter_or_a_new_body_is_no_drift():
     text = MODULE.replace("    rows,\n", "    rows, scale=1,\n").replace("sum(rows)", "scale * sum(rows)")
-    assert judge(edit(), text).state is State.APPLIED
+    assert judge(edit(), text).state is PatchState.APPLIED
 
 
 def test_a_missing_target_is_drift_only_where_its_sign_shows():
-    assert judge(edit("median", expected_with="middle"), MODULE).state is State.NOT_APPLICABLE
-    assert judge(edit("median", expected_with="middle"), None).state is State.NOT_APPLICABLE
-    assert judge(edit("median", expected_with="TABLE"), MODULE).state is State.DRIFTED
-    assert judge(edit("median"), None).state is State.DRIFTED
+    assert judge(edit("median", expected_with="middle"), MODULE).state is PatchState.NOT_APPLICABLE
+    assert judge(edit("median", expected_with="middle"), None).state is PatchState.NOT_APPLICABLE
+    assert judge(edit("median", expected_with="TABLE"), MODULE).state is PatchState.DRIFTED
+    assert judge(edit("median"), None).state is PatchState.DRIFTED
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from sglang_guards.common import releases
 from sglang_guards.launch.server import network
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 from sglang_guards.status import command as status
 
 HERE = Path(__file__).parent
@@ -50,7 +50,7 @@ def settings():
 @pytest.fixture
 def expected(root):
     """What a rank that got `settings` reports."""
-    patches = [each.name for each in status.survey(root) if each.state is State.APPLIED]
+    patches = [each.name for each in status.survey(root) if each.state is PatchState.APPLIED]
     patches.remove("mhc-combine")
     return {"version": importlib.metadata.version("sglang-guards"), "patches": patches}
 

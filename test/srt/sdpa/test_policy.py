@@ -2,7 +2,7 @@
 
 import pytest
 from sglang_guards.sdpa import cudnn_faults, setting, sizes, status
-from sglang_guards.sdpa.choice import BrokenCudnnError, Call, CudnnPreference, Mode, Route, choose
+from sglang_guards.sdpa.choice import BrokenCudnnError, CudnnPreference, Mode, Route, SdpaCall, choose
 from sglang_guards.sdpa.cudnn_faults import Device
 from sglang_guards.sdpa.sizes import Shape
 
@@ -12,11 +12,11 @@ SM107 = Device("cuda", (10, 7), (9, 24, 0))
 
 
 def image(**more):
-    return Call(one_query=False, is_small=False, **more)
+    return SdpaCall(one_query=False, is_small=False, **more)
 
 
 def cached(queries, **more):
-    return Call(queries == 1, is_small=True, stand_in="efficient", **more)
+    return SdpaCall(queries == 1, is_small=True, stand_in="efficient", **more)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,7 @@ def test_the_callers_word_stands(mode):
 
 @pytest.mark.parametrize("mode", [mode for mode in Mode if mode is not Mode.DETERMINISTIC])
 def test_decode_steps_and_small_calls_stay_on_flash(mode):
-    for call in (Call(False, is_small=True, mode=mode), Call(True, is_small=False, mode=mode)):
+    for call in (SdpaCall(False, is_small=True, mode=mode), SdpaCall(True, is_small=False, mode=mode)):
         assert choose(H100, call).route is Route.STAND_IN
 
 
@@ -102,7 +102,7 @@ def test_decode_steps_and_small_calls_stay_on_flash(mode):
 @pytest.mark.parametrize("one_query", [False, True])
 def test_under_deterministic_inference_no_rule_looks_at_the_size(one_query, stand_in):
     routes = {
-        choose(H100, Call(one_query, small, stand_in, mode=Mode.DETERMINISTIC)).route
+        choose(H100, SdpaCall(one_query, small, stand_in, mode=Mode.DETERMINISTIC)).route
         for small in (False, True)
     }
     assert routes == {Route.STAND_IN if one_query and stand_in == "efficient" else Route.CUDNN}

@@ -15,7 +15,7 @@ OVERLAP = "--moe-a2a-backend deepep --enable-two-batch-overlap"
 FLASHINFER = f"{TP4DP2} --ep 4 {EAGER} --attention-backend flashinfer"
 
 
-class Server(NamedTuple):
+class Case(NamedTuple):
     patches: str
     """Without any one of these it fails."""
     release: str
@@ -29,23 +29,23 @@ class Server(NamedTuple):
 
 
 IN_CI = (
-    Server(
+    Case(
         "dsa-idle-draft dsa-draft-lengths dsa-fa3-padding logits-copy-bounds",
         "0.5.20",
         "v3.2",
         f"{TP4DP2} {EAGER} {EAGLE}",
     ),
-    Server(
+    Case(
         "verify-padding triton-draft-padding",
         "1.0.1",
         "qwen3-next",
         f"{TP4DP2} {EAGER} {eagle(top_k=2)} --attention-backend triton --disable-radix-cache",
     ),
-    Server("dsv4-engram-idle dsv4-low-ratio-padding", "0.5.21", "v4.1-text", f"{TP4DP2} --ep 4 {EAGER}"),
-    Server("nemotron-padded-idle", "1.0.1", "nemotron-3-nano", f"{DP2} {EAGER}", reaches="padded-idle"),
-    Server("moe-padded-idle", "1.0.1", "qwen3-30b-a3b", f"{DP2} {EAGER} {OVERLAP}", reaches="empty-half"),
-    Server("moe-fine-blocks", "1.0.1", "qwen3-30b-a3b", f"--tp 4 {EAGER}", reaches="decode"),
-    Server(
+    Case("dsv4-engram-idle dsv4-low-ratio-padding", "0.5.21", "v4.1-text", f"{TP4DP2} --ep 4 {EAGER}"),
+    Case("nemotron-padded-idle", "1.0.1", "nemotron-3-nano", f"{DP2} {EAGER}", reaches="padded-idle"),
+    Case("moe-padded-idle", "1.0.1", "qwen3-30b-a3b", f"{DP2} {EAGER} {OVERLAP}", reaches="empty-half"),
+    Case("moe-fine-blocks", "1.0.1", "qwen3-30b-a3b", f"--tp 4 {EAGER}", reaches="decode"),
+    Case(
         "flashinfer-padding",
         "0.5.21",
         "qwen3-30b-a3b",
@@ -54,21 +54,21 @@ IN_CI = (
     ),
 )
 LONG = (
-    Server("verify-padding", "1.0.1", "v4-flash", f"{TP4DP2} {EAGER} {EAGLE}"),
-    Server("dsa-draft-padding", "1.0.1", "v3.2", f"{TP4DP2} {EAGER} {EAGLE}", gpu="b200"),
-    Server("dsa-flashmla-padding", "0.5.21", "v3.2", f"{TP4DP2} {EAGER} {EAGLE} --kv-cache-dtype fp8_e4m3"),
-    Server("overlap-verify", "1.0.1", "v3.2", f"{DP2} {EAGER} {EAGLE} {OVERLAP}", reaches="empty-half"),
-    Server("flashinfer-padding", "1.0.1", "qwen3-next", f"{FLASHINFER} {EAGLE} --disable-radix-cache"),
-    Server("flashinfer-mla-padding", "0.5.21", "v3", FLASHINFER),
-    Server("flashinfer-mla-padding", "1.0.1", "v3", f"{FLASHINFER} {EAGLE}"),
-    Server(
+    Case("verify-padding", "1.0.1", "v4-flash", f"{TP4DP2} {EAGER} {EAGLE}"),
+    Case("dsa-draft-padding", "1.0.1", "v3.2", f"{TP4DP2} {EAGER} {EAGLE}", gpu="b200"),
+    Case("dsa-flashmla-padding", "0.5.21", "v3.2", f"{TP4DP2} {EAGER} {EAGLE} --kv-cache-dtype fp8_e4m3"),
+    Case("overlap-verify", "1.0.1", "v3.2", f"{DP2} {EAGER} {EAGLE} {OVERLAP}", reaches="empty-half"),
+    Case("flashinfer-padding", "1.0.1", "qwen3-next", f"{FLASHINFER} {EAGLE} --disable-radix-cache"),
+    Case("flashinfer-mla-padding", "0.5.21", "v3", FLASHINFER),
+    Case("flashinfer-mla-padding", "1.0.1", "v3", f"{FLASHINFER} {EAGLE}"),
+    Case(
         "moe-mxfp4-empty",
         "0.5.20",
         "v4-flash",
         f"{DP2} {EAGER} --moe-runner-backend flashinfer_mxfp4 --enable-two-batch-overlap",
         reaches="empty-half",
     ),
-    Server(
+    Case(
         "hybrid-empty-verify",
         "1.0.1",
         "qwen3-next",
@@ -76,7 +76,7 @@ LONG = (
         gpu="b200",
         reaches="idle-as-verify",
     ),
-    Server(
+    Case(
         "hybrid-decode-padding",
         "0.5.20",
         "nemotron-3-nano",
@@ -84,7 +84,7 @@ LONG = (
         reaches="decode-beside-prefill",
         fault={"fixed_in": "0.5.21"},
     ),
-    Server(
+    Case(
         "draft-graph-vote",
         "0.5.20",
         "v3.2",
@@ -92,7 +92,7 @@ LONG = (
         reaches="idle-in-graph",
         fault={"kind": "collective", "fixed_in": "0.5.21"},
     ),
-    Server(
+    Case(
         "kpool-graph-padding",
         "0.5.20",
         "glm-5.3-flash",
@@ -100,23 +100,23 @@ LONG = (
         gpu="b200",
         reaches="prefill",
     ),
-    Server(
+    Case(
         "routed-experts-rows",
         "1.0.1",
         "qwen3-30b-a3b",
         f"{DP2} --enable-return-routed-experts --cuda-graph-backend-prefill breakable",
         reaches="prefill",
     ),
-    Server(
+    Case(
         "dsv4-overlap-copies dsv4-unused-halves",
         "0.5.22",
         "v4-flash",
         f"{TP4DP2} {EAGER} --moe-runner-backend flashinfer_mxfp4 --enable-two-batch-overlap",
         reaches="empty-half",
     ),
-    Server("draft-token-counts", "0.5.20", "v3", f"{DP2} {EAGLE} {PLAIN_DRAFT}", reaches="padded-idle"),
-    Server("prefill-graph-vote", "0.5.20", "qwen3-30b-a3b", f"{DP2} {LORA}", reaches="prefill"),
-    Server("gemma4-dp-attention", "1.0.1", "gemma-4", DP2, reaches="padded-idle"),
+    Case("draft-token-counts", "0.5.20", "v3", f"{DP2} {EAGLE} {PLAIN_DRAFT}", reaches="padded-idle"),
+    Case("prefill-graph-vote", "0.5.20", "qwen3-30b-a3b", f"{DP2} {LORA}", reaches="prefill"),
+    Case("gemma4-dp-attention", "1.0.1", "gemma-4", DP2, reaches="padded-idle"),
 )
 
 

@@ -8,7 +8,7 @@ import pytest
 from sglang_guards.common import releases
 from sglang_guards.patches import PATCHES
 from sglang_guards.patching.assessment import assess_texts
-from sglang_guards.patching.patch import State
+from sglang_guards.patching.patch import PatchState
 from sglang_guards.patching.source import read
 
 NEMOTRON, UTILS = "srt/models/nemotron_h.py", "srt/models/utils.py"
@@ -18,7 +18,7 @@ IDLE_BY_NAME = IDLE.replace("if ", "idle = ").replace(":\n", "\n        if idle:
 FINISHED = IDLE.replace("return hidden_states", "return self.boundary.finish(hidden_states, forward_batch)")
 FIELD, RESULTS = '            "return_pooled_hidden_states",\n', "return post_mix, comb_mix, layer_input"
 NOT_IDLE = "        and not forward_mode.is_idle()\n"
-A, F, D = State.APPLIED, State.FIXED_UPSTREAM, State.DRIFTED
+A, F, D = PatchState.APPLIED, PatchState.FIXED_UPSTREAM, PatchState.DRIFTED
 
 
 @pytest.mark.parametrize(

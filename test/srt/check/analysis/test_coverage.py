@@ -4,7 +4,7 @@ from sglang_guards.launch.server.layout import Layout
 from sglang_guards.trace import events
 
 DP2 = Layout(tp=2, attention_dp=2)
-GRAPHED = coverage.Server(DP2, frozenset({"decode"}))
+GRAPHED = coverage.Abilities(DP2, frozenset({"decode"}))
 
 
 def decode(rows, padded=None, kept_eager=False):
@@ -48,10 +48,10 @@ def test_busy_ranks_have_to_differ(timeline, rows, expected):
 @pytest.mark.parametrize(
     ("server", "state"),
     [
-        (coverage.Server(DP2, frozenset({"prefill"})), "a prefill beside a larger one, in a graph"),
-        (coverage.Server(DP2, frozenset(), has_draft=True), "idle beside a decode, in the draft, eager"),
+        (coverage.Abilities(DP2, frozenset({"prefill"})), "a prefill beside a larger one, in a graph"),
+        (coverage.Abilities(DP2, frozenset(), has_draft=True), "idle beside a decode, in the draft, eager"),
         (
-            coverage.Server(Layout(tp=4, attention_dp=2), frozenset()),
+            coverage.Abilities(Layout(tp=4, attention_dp=2), frozenset()),
             "a decode padded for attention TP, eager",
         ),
     ],
@@ -61,7 +61,7 @@ def test_the_arguments_declare_the_states(server, state):
 
 
 def test_without_dp_attention_a_pass_says_so():
-    server = coverage.Server(Layout(tp=2), frozenset())
+    server = coverage.Abilities(Layout(tp=2), frozenset())
     assert not [name for name in statuses(server, None) if "idle" in name]
     assert "nothing about idle ranks" in coverage.limits(server, is_replay=False)[0].message
     assert coverage.limits(GRAPHED, is_replay=False) == []

@@ -10,7 +10,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 from sglang_guards.check.report import markdown, sections, stored
-from sglang_guards.check.report.record import Memory, Report, Reproducer, State, to_json
+from sglang_guards.check.report.record import Memory, RankState, Report, Reproducer, to_json
 from sglang_guards.check.traffic.rounds import Prompt, Round
 from sglang_guards.common import terminal
 from sglang_guards.launch import planner
@@ -138,7 +138,7 @@ def test_the_json_has_every_field_of_the_last_release(report):
 
 def test_a_report_is_read_back_whole(report, tmp_path):
     report.reproducer = Reproducer(True, [Round([Prompt((5, 6), 1, 2)], StepOverride.EAGER)])
-    report.memory, report.coverage = Memory(0, 80, 20.5, 1), [State("idle", "reached", [1])]
+    report.memory, report.coverage = Memory(0, 80, 20.5, 1), [RankState("idle", "reached", [1])]
     (file := tmp_path / "report.json").write_text(to_json(other := Report("sim"), report))
     assert stored.read(file) == [report, other, report]
     assert json.loads(file.read_text())["reproducer"]["rounds"][0]["override"] == 1

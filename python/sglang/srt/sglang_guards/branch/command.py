@@ -11,7 +11,7 @@ from ..common.errors import BadInput
 from ..common.text import printable
 from ..patches import PATCHES
 from ..patching.assessment import Assessment
-from ..patching.patch import State
+from ..patching.patch import PatchState
 from . import description, evidence, out_folder, series, trials
 from .checkout import Checkout
 from .git import Change
@@ -47,13 +47,13 @@ def run(
         checkout = Checkout(folder, Path(scratch, "base"))
         assessments = checkout.assess([patch for patch in PATCHES if patch.name in chosen])
         runs = [evidence.read(file, checkout) for file in reports]
-        if drifted := [each for each in assessments if each.state is State.DRIFTED]:
+        if drifted := [each for each in assessments if each.state is PatchState.DRIFTED]:
             _print_states(checkout, assessments, {})
             raise BadInput(
                 f"no branch was made, as {drifted[0].patch.name} has drifted: {drifted[0].detail}; "
                 f"to write the others, pass --skip {','.join(each.patch.name for each in drifted)}"
             )
-        if not any(each.state is State.APPLIED for each in assessments):
+        if not any(each.state is PatchState.APPLIED for each in assessments):
             _print_states(checkout, assessments, {})
             print("Nothing is left to apply, so no branch was made.")
             return 0
@@ -100,7 +100,7 @@ def _one_for_each_patch(
 ) -> list[_Branch]:
     """A group's hardening goes together, as none of it has a fault of its own to show."""
     together: dict[tuple[str, bool], list[Assessment]] = {}
-    for each in (each for each in assessments if each.state is State.APPLIED):
+    for each in (each for each in assessments if each.state is PatchState.APPLIED):
         patch = each.patch
         together.setdefault((patch.group if patch.hardens else patch.name, patch.hardens), []).append(each)
     branches = []
@@ -127,7 +127,7 @@ def _write(
     chains = [
         series.build(
             checkout,
-            [each for each in branch.assessments if each.state is State.APPLIED],
+            [each for each in branch.assessments if each.state is PatchState.APPLIED],
             unite=bool(branch.folder),
         )
         for branch in branches
@@ -164,7 +164,7 @@ def _print_states(checkout: Checkout, assessments: Sequence[Assessment], made: d
     states = {patch.name: "not chosen" for patch in PATCHES}
     for each in assessments:
         name = each.patch.name
-        if each.state is State.APPLIED:
+        if each.state is PatchState.APPLIED:
             states[name] = f"applied in {made[name][:10]}" if made else "would apply"
         else:
             states[name] = f"{each.state}: {each.detail}"

@@ -6,7 +6,7 @@ from ..check.report.record import Finding
 from ..common import gpus
 from ..common.text import markdown_code, markdown_text
 from ..patching.assessment import Assessment
-from ..patching.patch import State
+from ..patching.patch import PatchState
 from ..probing.runner import GPU
 from . import symptom
 from .checkout import Checkout
@@ -76,7 +76,7 @@ def _modifications(checkout: Checkout, commits: Sequence[Commit], assessments: S
         details += [f"New: {_code(commit.support)}"] if commit.support else []
         details += [f"New settings: {_code(commit.settings)}"] if commit.settings else []
         lines += [f"{'    ' * is_series}- {detail}" for detail in (*details, f"Test: `{commit.test}`")]
-    if fixed := [each for each in assessments if each.state is State.FIXED_UPSTREAM]:
+    if fixed := [each for each in assessments if each.state is PatchState.FIXED_UPSTREAM]:
         lines += ["", "Left out, as they are fixed already:", ""]
         lines += [f"- `{each.patch.name}`: {each.detail}" for each in fixed]
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..common.errors import BadInput
 from ..patching.assessment import Assessment
-from ..patching.patch import Edit, Patch, State
+from ..patching.patch import Edit, Patch, PatchState
 from ..patching.pattern import Misplaced
 from . import env_settings, prose, regression_test, support_code, switches
 from .checkout import Checkout
@@ -104,7 +104,7 @@ class _Series:
         before, patch = dict(self._written), united(parts)
         edits: dict[str, list[tuple[str, Edit]]] = {}
         for judged in (judged for each in assessments for judged in each.edits):
-            if judged.state is State.APPLIED and judged.target:
+            if judged.state is PatchState.APPLIED and judged.target:
                 edits.setdefault(judged.edit.path, []).append((judged.target.name, judged.edit))
         for path, module_edits in edits.items():
             self._change(path, functools.partial(_edited, path, module_edits, patch.switch))
@@ -165,7 +165,9 @@ class _Series:
 
 
 def _edited_targets(assessment: Assessment) -> list[str]:
-    made = assessment._replace(edits=tuple(each for each in assessment.edits if each.state is State.APPLIED))
+    made = assessment._replace(
+        edits=tuple(each for each in assessment.edits if each.state is PatchState.APPLIED)
+    )
     return list(dict.fromkeys(made.targets))
 
 

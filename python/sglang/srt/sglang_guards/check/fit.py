@@ -10,7 +10,7 @@ from ..common import scratch
 from ..launch import planner
 from ..launch.options import Options
 from ..launch.server.plan import Plan
-from ..launch.server.processes import Server
+from ..launch.server.processes import RunningServer
 from ..launch.step_override import HELD, Orders
 from .analysis import findings, memory
 from .progress import Progress
@@ -50,7 +50,7 @@ class Fit(contextlib.ExitStack):
         if not self._unjudged:
             folder = self.enter_context(scratch.folder(self._prefix))
             plan = planner.make(replace(options, logs=None), folder, for_memory=True)
-            server = self.enter_context(Server(plan, plan.log))
+            server = self.enter_context(RunningServer(plan, plan.log))
             self._session = Session(plan, server, Report(options.on), options, self._progress)
 
     def judge(self, report: Report) -> None:

@@ -8,7 +8,7 @@ from ..common import versions
 from ..launch import regress
 from ..patches import PATCHES
 from ..patching.assessment import assess
-from ..patching.patch import Fault, State
+from ..patching.patch import Fault, PatchState
 
 
 def mending_release(patch: str | None, regressed: str | None = None) -> str | None:
@@ -36,9 +36,9 @@ def mending_patch(
     for each in assess(root, PATCHES):
         # Once `--regress` has taken upstream's early-out away, the patch applies.
         applies = (
-            (State.APPLIED, State.FIXED_UPSTREAM)
+            (PatchState.APPLIED, PatchState.FIXED_UPSTREAM)
             if each.patch.name == regress.PATCH_NAMES.get(regressed or "")
-            else (State.APPLIED,)
+            else (PatchState.APPLIED,)
         )
         edited = {
             (judged.edit.path, judged.target.node.name)

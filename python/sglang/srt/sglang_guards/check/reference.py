@@ -5,7 +5,7 @@ from pathlib import Path
 from ..launch import plain_layout
 from ..launch.options import Options
 from ..launch.server.layout import Layout
-from ..launch.server.processes import Server
+from ..launch.server.processes import RunningServer
 from .analysis import likeness, values
 from .progress import Progress
 from .report.record import Finding, Reference, Report
@@ -32,7 +32,7 @@ def start_and_compare(checked: Session, options: Options, progress: Progress, fo
     plan = plain_layout.plan(checked.plan, ranks, folder)
     progress.stage(f"Starting the reference: {plan.layout}")
     theirs = Report(report.on)
-    with Server(plan, plan.log) as server:
+    with RunningServer(plan, plan.log) as server:
         plain = Session(plan, server, theirs, options, progress)
         plain.attempt(plain.driver.sample)
     if trouble := [*theirs.faults, *theirs.unknowns]:

@@ -10,7 +10,7 @@ from ..common import scratch
 from ..launch import pair
 from ..launch.options import Options
 from ..launch.server.plan import Plan
-from ..launch.server.processes import Server
+from ..launch.server.processes import RunningServer
 from .analysis.timeline import Timeline
 
 WORK = "sglang-guards-"
@@ -18,7 +18,7 @@ WORK = "sglang-guards-"
 
 class Started(NamedTuple):
     plan: Plan
-    server: Server
+    server: RunningServer
     timeline: Timeline
 
 
@@ -36,7 +36,7 @@ class Running(contextlib.ExitStack):
     def start(self) -> tuple[Started, Started | None]:
         """The checked server, and its peer if it has one."""
         for plan in filter(None, [self.plan, self.peer_plan][len(self._started) :]):
-            server = self._servers.enter_context(Server(plan, plan.log))
+            server = self._servers.enter_context(RunningServer(plan, plan.log))
             self._started.append(Started(plan, server, Timeline(Path(plan.setup.trace_dir), plan.layout)))
         return self._started[0], self._started[1] if self.peer_plan else None
 

@@ -14,12 +14,12 @@ from ..launch.hooks.setup import DAY_SECONDS
 from ..launch.options import Options
 from ..launch.server import corrections, machine, swaps
 from ..launch.server.plan import Plan
-from ..launch.server.processes import Server
+from ..launch.server.processes import RunningServer
 from . import known_faults, statements
 from .analysis import coverage, findings, frozen_kernels, handovers, hangs, unproven
 from .analysis.timeline import Timeline
 from .progress import Progress
-from .report.record import Finding, Report, State
+from .report.record import Finding, RankState, Report
 from .traffic import interruptions
 from .traffic.client import Client
 from .traffic.driver import REPLAY, Driver
@@ -44,7 +44,7 @@ class Session:
     def __init__(
         self,
         plan: Plan,
-        server: Server,
+        server: RunningServer,
         report: Report,
         options: Options,
         progress: Progress,
@@ -78,7 +78,7 @@ class Session:
         self.driver = Driver(self.client, self.watch, report, progress, options, switched_on)
         self.regressed, self._leaves_out = options.regress, bool(options.left_out)
         self._rounds, self._is_exact = rounds, options.exact
-        self._abilities: coverage.Server | None = None
+        self._abilities: coverage.Abilities | None = None
 
     def run(self) -> None:
         try:
@@ -136,7 +136,7 @@ class Session:
                 f"SGLang looked for these and ran without, as they are not simulated: {probes}."
             )
 
-    def _states(self) -> list[State]:
+    def _states(self) -> list[RankState]:
         return coverage.states(self._abilities, self.timeline) if self._abilities else []
 
     def _judge_coverage(self) -> None:

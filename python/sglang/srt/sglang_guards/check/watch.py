@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from ..launch.server.plan import Plan
-from ..launch.server.processes import Server, cpu_seconds, is_alive
+from ..launch.server.processes import RunningServer, cpu_seconds, is_alive
 from ..launch.step_override import StepOverride
 from .analysis import handovers, hangs
 from .analysis.collectives import Comparison
@@ -37,7 +37,7 @@ class Watch:
     gives_orders = True
 
     def __init__(
-        self, server: Server, timeline: Timeline, plan: Plan, timeout: float, progress: Progress
+        self, server: RunningServer, timeline: Timeline, plan: Plan, timeout: float, progress: Progress
     ) -> None:
         layout = plan.layout
         self._comparison = Comparison(timeline, layout.tp * layout.pp)

@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from .calls import Call
+from .calls import AttentionCall
 
 Write = Callable[[Any, Any], None]  # Of new keys and values.
 
 
 @contextlib.contextmanager
-def watched(attention: Any, call: Call) -> Iterator[list[Write | None]]:
+def watched(attention: Any, call: AttentionCall) -> Iterator[list[Write | None]]:
     """Lists the writes made in the block. None stands for one that has to stay with attention."""
     kv_pool: Any = getattr(attention, "token_to_kv_pool", None)
     writes: list[Write | None] = []
@@ -42,7 +42,7 @@ def watched(attention: Any, call: Call) -> Iterator[list[Write | None]]:
         del kv_pool.set_kv_buffer
 
 
-def _stores_what_it_was_given(call: Call, args: tuple[Any, ...]) -> bool:
+def _stores_what_it_was_given(call: AttentionCall, args: tuple[Any, ...]) -> bool:
     """And at the batch's own slots. Any other tensor could be metadata, which a replay does not refresh."""
     if len(args) < 4 or args[2] is not call.k or args[3] is not call.v:
         return False

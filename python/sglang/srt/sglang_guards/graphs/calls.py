@@ -16,7 +16,7 @@ _PARAMETERS = ("q", "k", "v", "layer", "forward_batch", "save_kv_cache")
 Handler = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
-class Call(NamedTuple):
+class AttentionCall(NamedTuple):
     method: Callable[..., Any]
     q: Any
     k: Any
@@ -26,12 +26,12 @@ class Call(NamedTuple):
     options: dict[str, Any]
 
     @classmethod
-    def of(cls, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+    def of(cls, method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> AttentionCall:
         options = dict(zip(_PARAMETERS, args, strict=False)) | kwargs
         q, k, v, layer, batch = (options.pop(name, None) for name in _PARAMETERS[:5])
         return cls(method, q, k, v, layer, batch, options)
 
-    def with_tensors(self, change: Callable[[Any], Any], but: frozenset[str] = frozenset()) -> Call:
+    def with_tensors(self, change: Callable[[Any], Any], but: frozenset[str] = frozenset()) -> AttentionCall:
         """Passes each argument through `change`, once: DeepSeek-V4 insists that `k is v`."""
         given = (self.q, self.k, self.v, *(value for name, value in self.options.items() if name not in but))
         new = {id(value): change(value) for value in given}

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .calls import Call
+from .calls import AttentionCall
 from .repeated_kernel import Layer, RepeatedKernel
 
 
@@ -51,7 +51,7 @@ class FlashInferDecode:
 
         return attend_in_place
 
-    def repeated(self, calls: list[Call], layers: list[Layer]) -> RepeatedKernel | None:
+    def repeated(self, calls: list[AttentionCall], layers: list[Layer]) -> RepeatedKernel | None:
         """None where a call does more than run the kernel: it may write the cache, or scale the output."""
         does_more = any(
             call.options.get("save_kv_cache", True) or call.layer.v_scale_float is not None for call in calls

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .calls import Call, intercepted, unowned
+from .calls import AttentionCall, intercepted, unowned
 from .flashinfer_decode import FlashInferDecode
 from .rehearsal import Rehearsal, Seen
 from .repeated_kernel import Layer, RepeatedKernel
@@ -24,7 +24,7 @@ class OwnMetadataGraph:
     ) -> None:
         self._attention, self._rehearsal, self._flashinfer = attention, rehearsal, flashinfer
         self.segments = segments
-        self._calls: list[tuple[Call, Any]] = []  # Each with its output.
+        self._calls: list[tuple[AttentionCall, Any]] = []  # Each with its output.
         self._batch: Any = None
         self._prepared = functools.lru_cache(_ROW_COUNTS_KEPT)(self._prepare)
 
@@ -32,13 +32,13 @@ class OwnMetadataGraph:
         rehearsed = iter(self._rehearsal.calls)
 
         def leave_out(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            return self._leave_out(Call.of(method, args, kwargs), next(rehearsed), may_be_padded)
+            return self._leave_out(AttentionCall.of(method, args, kwargs), next(rehearsed), may_be_padded)
 
         no_metadata = {"init_forward_metadata_in_graph": lambda *args: None}
         with intercepted(self._attention, leave_out, **no_metadata), self.segments.capture():
             return step()
 
-    def _leave_out(self, call: Call, seen: Seen, may_be_padded: bool) -> Any:
+    def _leave_out(self, call: AttentionCall, seen: Seen, may_be_padded: bool) -> Any:
         if seen.cache_write:
             seen.cache_write(call.k, call.v)
             call = call._replace(options=call.options | {"save_kv_cache": False})

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 
 from . import cache_writes
-from .calls import Call, intercepted
+from .calls import AttentionCall, intercepted
 
 
-class Layout(NamedTuple):
+class TensorLayout(NamedTuple):
     shape: torch.Size
     strides: tuple[int, ...]
     dtype: torch.dtype
@@ -20,7 +20,7 @@ class Layout(NamedTuple):
 class Seen(NamedTuple):
     """One call of attention."""
 
-    outputs: list[Layout]
+    outputs: list[TensorLayout]
     is_tuple: bool
     cache_write: cache_writes.Write | None
 
@@ -42,7 +42,7 @@ class Rehearsal:
         def attend(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if self._in_attention:
                 return method(*args, **kwargs)
-            call = Call.of(method, args, kwargs)
+            call = AttentionCall.of(method, args, kwargs)
             with cache_writes.watched(attention, call) as writes:
                 output = self._as_attention(method, *args, **kwargs)
             if torch.cuda.current_stream() != stream:
@@ -73,7 +73,12 @@ class Rehearsal:
             self._in_attention = False
 
     def _note(
-        self, call: Call, output: Any, write: cache_writes.Write | None, rows: int, shares_metadata: bool
+        self,
+        call: AttentionCall,
+        output: Any,
+        write: cache_writes.Write | None,
+        rows: int,
+        shares_metadata: bool,
     ) -> None:
         def has_rows(value: Any) -> bool:
             return type(value) is torch.Tensor and value.shape[:1] == (rows,)
@@ -83,7 +88,7 @@ class Rehearsal:
         if not all(map(has_rows, (call.q, *outputs))):
             self.obstacle = "attention that does not take and return one row for each token"
             return
-        layouts = [Layout(each.shape, each.stride(), each.dtype) for each in outputs]
+        layouts = [TensorLayout(each.shape, each.stride(), each.dtype) for each in outputs]
         self.calls.append(Seen(layouts, is_tuple, write))
         self.attention_writes_cache |= write is None and call.options.get("save_kv_cache", True)
         self.whole.update(

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .calls import Call, intercepted, unowned
+from .calls import AttentionCall, intercepted, unowned
 from .journal import Changes, Journal
 from .rehearsal import Rehearsal, Seen
 from .segments import Segments
@@ -43,7 +43,7 @@ class SharedMetadataGraph:
         rehearsed = iter(self._rehearsal.calls)
 
         def leave_out(method: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            return self._leave_out(Call.of(method, args, kwargs), next(rehearsed))
+            return self._leave_out(AttentionCall.of(method, args, kwargs), next(rehearsed))
 
         self._journal = Journal(self._attention)
         with intercepted(self._attention, leave_out), self.segments.capture():
@@ -51,7 +51,7 @@ class SharedMetadataGraph:
         self._journal.close(unowned)
         return output
 
-    def _leave_out(self, call: Call, seen: Seen) -> Any:
+    def _leave_out(self, call: AttentionCall, seen: Seen) -> Any:
         if self._batch is None:
             self._batch, self._host_lengths = copy.copy(call.batch), call.batch.seq_lens_cpu
         outputs = tuple(

@@ -16,7 +16,7 @@ from ..inventory.definitions import Definitions
 from ..inventory.name import Name
 from . import names, source, tree
 from .edit import inserted_text, ours
-from .patch import Edit, Patch, State, original
+from .patch import Edit, Patch, PatchState, original
 from .pattern import Misplaced, locate, search
 
 
@@ -24,7 +24,7 @@ class JudgedEdit(NamedTuple):
     """What one edit would do to this SGLang."""
 
     edit: Edit
-    state: State
+    state: PatchState
     detail: str
     target: source.Function | None = None
     missing: tuple[Name, ...] = ()
@@ -43,21 +43,21 @@ class Assessment(NamedTuple):
     edits: tuple[JudgedEdit, ...]
 
     @property
-    def state(self) -> State:
+    def state(self) -> PatchState:
         states = {judged.state for judged in self.edits}
-        order = (State.DRIFTED, State.APPLIED, State.FIXED_UPSTREAM)
-        return next((state for state in order if state in states), State.NOT_APPLICABLE)
+        order = (PatchState.DRIFTED, PatchState.APPLIED, PatchState.FIXED_UPSTREAM)
+        return next((state for state in order if state in states), PatchState.NOT_APPLICABLE)
 
     @property
     def detail(self) -> str:
         """Why the patch is in its state."""
         found = dict.fromkeys(
-            (judged.edit.path if judged.state is State.APPLIED else "", judged.detail)
+            (judged.edit.path if judged.state is PatchState.APPLIED else "", judged.detail)
             for judged in self.edits
             if judged.state is self.state
         )
         details = [detail for _, detail in found]
-        return "edits " + ", ".join(details) if self.state is State.APPLIED else "; ".join(details)
+        return "edits " + ", ".join(details) if self.state is PatchState.APPLIED else "; ".join(details)
 
     @property
     def missing(self) -> list[Name]:
@@ -101,31 +101,33 @@ def _judge_all(
             continue  # Another edit stands in for it.
         if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
             edits.append(
-                JudgedEdit(edit, State.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause")
+                JudgedEdit(
+                    edit, PatchState.NOT_APPLICABLE, f"this SGLang's {edit.only_with[0]} lacks the cause"
+                )
             )
         else:
             edits.append(judge(edit, read(edit.path), [*earlier, *edits], known))
     sign = patch.needed_with
     if sign and not any(each.target for each in edits) and sign[1] in (read(sign[0]) or ""):
         lost = f"{sign[0]} shows that it is needed, but {edits[0].detail}"
-        edits = [each._replace(state=State.DRIFTED, detail=lost) for each in edits]
+        edits = [each._replace(state=PatchState.DRIFTED, detail=lost) for each in edits]
     return edits
 
 
 def _with_names(patch: Patch, judged: JudgedEdit, definitions: Definitions) -> JudgedEdit:
     """An edit that fits its function has still drifted if its code uses a name that is gone."""
-    if judged.state is not State.APPLIED or not judged.target:
+    if judged.state is not PatchState.APPLIED or not judged.target:
         return judged
     if not (missing := definitions.missing(names.used_by(patch, judged.edit, judged.target.name))):
         return judged
     detail = f"this SGLang no longer has {', '.join(map(str, missing))}"
-    return judged._replace(state=State.DRIFTED, detail=detail, missing=tuple(missing))
+    return judged._replace(state=PatchState.DRIFTED, detail=detail, missing=tuple(missing))
 
 
 def _all_or_none(judged: JudgedEdit, edits: Sequence[JudgedEdit]) -> JudgedEdit:
     """A patch's edits count on each other, so one that drifts holds back the rest."""
-    if judged.state is State.APPLIED and judged.target:
-        for other in (each for each in edits if each.state is State.DRIFTED and judged.counts_on(each)):
+    if judged.state is PatchState.APPLIED and judged.target:
+        for other in (each for each in edits if each.state is PatchState.DRIFTED and judged.counts_on(each)):
             return other._replace(edit=judged.edit, target=judged.target)
     return judged
 
@@ -146,25 +148,29 @@ def judge(
     try:
         target = next(filter(None, (source.find(module_text or "", name) for name in edit.names)), None)
     except SyntaxError as error:
-        return JudgedEdit(edit, State.DRIFTED, f"{edit.path} does not parse at line {error.lineno}")
+        return JudgedEdit(edit, PatchState.DRIFTED, f"{edit.path} does not parse at line {error.lineno}")
     if target is None:
         if edit.expected_with is None or edit.expected_with in (module_text or ""):
-            return JudgedEdit(edit, State.DRIFTED, f"{edit.names[0]} is gone from {edit.path}")
+            return JudgedEdit(edit, PatchState.DRIFTED, f"{edit.names[0]} is gone from {edit.path}")
         if twin := _renamed_to(edit, module_text or "", known):
-            return JudgedEdit(edit, State.DRIFTED, f"{edit.names[0]} is gone, and may now be {twin}")
-        return JudgedEdit(edit, State.NOT_APPLICABLE, f"this SGLang has no {edit.names[0]}")
+            return JudgedEdit(edit, PatchState.DRIFTED, f"{edit.names[0]} is gone, and may now be {twin}")
+        return JudgedEdit(edit, PatchState.NOT_APPLICABLE, f"this SGLang has no {edit.names[0]}")
     if _carries(target, edit):
-        return JudgedEdit(edit, State.FIXED_UPSTREAM, f"{target.name} has this patch in its source", target)
+        return JudgedEdit(
+            edit, PatchState.FIXED_UPSTREAM, f"{target.name} has this patch in its source", target
+        )
     if edit.fixed and edit.fixed(target):
-        return JudgedEdit(edit, State.FIXED_UPSTREAM, f"{target.name} has its own fix", target)
+        return JudgedEdit(edit, PatchState.FIXED_UPSTREAM, f"{target.name} has its own fix", target)
     if problem := _other_params(target, edit) or (not edit.decorates and _misfit(target, edit)):
-        return JudgedEdit(edit, State.DRIFTED, f"{target.name} {problem}", target)
+        return JudgedEdit(edit, PatchState.DRIFTED, f"{target.name} {problem}", target)
     made = [
-        judged.edit for judged in _in_function(earlier, edit.path, target) if judged.state is State.APPLIED
+        judged.edit
+        for judged in _in_function(earlier, edit.path, target)
+        if judged.state is PatchState.APPLIED
     ]
     if problem := _misplaced(target, edit, made):
-        return JudgedEdit(edit, State.DRIFTED, f"{target.name} {problem}", target)
-    return JudgedEdit(edit, State.APPLIED, target.name, target)
+        return JudgedEdit(edit, PatchState.DRIFTED, f"{target.name} {problem}", target)
+    return JudgedEdit(edit, PatchState.APPLIED, target.name, target)
 
 
 def _renamed_to(edit: Edit, module_text: str, known: Collection[str]) -> str | None:

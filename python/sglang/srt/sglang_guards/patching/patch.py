@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .source import Function
 
 
-class State(str, enum.Enum):
+class PatchState(str, enum.Enum):
     APPLIED = "applied"
     FIXED_UPSTREAM = "fixed upstream"
     NOT_APPLICABLE = "not applicable"

@@ -14,7 +14,7 @@ from ..common.messages import say, warn_once
 from ..patches import PATCHES, selection
 from ..patching import in_memory
 from ..patching.assessment import Assessment, JudgedEdit, assess
-from ..patching.patch import Patch, State
+from ..patching.patch import Patch, PatchState
 from . import children, manifest
 from .features import FEATURES
 
@@ -62,12 +62,12 @@ def judge(disabled: frozenset[str]) -> tuple[str | None, str | None, list[Patch]
 def _load(chosen: selection.Selection, in_worker: bool) -> None:
     root, refusal, wanted, judged = judge(chosen.disabled)
     patches, features = judged[: len(wanted)], judged[len(wanted) :]
-    drifted = [_drift(each.patch, each.detail) for each in patches if each.state is State.DRIFTED]
+    drifted = [_drift(each.patch, each.detail) for each in patches if each.state is PatchState.DRIFTED]
     problems = [*chosen.problems, *drifted]
     if chosen.strict and (problems or (wanted and refusal)):
         raise _fatal([*problems, refusal] if refusal else problems)
 
-    manifest.carried.extend(each.patch.name for each in patches if each.state is State.APPLIED)
+    manifest.carried.extend(each.patch.name for each in patches if each.state is PatchState.APPLIED)
     for each in patches:
         _apply_on_import(each, chosen.strict)
 
@@ -82,7 +82,7 @@ def _load(chosen: selection.Selection, in_worker: bool) -> None:
     _say_once([*(f"WARNING: {problem}" for problem in problems), summary], in_worker)
     # Last, so that Ray actors are sent what has been said.
     for each in features:
-        if each.state is State.DRIFTED:
+        if each.state is PatchState.DRIFTED:
             warn_once(_drift(each.patch, each.detail))
         _apply_on_import(each, strict=False)
     if judged:
@@ -109,7 +109,7 @@ def _apply_on_import(assessment: Assessment, strict: bool) -> None:
             warn_once(problem)
 
     for judged in assessment.edits:
-        if judged.state is State.APPLIED:
+        if judged.state is PatchState.APPLIED:
             after_import(judged.edit.module, functools.partial(apply, judged))
 
 

@@ -36,7 +36,7 @@ class Mode(enum.Enum):
     COMPILED_DYNAMIC = enum.auto()
 
 
-class Call(NamedTuple):
+class SdpaCall(NamedTuple):
     one_query: bool
     is_small: bool
     stand_in: str = "flash"
@@ -66,7 +66,7 @@ _BY_MODE = {
 }
 
 
-def choose(device: Device, call: Call) -> Decision:
+def choose(device: Device, call: SdpaCall) -> Decision:
     """Raises BrokenCudnnError if only cuDNN will do and it is broken."""
     if call.preference is CudnnPreference.NEVER:
         return _REFUSED

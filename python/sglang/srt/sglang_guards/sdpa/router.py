@@ -24,7 +24,7 @@ from . import (
     setting,
     sizes,
 )
-from .choice import Call, CudnnPreference, Decision, Mode, Route
+from .choice import CudnnPreference, Decision, Mode, Route, SdpaCall
 from .kernels import Inputs, Kernel
 
 # https://github.com/pytorch/pytorch/pull/191612
@@ -143,7 +143,7 @@ def _with_half_mask(x: Inputs) -> Tensor:
     return _kernel_for(x, Mode.UNUSUAL)(x)
 
 
-def _describe(x: Inputs, stand_in: Kernel | None, mode: Mode) -> Call:
+def _describe(x: Inputs, stand_in: Kernel | None, mode: Mode) -> SdpaCall:
     shape = x.shape
     one_query = isinstance(shape.queries, int) and shape.queries == 1  # A symbolic length is never 1.
     is_small = not shape.is_symbolic and shape.work <= sizes.SMALL
@@ -151,7 +151,7 @@ def _describe(x: Inputs, stand_in: Kernel | None, mode: Mode) -> Call:
         mode = Mode.DETERMINISTIC
     elif type(x.query) is not Tensor and private_api.is_fake(x.query):
         mode = Mode.COMPILED_DYNAMIC if shape.is_symbolic else Mode.COMPILED
-    return Call(one_query, is_small, (stand_in or kernels.math).__name__, _preference(stand_in), mode)
+    return SdpaCall(one_query, is_small, (stand_in or kernels.math).__name__, _preference(stand_in), mode)
 
 
 def _preference(stand_in: Kernel | None) -> CudnnPreference:

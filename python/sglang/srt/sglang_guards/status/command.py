@@ -13,17 +13,17 @@ from ..common.blocks import Block, Heading, Item, Row, Rows, Tone
 from ..patches import PATCHES, selection, setting_errors
 from ..patching import source
 from ..patching.assessment import Assessment, assess, assess_texts
-from ..patching.patch import State
+from ..patching.patch import PatchState
 from ..plugin.features import FEATURES
 from ..sdpa import status
 from . import inventory, unpatched, verification
 
-_TONES: dict[State, Tone] = {State.APPLIED: "good", State.DRIFTED: "bad"}
+_TONES: dict[PatchState, Tone] = {PatchState.APPLIED: "good", PatchState.DRIFTED: "bad"}
 
 
 class PatchStatus(NamedTuple):
     name: str
-    state: State
+    state: PatchState
     reason: str
     """Why it is in that state."""
     group: str
@@ -41,7 +41,7 @@ def _statuses(assessments: list[Assessment], refusal: str | None) -> list[PatchS
     return [
         PatchStatus(
             name=each.patch.name,
-            state=State.NOT_APPLICABLE if refusal else each.state,
+            state=PatchState.NOT_APPLICABLE if refusal else each.state,
             reason=refusal or each.detail,
             group=each.patch.group,
             purpose=each.patch.reason,
@@ -75,7 +75,7 @@ def run(root: Path, as_json: bool, verify: bool = False) -> int:
     else:
         table = [Heading(versions.describe(root)), Rows([*map(_row, patches)]), *_sdpa_rules(sdpa)]
         terminal.show([*([] if refusal else table), *_moved(names), *(Heading(gap, "bad") for gap in gaps)])
-    if gaps or any(patch.state is State.DRIFTED for patch in switched_on):
+    if gaps or any(patch.state is PatchState.DRIFTED for patch in switched_on):
         return 1
     return (
         3 if any(each.name in verdicts and verdicts[each.name].state is None for each in switched_on) else 0
@@ -84,11 +84,11 @@ def run(root: Path, as_json: bool, verify: bool = False) -> int:
 
 def _gaps(root: Path, switched_on: list[PatchStatus], features: list[Assessment]) -> list[str]:
     """What a server would go without, besides the patches that have drifted."""
-    if not any(patch.state is State.APPLIED for patch in switched_on):
+    if not any(patch.state is PatchState.APPLIED for patch in switched_on):
         return []
     if cause := unpatched.why_not_loaded(root):
         return [f"A server would run unpatched: {cause}"]
-    return [f"{each.patch.reason}: {each.detail}" for each in features if each.state is State.DRIFTED]
+    return [f"{each.patch.reason}: {each.detail}" for each in features if each.state is PatchState.DRIFTED]
 
 
 def _as_json(entry: inventory.Entry) -> dict[str, object]:

@@ -13,7 +13,7 @@ from ..inventory.definitions import Definitions
 from ..inventory.name import Name
 from ..patching import names
 from ..patching.assessment import Assessment
-from ..patching.patch import State
+from ..patching.patch import PatchState
 
 _PACKAGE = Path(__file__).parents[1]
 # What runs inside a server that is being checked.
@@ -39,7 +39,9 @@ def take(read: Callable[[str], str | None], assessments: Iterable[Assessment]) -
 
 def _of_patch(assessment: Assessment) -> Iterator[Name]:
     """An edit that this SGLang does not need rests on nothing."""
-    for judged in (each for each in assessment.edits if each.state in (State.APPLIED, State.DRIFTED)):
+    for judged in (
+        each for each in assessment.edits if each.state in (PatchState.APPLIED, PatchState.DRIFTED)
+    ):
         edit, target = judged.edit, judged.target
         yield Name.at(*(f"{edit.module}:{name}" for name in ([target.name] if target else edit.names)))
         if target:

@@ -10,14 +10,14 @@ from ..common.errors import CouldNotTell
 from ..common.text import printable
 from ..patches import PATCHES
 from ..patching.assessment import assess
-from ..patching.patch import State
+from ..patching.patch import PatchState
 
 if TYPE_CHECKING:
     from ..probing.runner import Result
 
 
 class Verdict(NamedTuple):
-    state: State | None
+    state: PatchState | None
     """None if the simulation could not run the probe."""
     evidence: str
 
@@ -30,7 +30,7 @@ def settle(root: Path) -> dict[str, Verdict]:
     probes = [
         (each.patch, target)
         for each in assess(root, PATCHES)
-        if all(judged.target or judged.state is not State.DRIFTED for judged in each.edits)
+        if all(judged.target or judged.state is not PatchState.DRIFTED for judged in each.edits)
         for target in dict.fromkeys(each.targets)
     ]
     once = [tasks.probe(*each) for each in probes]
@@ -52,7 +52,7 @@ def judge(stock: Sequence[Result], patched: Sequence[Result]) -> Verdict:
         if result.outcome not in ("passes", "fails"):
             return Verdict(None, f"its probe could not be simulated: {printable(result.error)}")
     if failure := next((each for each in patched if each.outcome == "fails"), None):
-        return Verdict(State.DRIFTED, f"in simulation its probe fails, with {printable(failure.error)}")
+        return Verdict(PatchState.DRIFTED, f"in simulation its probe fails, with {printable(failure.error)}")
     if any(each.outcome == "fails" for each in stock):
-        return Verdict(State.APPLIED, "in simulation its probe fails without it, and passes with it")
-    return Verdict(State.FIXED_UPSTREAM, "in simulation its probe passes without it")
+        return Verdict(PatchState.APPLIED, "in simulation its probe fails without it, and passes with it")
+    return Verdict(PatchState.FIXED_UPSTREAM, "in simulation its probe passes without it")

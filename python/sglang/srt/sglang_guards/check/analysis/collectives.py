@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from ..report.record import Finding
 from ..report.wording import name_ranks
-from .timeline import Call, Group, Timeline
+from .timeline import CollectiveCall, Group, Timeline
 
-Calls = Mapping[int, Sequence[Call]]
+Calls = Mapping[int, Sequence[CollectiveCall]]
 
 
 class Comparison:
@@ -39,7 +39,7 @@ class Comparison:
         return found
 
 
-def _meet(calls: Sequence[Call]) -> bool:
+def _meet(calls: Sequence[CollectiveCall]) -> bool:
     """Lines may differ, since an idle rank has its own path through a layer."""
     events = [call.event for call in calls]
     signatures = {(e.library, e.operation, e.dtype, *e.elements) for e in events}
@@ -91,7 +91,7 @@ def _describe(calls: Calls, position: int) -> Finding:
     return Finding("collective", sorted(calls), first.scenario, where, f"{headline}. {message}", signs=signs)
 
 
-def _words(call: Call, with_library: bool) -> str:
+def _words(call: CollectiveCall, with_library: bool) -> str:
     event = call.event
     words = f"{event.operation} of {event.elements} {event.dtype} at {event.where}"
     words += "" if event.layer is None else f" in layer {event.layer}"

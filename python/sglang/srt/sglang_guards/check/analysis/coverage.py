@@ -12,12 +12,12 @@ from dataclasses import dataclass
 
 from ...launch.server.layout import Layout
 from ...trace import events
-from ..report.record import Finding, State
+from ..report.record import Finding, RankState
 from .timeline import Pass, Timeline
 
 
 @dataclass(frozen=True)
-class Server:
+class Abilities:
     """What its resolved arguments say."""
 
     layout: Layout
@@ -57,7 +57,7 @@ class _Kind:
     for_drafts: bool = False
 
 
-def _kinds(server: Server) -> Iterator[_Kind]:
+def _kinds(server: Abilities) -> Iterator[_Kind]:
     layout = server.layout
     attention_tp = layout.tp // layout.attention_dp
 
@@ -106,7 +106,7 @@ def _has_pad_rows(moment: Moment) -> bool:
     return bool((moment.step.padded or moment.step.start).rows)
 
 
-def _ways(kind: _Kind, server: Server) -> Iterator[tuple[str, _Test, _Test]]:
+def _ways(kind: _Kind, server: Abilities) -> Iterator[tuple[str, _Test, _Test]]:
     """Each way to run it, with what the situation and the outcome need besides."""
 
     def eager(moment: Moment) -> bool:
@@ -125,7 +125,7 @@ def _ways(kind: _Kind, server: Server) -> Iterator[tuple[str, _Test, _Test]]:
             yield "in the draft, in a graph", may_replay, lambda moment: moment.drafts_in_a_graph
 
 
-def states(server: Server, timeline: Timeline | None) -> list[State]:
+def states(server: Abilities, timeline: Timeline | None) -> list[RankState]:
     """Without a timeline, as on a live server, none is shown."""
     moments = list(_moments(timeline, server.layout)) if timeline else []
     found = []
@@ -138,7 +138,7 @@ def states(server: Server, timeline: Timeline | None) -> list[State]:
             if status == "ruled-out" and kind.phase == "prefill" and way.endswith("in a graph"):
                 nearest = [each for _, each in tried if kind.outcome(each)] or [each for _, each in tried]
                 status = status if any(each.suits_prefill_graphs for each in nearest) else "not-shown"
-            found.append(State(f"{kind.name}, {way}", status, ranks))
+            found.append(RankState(f"{kind.name}, {way}", status, ranks))
     return found
 
 
@@ -172,14 +172,14 @@ def _moments(timeline: Timeline, layout: Layout) -> Iterator[tuple[int, Moment]]
             yield rank, Moment(step, own, tokens, any(not each.graphs for each in passes), replayed, suits)
 
 
-def missed(found: list[State], scenario: str) -> list[Finding]:
+def missed(found: list[RankState], scenario: str) -> list[Finding]:
     names = "; ".join(state.name for state in found if state.status == "missed")
     return (
         [Finding("not-reached", [], scenario, "", f"no rank got into these states: {names}")] if names else []
     )
 
 
-def limits(server: Server, is_replay: bool) -> list[Finding]:
+def limits(server: Abilities, is_replay: bool) -> list[Finding]:
     """What a pass must not be taken for."""
     said = {
         "without DP attention a pass shows nothing about idle ranks": server.layout.attention_dp == 1,

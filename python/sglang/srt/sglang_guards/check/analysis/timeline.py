@@ -64,7 +64,7 @@ class Pass:
 
 
 @dataclass
-class Call:
+class CollectiveCall:
     """A collective that a rank has launched."""
 
     scenario: str
@@ -99,7 +99,7 @@ class Process:
     weights: dict[str, list[int]] | None = None  # The shapes of the target model's, if they are random.
     passes: list[Pass] = field(default_factory=list)
     batches: int = 0  # How many it has finished.
-    collectives: dict[Group, list[Call]] = field(default_factory=lambda: defaultdict(list))
+    collectives: dict[Group, list[CollectiveCall]] = field(default_factory=lambda: defaultdict(list))
     graphs: dict[int, list[events.Kernel | events.Collective]] = field(default_factory=dict)
     capturing: int = 0
     refused_at: str = ""
@@ -338,7 +338,7 @@ def _run(
     process: Process, event: events.Kernel | events.Collective, scenario: str, replayed: bool = False
 ) -> None:
     if isinstance(event, events.Collective):
-        call = Call(scenario, process.batches, event, replayed, process.refused_at)
+        call = CollectiveCall(scenario, process.batches, event, replayed, process.refused_at)
         process.collectives[event.group, tuple(event.members)].append(call)
     elif process.in_pass and process.passes[-1].length:
         process.passes[-1].kernels.append(event)

@@ -43,7 +43,7 @@ class Finding:
 
 
 @dataclass
-class State:
+class RankState:
     """One that the server's arguments allow."""
 
     name: str
@@ -127,7 +127,7 @@ class Report:
     finished: list[str] = field(default_factory=list)
     # The command that repeats this check, without its secrets.
     command: str | None = None
-    coverage: list[State] = field(default_factory=list)
+    coverage: list[RankState] = field(default_factory=list)
     # The parts of the server that were seen to run.
     features: list[str] = field(default_factory=list)
     seed: int | None = None

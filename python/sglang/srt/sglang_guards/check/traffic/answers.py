@@ -109,8 +109,8 @@ class ServerInfo(Struct):
         return size if 0 < size < min(self.room, _LONGEST_CHUNK) else None
 
     @property
-    def abilities(self) -> coverage.Server:
-        return coverage.Server(
+    def abilities(self) -> coverage.Abilities:
+        return coverage.Abilities(
             self.layout,
             graphs=frozenset(phase for phase, mode in self.graph_modes.items() if mode != "disabled"),
             has_draft=self.speculative_algorithm not in (None, "NGRAM"),

@@ -15,7 +15,7 @@ from .. import pasted, slurm, unknowns
 from ..place import Place
 from ..server import Server
 from . import guesses, stops
-from .run import Answers, Call, Run, Script, run
+from .run import Answers, ProgramCall, Run, Script, run
 from .sandbox import OverLimit
 from .variants import Variants
 
@@ -193,7 +193,7 @@ class Explorer:
     def _servers(self, result: Run) -> list[Server]:
         return [server for call in result.calls for server in self._servers_of(call)]
 
-    def _servers_of(self, call: Call) -> list[Server]:
+    def _servers_of(self, call: ProgramCall) -> list[Server]:
         key = repr((call.step.line, call.words, call.environment, call.folder, call.input, call.written))
         if key not in self._followed:
             outer = self._place

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from .run import Call, Step
+from .run import ProgramCall, Step
 
 # Enough to show in arithmetic, where a marker counts as 1.
 NUMBERS = ("0", "8", "32")
@@ -14,7 +14,7 @@ _FILE_TEST = re.compile(r"((?:[\[!&|(]|\btest|-[ao]) +)-[bcdefLprsSwx](?= )")
 _CASE_PATTERN = re.compile(r"(?:^|\bin|;;)\s*\(?([^\s()#]+(?:\s*\|\s*[^\s()]+)*)\)", re.MULTILINE)
 
 
-def name_of(call: Call) -> str:
+def name_of(call: ProgramCall) -> str:
     """The whole pipeline, with only its programs and their switches: any other word may be a key."""
     program = call.step.text.split()[0]
     around = (found[1] or found[2] or "" for found in _SUBSTITUTION.finditer(call.outer))

@@ -50,7 +50,7 @@ class Step(NamedTuple):
 
 
 @dataclass
-class Call:
+class ProgramCall:
     step: Step
     asked: str  # Calls that share this print the same.
     outer: str  # The latest command that holds a substitution.
@@ -68,7 +68,7 @@ class Call:
 class Run:
     status: int
     output: str
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ProgramCall] = field(default_factory=list)
     # Conditions that may hold an unknown value, each with the values of its variables.
     tests: list[tuple[Step, list[str]]] = field(default_factory=list)
     file_tests: list[Step] = field(default_factory=list)
@@ -135,7 +135,7 @@ def _take(result: Run, step: Step, kind: str, fields: list[str], untouched: dict
             words, environment = rest[: int(count)], untouched | _variables(rest[int(count) :])
             flags, written = (bool(tested), bool(piped)), dict(result.written)
             result.calls.append(
-                Call(step, asked, outer, *flags, folder, given, functions, words, environment, written)
+                ProgramCall(step, asked, outer, *flags, folder, given, functions, words, environment, written)
             )
         case "status-read", _ if result.calls:
             result.calls[-1].is_tested = True

@@ -9,14 +9,14 @@ from ...common.text import MASK
 from ..place import Place
 from ..programs.launchers import MENTION
 from ..server import Server, options
-from .run import Call, Run, Script
+from .run import ProgramCall, Run, Script
 
 _NO_HERE_DOCUMENTS = "cannot create temp file for here-document"
 _ONLY_TALK = re.compile(r"\s*(#|echo\b|printf\b)|.*\b(pkill|pgrep|grep)\b")
 _FLAG = re.compile(r"--?[A-Za-z][\w-]*")
 
 
-def refuse_cut_commands(result: Run, servers_of: Callable[[Call], list[Server]], place: Place) -> None:
+def refuse_cut_commands(result: Run, servers_of: Callable[[ProgramCall], list[Server]], place: Place) -> None:
     """Bash takes a flag at the start of a line for a program, so the server starts without it."""
     for before, call in zip([None, *result.calls], result.calls, strict=False):
         flag = _FLAG.match(call.words[0])

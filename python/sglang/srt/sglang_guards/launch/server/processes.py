@@ -19,13 +19,13 @@ _SERVE = Setup.__module__.replace(".setup", ".serve")
 _SOCKETS = "sg-"
 
 
-class Server:
+class RunningServer:
     def __init__(self, plan: Plan, log: Path) -> None:
         self.log = log
         self._plan = plan
         self._nodes: list[subprocess.Popen[bytes]] = []
 
-    def __enter__(self) -> "Server":
+    def __enter__(self) -> "RunningServer":
         self._files = contextlib.ExitStack()
         shared_memory.clear_abandoned()
         scratch.clear_abandoned(_SOCKETS, parent := machine.folder_for_sockets())

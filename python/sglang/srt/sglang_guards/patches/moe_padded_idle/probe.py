@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 
 
-class State(SimpleNamespace):
+class StageValues(SimpleNamespace):
     """What the stages of two-batch overlap hand to each other."""
 
     def pop(self, name: str) -> Any:
@@ -19,7 +19,7 @@ def in_a_stage(stage: Any, batch: Any, rows: torch.Tensor) -> bool:
     """Whether a stage of two-batch overlap works on the rows."""
     work = mock.Mock(return_value=(rows, None))
     layer = SimpleNamespace(gate=work, shared_experts=work, num_fused_shared_experts=0)
-    stage(layer, State(forward_batch=batch, hidden_states_mlp_input=rows))
+    stage(layer, StageValues(forward_batch=batch, hidden_states_mlp_input=rows))
     return work.called
 
 
