@@ -127,6 +127,17 @@ def test_the_advice_does_make_it_fit(forecast):
 
 
 @pytest.mark.long
+def test_a_slow_machine_gets_the_same_forecast(forecast, small_llama, plant):
+    """A thread that looks at a rank which stands still would keep that rank's tensors alive."""
+    config = json.loads(small_llama.read_text()) | {"intermediate_size": 16384}
+    serve = "--disable-cuda-graph --context-length 8000 --max-total-tokens 16384 --max-running-requests 2"
+    pause = "__import__('time').sleep(2 * (len(x) > 4000))"
+    slow, _ = plant("1.0.1", "srt/models/llama.py", "x = self.act_fn(gate_up)", pause)
+    quickly, slowly = (forecast(config, serve, sglang=str(each)).memory for each in ("1.0.1", slow))
+    assert quickly.peak_gib > 0.5 and slowly == quickly
+
+
+@pytest.mark.long
 def test_each_pipeline_stage_is_forecast_on_one_rank(check, small_llama):
     serve = "--tp 2 --pp-size 2 --disable-cuda-graph --max-running-requests 8 --context-length 200000"
     serve += " --max-total-tokens 400000"  # For so small a model, SGLang's list of free slots would not fit.

@@ -10,11 +10,11 @@ from ..common import scratch
 from ..launch import planner
 from ..launch.options import Options
 from ..launch.server.plan import Plan
-from ..launch.server.processes import RunningServer
 from ..launch.step_override import HELD, Orders
 from .analysis import findings, memory
 from .progress import Progress
 from .report.record import Finding, Report
+from .running import Started
 from .session import Session
 from .traffic.transport import in_background
 
@@ -50,8 +50,9 @@ class Fit(contextlib.ExitStack):
         if not self._unjudged:
             folder = self.enter_context(scratch.folder(self._prefix))
             plan = planner.make(replace(options, logs=None), folder, for_memory=True)
-            server = self.enter_context(RunningServer(plan, plan.log))
-            self._session = Session(plan, server, Report(options.on), options, self._progress)
+            self._session = Session(
+                Started.until_closed(plan, self), Report(options.on), options, self._progress
+            )
 
     def judge(self, report: Report) -> None:
         report.fit_unjudged = self._unjudged

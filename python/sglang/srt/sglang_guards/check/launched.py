@@ -124,12 +124,9 @@ def _drive(
     plan = running.plan
     try:
         ours, theirs = running.start()
-        peer = None
-        if theirs:
-            unjudged = Report(options.on)
-            peer = Session(theirs.plan, theirs.server, unjudged, options, progress, timeline=theirs.timeline)
+        peer = Session(theirs, Report(options.on), options, progress) if theirs else None
         fit.start(plan)
-        session = Session(plan, ours.server, report, options, progress, rounds, peer, ours.timeline)
+        session = Session(ours, report, options, progress, rounds, peer)
         session.run()
         is_whole = options.node is None and rounds is None and (plan.layout.ranks > 1 or peer)
         if options.on == "gpu" and report.verdict == "pass" and is_whole and not options.reference:

@@ -1,14 +1,15 @@
 """Compares a server's outputs with those of a plain one, which shows what all its ranks get wrong alike."""
 
+import contextlib
 from pathlib import Path
 
 from ..launch import plain_layout
 from ..launch.options import Options
 from ..launch.server.layout import Layout
-from ..launch.server.processes import RunningServer
 from .analysis import likeness, values
 from .progress import Progress
 from .report.record import Finding, Reference, Report
+from .running import Started
 from .session import Session
 
 
@@ -32,8 +33,8 @@ def start_and_compare(checked: Session, options: Options, progress: Progress, fo
     plan = plain_layout.plan(checked.plan, ranks, folder)
     progress.stage(f"Starting the reference: {plan.layout}")
     theirs = Report(report.on)
-    with RunningServer(plan, plan.log) as server:
-        plain = Session(plan, server, theirs, options, progress)
+    with contextlib.ExitStack() as servers:
+        plain = Session(Started.until_closed(plan, servers), theirs, options, progress)
         plain.attempt(plain.driver.sample)
     if trouble := [*theirs.faults, *theirs.unknowns]:
         place = f" at {trouble[0].where}" if trouble[0].where else ""

@@ -21,6 +21,11 @@ class Started(NamedTuple):
     server: RunningServer
     timeline: Timeline
 
+    @classmethod
+    def until_closed(cls, plan: Plan, servers: contextlib.ExitStack) -> "Started":
+        server = servers.enter_context(RunningServer(plan, plan.log))
+        return cls(plan, server, Timeline(Path(plan.setup.trace_dir), plan.layout))
+
 
 class Running(contextlib.ExitStack):
     """Its folder lasts until it is closed, and its servers until then or `stop`."""
@@ -36,8 +41,7 @@ class Running(contextlib.ExitStack):
     def start(self) -> tuple[Started, Started | None]:
         """The checked server, and its peer if it has one."""
         for plan in filter(None, [self.plan, self.peer_plan][len(self._started) :]):
-            server = self._servers.enter_context(RunningServer(plan, plan.log))
-            self._started.append(Started(plan, server, Timeline(Path(plan.setup.trace_dir), plan.layout)))
+            self._started.append(Started.until_closed(plan, self._servers))
         return self._started[0], self._started[1] if self.peer_plan else None
 
     def stop(self) -> None:

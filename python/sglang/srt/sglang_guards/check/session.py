@@ -5,7 +5,6 @@ import re
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 
 from ..common.errors import BadInput, CommandError
 from ..launch import model_folder
@@ -13,13 +12,11 @@ from ..launch.hooks import as_typed
 from ..launch.hooks.setup import DAY_SECONDS
 from ..launch.options import Options
 from ..launch.server import corrections, machine, swaps
-from ..launch.server.plan import Plan
-from ..launch.server.processes import RunningServer
 from . import known_faults, statements
 from .analysis import coverage, findings, frozen_kernels, handovers, hangs, unproven
-from .analysis.timeline import Timeline
 from .progress import Progress
 from .report.record import Finding, RankState, Report
+from .running import Started
 from .traffic import interruptions
 from .traffic.client import Client
 from .traffic.driver import REPLAY, Driver
@@ -43,21 +40,16 @@ class ExpertsRefused(BadInput):
 class Session:
     def __init__(
         self,
-        plan: Plan,
-        server: RunningServer,
+        started: Started,
         report: Report,
         options: Options,
         progress: Progress,
         rounds: Iterable[Round] | None = None,
         peer: "Session | None" = None,
-        timeline: Timeline | None = None,
     ) -> None:
-        """Given `rounds`, it sends those in place of the check's own traffic.
-
-        A server that has been another's peer brings its `timeline` along.
-        """
+        """Given `rounds`, it sends those in place of the check's own traffic."""
+        plan, server, self.timeline = started
         self.plan, self.server, self.report, self.timeout = plan, server, report, options.timeout
-        self.timeline = timeline or Timeline(Path(plan.setup.trace_dir), plan.layout)
         self.watch = Watch(server, self.timeline, plan, options.timeout, progress)
         # The watch decides when to give up, as it can tell a slow server from a stuck one.
         key = plan.args.get("--api-key") or plan.admin_key

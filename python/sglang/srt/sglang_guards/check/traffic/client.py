@@ -75,7 +75,8 @@ class Client:
 
     def retract(self) -> None:
         """As before new weights: the server drops what it is decoding, to prefill it again."""
-        self.cancel(step_override.RETRACT_ALL)
+        self.control("/pause_generation", {"mode": "retract"})
+        self.control("/continue_generation", {})
 
     def generate(self, prompt: Prompt, name: str | None = None, **more: Any) -> answers.MetaInfo:
         if not prompt.has_media:

@@ -68,14 +68,14 @@ class Driver:
         self._options, self._has_values = options, options.mode != "sim"
 
     def connect(self) -> ServerInfo:
-        self._info = self._all([self._client.server_info])[0]
+        self._info = watched(self._watcher, self._client.server_info)
         self._client.decodes_only = self._info.fakes_transfers
         return self._info
 
     def run(self, again: Callable[[], bool] = lambda: False) -> None:
         """`again` says whether the fixed scenarios have left a state to be reached."""
         info, layout = self._info, self._info.layout
-        model = self._all([self._client.model_info])[0]
+        model = watched(self._watcher, self._client.model_info)
         server = scenarios.Traits(
             self._has_values,
             info.prefills and bool(model.has_image_understanding),
@@ -204,12 +204,12 @@ class Driver:
             yield
             return
         self.history.append(Round([replace(prompt, new_tokens=8)]))
-        (stream,) = self._all([partial(self._client.stream, prompt)])
+        stream = watched(self._watcher, partial(self._client.stream, prompt))
         yield
         if stream.ended.done():
             stream.ended.result()  # It may have ended with an error.
             self._report.notes.append(f"In {self.scenario}, the request to be aborted had already ended.")
-        self._all([partial(self._client.abort, stream)])
+        watched(self._watcher, partial(self._client.abort, stream))
         self._watcher.until_at_rest()
 
     def _send(
@@ -227,7 +227,7 @@ class Driver:
     ) -> None:
         self.history.append(_as_one_round(sent, beside) if beside else sent)
         if sent.after:
-            (done,) = self._all([partial(chores.do, sent.after, self._client, self._info.model_path)])
+            done = watched(self._watcher, partial(chores.do, sent.after, self._client, self._info.model_path))
             self.features |= {*done.features}
             self._report.notes += done.notes
         is_timed = self._watcher.gives_orders and not beside
@@ -245,7 +245,7 @@ class Driver:
                 aborts={name: each.aborted for name, each in held.items() if each.aborted is not None},
                 lengths=list(lengths),
             )
-            self._all([partial(self._client.give, orders)])
+            watched(self._watcher, partial(self._client.give, orders))
         self._watcher.until(lambda: all(future.done() for future in futures))
         for prompt, future in zip(sent.prompts, futures, strict=True):
             try:
@@ -287,10 +287,12 @@ class Driver:
         else:
             self._report.unknowns.append(Finding(kind, ranks, self.scenario, "", message))
 
-    def _all(self, calls: list[Callable[[], _Result]]) -> list[_Result]:
-        futures = [in_background(call) for call in calls]
-        self._watcher.until(lambda: all(future.done() for future in futures))
-        return [future.result() for future in futures]
+
+def watched(watcher: Watcher, call: Callable[[], _Result]) -> _Result:
+    """A server that fails meanwhile would never answer the call."""
+    future = in_background(call)
+    watcher.until(future.done)
+    return future.result()
 
 
 def _as_one_round(sent: Round, decoding: Prompt) -> Round:

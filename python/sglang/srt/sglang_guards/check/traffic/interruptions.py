@@ -4,17 +4,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeVar
 
 from ...launch import slow_rooms
 from ...launch.server.plan import Plan
 from ..analysis.timeline import Timeline
-from .driver import Watcher
+from .driver import Watcher, watched
 from .pair_client import Halves, PairClient
 from .rounds import Prompt, tokens
 from .transport import RequestFailed, in_background
 
-_Result = TypeVar("_Result")
 INTERRUPTED, RECOMPUTED = "interrupted", "recomputed"
 _SECONDS_TO_ACT = 1.5  # A server may put its answer off until the transfer has ended.
 _ENDLESS = 200
@@ -59,7 +57,7 @@ class Interruptions:
         disturbed, latest = in_background(partial(disturb, halves)), time.monotonic() + _SECONDS_TO_ACT
         self.watcher.until(lambda: time.monotonic() > latest)
         slow_rooms.release_file(self.decode.setup.trace_dir, halves.room).touch()
-        self._run(disturbed.result)
+        watched(self.watcher, disturbed.result)
         self.watcher.until(in_background(partial(self.client.finish, halves)).done)  # It may well fail.
         return halves
 
@@ -67,11 +65,11 @@ class Interruptions:
         halves = self.client.begin(replace(self._prompt, new_tokens=_ENDLESS))
         self._until_it_decodes(halves, since=0)
         retracted = time.time()
-        self._run(self.client.retract)
+        watched(self.watcher, self.client.retract)
         self._until_it_decodes(halves, retracted)
         if halves.decode.answer.done():
             self._require_answer(halves, "that was retracted")
-        self._run(halves.decode.end)
+        watched(self.watcher, halves.decode.end)
 
     def _until_it_decodes(self, halves: Halves, since: float) -> None:
         def busy_steps() -> int:
@@ -95,11 +93,6 @@ class Interruptions:
         )
 
     def _require_answer(self, halves: Halves, which: str) -> None:
-        ending = self._run(partial(self.client.finish, halves)).ending
+        ending = watched(self.watcher, partial(self.client.finish, halves)).ending
         if ending.startswith("abort"):
             raise RequestFailed(f"a request {which} ended with {ending}", 200)
-
-    def _run(self, call: Callable[[], _Result]) -> _Result:
-        future = in_background(call)
-        self.watcher.until(future.done)
-        return future.result()
