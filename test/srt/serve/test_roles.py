@@ -66,6 +66,16 @@ def test_a_recompute_on_another_rank_is_a_fault_that_a_patch_mends(check):
     assert (requests["interrupted"], requests["recomputed"]) == (4, 2)
 
 
+@long
+def test_a_recompute_finds_node_0_though_another_node_registers_first(check, plant, small_llama):
+    late = "time.sleep(3 * (self.pp_rank == 0))"
+    root, _ = plant(
+        "1.0.1", "srt/disaggregation/common/conn.py", 'url = f"{bootstrap_na.to_url()}/route"', late
+    )
+    serve = f"--pp-size 2 --nnodes 2 --disable-cuda-graph {PREFILL} --model-path"
+    assert check("--sglang", root, "--no-shrink --", serve, small_llama).passed["requests"]["recomputed"] == 1
+
+
 PLANTS = {
     "past-its-buffer": (
         "peer_buffer_addresses = [each + (1 << 40) for each in peer_buffer_addresses]",

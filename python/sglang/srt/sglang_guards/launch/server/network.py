@@ -38,9 +38,8 @@ LOOPBACK_ONLY = {
     "NO_PROXY": "127.0.0.1",
     "no_proxy": "127.0.0.1",
 }
-# After the HTTP port come NCCL's, the ranks' meeting point, those derived from that, and other nodes' HTTP.
-# A prefill server's bootstrap is last.
-OTHER_NODES_OFFSET = 16
+# After the HTTP port come NCCL's, the ranks' meeting point, and those derived from that.
+_BOOTSTRAP_OFFSET = 17
 
 
 def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool, has_peer: bool = False) -> bool:
@@ -66,11 +65,11 @@ def confine(args: ServeArgs, one_of_several_nodes: bool, simulated: bool, has_pe
     key = secrets.token_hex(16)
     args.options |= {flag: [key] for flag in args.matching("api-key$")}
     layout = args.layout()
-    port = free_block(OTHER_NODES_OFFSET + layout.nodes + has_peer)
+    port = free_block(_BOOTSTRAP_OFFSET + has_peer)
     args.set("--host", "127.0.0.1", routine=True)
     args.set("--port", port, routine=True)
     if has_peer:
-        args.set("--disaggregation-bootstrap-port", port + OTHER_NODES_OFFSET + layout.nodes, routine=True)
+        args.set("--disaggregation-bootstrap-port", port + _BOOTSTRAP_OFFSET, routine=True)
     if layout.replicas > 1 and layout.nodes == 1:
         args.drop("--nccl-port", "--dist-init-addr", why="replicas pick their own ports")
         return True

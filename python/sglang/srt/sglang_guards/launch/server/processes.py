@@ -1,6 +1,7 @@
 """The server's processes: started without a shell, and gone afterwards whatever happens."""
 
 import contextlib
+import ipaddress
 import os
 import signal
 import subprocess
@@ -12,7 +13,6 @@ import psutil
 from ...common import scratch
 from ..hooks.setup import Setup
 from . import machine, shared_memory
-from .network import OTHER_NODES_OFFSET
 from .plan import Plan
 
 _SERVE = Setup.__module__.replace(".setup", ".serve")
@@ -46,8 +46,8 @@ class RunningServer:
     def _start(self, node: int) -> None:
         command = [sys.executable, "-m", _SERVE, "serve", *self._plan.args.words()]
         if node:
-            port = self._plan.args.count("--port") + OTHER_NODES_OFFSET + node
-            command += ["--node-rank", str(node), "--port", str(port)]
+            # Not a port of its own: a decode server takes any prefill rank's for that of node 0.
+            command += ["--node-rank", str(node), "--host", str(ipaddress.ip_address("127.0.0.1") + node)]
         with self.log.open("ab") as log:
             self._nodes.append(
                 subprocess.Popen(
