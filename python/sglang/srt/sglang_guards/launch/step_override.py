@@ -7,6 +7,7 @@ import enum
 from typing import TypedDict
 
 ORDERS = "orders:"  # Given to /abort_request, an id that starts so holds orders.
+RETRACT_ALL = "retract-all"  # Given there, it does what /pause_generation does, which takes the admin key.
 HELD = "held-"  # A rank holds back a request whose id starts so, until it is told when to take it.
 
 

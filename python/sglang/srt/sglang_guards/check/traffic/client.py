@@ -75,8 +75,7 @@ class Client:
 
     def retract(self) -> None:
         """As before new weights: the server drops what it is decoding, to prefill it again."""
-        self.control("/pause_generation", {"mode": "retract"})
-        self.control("/continue_generation", {})
+        self.cancel(step_override.RETRACT_ALL)
 
     def generate(self, prompt: Prompt, name: str | None = None, **more: Any) -> answers.MetaInfo:
         if not prompt.has_media:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...inventory import hooked
 from ...trace import events, hooking
-from ..step_override import HELD, ORDERS, Orders, StepOverride
+from ..step_override import HELD, ORDERS, RETRACT_ALL, Orders, StepOverride
 
 # Steps are counted from the first batch. A scheduler may take some turns to start one, or start none.
 _MOST_TURNS_TO_A_BATCH = 10
@@ -81,8 +81,15 @@ def _send_orders(
     abort: Callable[..., Any], tokenizer_manager: Any, rid: str = "", *args: Any, **kwargs: Any
 ) -> Any:
     """As a request of the kind that SGLang gives all ranks at once, which an abort is not."""
-    from sglang.srt.managers.io_struct import SetInternalStateReq
+    from sglang.srt.managers.io_struct import (
+        ContinueGenerationReqInput,
+        PauseGenerationReqInput,
+        SetInternalStateReq,
+    )
 
+    if rid == RETRACT_ALL:
+        tokenizer_manager._dispatch_to_scheduler(PauseGenerationReqInput(mode="retract"))
+        return tokenizer_manager._dispatch_to_scheduler(ContinueGenerationReqInput())
     if not rid.startswith(ORDERS):
         return abort(tokenizer_manager, rid, *args, **kwargs)
     return tokenizer_manager._dispatch_to_scheduler(SetInternalStateReq(server_args={rid: 0}))
