@@ -50,15 +50,16 @@ def answering(serving, small_server):
         Prompt(tuple(random.Random(n).choices(range(10, 1000), k=n)), None, 24, True) for n in (9, 56, 300)
     ]
 
-    def run(serve_args, sglang="0.5.21", in_a_batch=True, **options):
+    def run(serve_args, sglang="0.5.21", in_a_batch=True, overriding=(), **options):
         def ask(prompt):
             facts = Client(url, None, 600).generate(prompt)
             return values.Output.read(
                 prompt.tokens, "", 0, facts.output_token_logprobs, facts.output_top_logprobs
             )
 
+        serve_args = [*serve_args, *small_server, *overriding]
         with (
-            serving(sglang=sglang, on="gpu", serve_args=[*serve_args, *small_server], **options) as (_, url),
+            serving(sglang=sglang, on="gpu", serve_args=serve_args, **options) as (_, url),
             ThreadPoolExecutor() as threads,
         ):
             # Three at once are padded to a graph of four.

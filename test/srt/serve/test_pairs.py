@@ -11,6 +11,7 @@ from small_servers import EAGLE, LORA, PLAIN_DRAFT, SEEDLESS, eagle, model_argum
 
 DP2, TP4DP2, DP4 = "--tp 2 --attn-dp-size 2", "--tp 4 --attn-dp-size 2", "--tp 4 --attn-dp-size 4"
 EAGER = "--cuda-graph-backend-decode disabled --cuda-graph-backend-prefill disabled"
+PREFILL_GRAPHS = "--cuda-graph-backend-prefill breakable"
 OVERLAP = "--moe-a2a-backend deepep --enable-two-batch-overlap"
 FLASHINFER = f"{TP4DP2} --ep 4 {EAGER} --attention-backend flashinfer"
 
@@ -57,6 +58,8 @@ LONG = (
     Case("verify-padding", "1.0.1", "v4-flash", f"{TP4DP2} {EAGER} {EAGLE}"),
     Case("dsa-draft-padding", "1.0.1", "v3.2", f"{TP4DP2} {EAGER} {EAGLE}", gpu="b200"),
     Case("dsa-flashmla-padding", "0.5.21", "v3.2", f"{TP4DP2} {EAGER} {EAGLE} --kv-cache-dtype fp8_e4m3"),
+    Case("dsa-flashmla-padding", "0.5.21", "v3.2", f"{TP4DP2} {PREFILL_GRAPHS} --kv-cache-dtype fp8_e4m3"),
+    Case("dsa-fa3-padding", "0.5.21", "v3.2", f"{TP4DP2} {PREFILL_GRAPHS} --dsa-prefill-backend fa3"),
     Case("overlap-verify", "1.0.1", "v3.2", f"{DP2} {EAGER} {EAGLE} {OVERLAP}", reaches="empty-half"),
     Case("flashinfer-padding", "1.0.1", "qwen3-next", f"{FLASHINFER} {EAGLE} --disable-radix-cache"),
     Case("flashinfer-mla-padding", "0.5.21", "v3", FLASHINFER),
@@ -96,7 +99,7 @@ LONG = (
         "kpool-graph-padding",
         "0.5.20",
         "glm-5.3-flash",
-        f"{DP2} --ep 2 --cuda-graph-backend-prefill breakable",
+        f"{DP2} --ep 2 {PREFILL_GRAPHS}",
         gpu="b200",
         reaches="prefill",
     ),
@@ -104,7 +107,7 @@ LONG = (
         "routed-experts-rows",
         "1.0.1",
         "qwen3-30b-a3b",
-        f"{DP2} --enable-return-routed-experts --cuda-graph-backend-prefill breakable",
+        f"{DP2} --enable-return-routed-experts {PREFILL_GRAPHS}",
         reaches="prefill",
     ),
     Case(

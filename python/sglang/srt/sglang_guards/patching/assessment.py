@@ -98,7 +98,7 @@ def _judge_all(
     known = {name for edit in patch.edits for name in edit.names}
     for edit in patch.edits:
         if edit.only_without and edit.only_without[1] in (read(edit.only_without[0]) or ""):
-            continue  # Another edit stands in for it.
+            continue
         if edit.only_with and edit.only_with[1] not in (read(edit.only_with[0]) or ""):
             edits.append(
                 JudgedEdit(

@@ -72,7 +72,7 @@ class Edit(NamedTuple):
     only_with: tuple[str, str] | None = None
     """A file under `sglang/`, and text in it that came with the fault, or with what the code uses."""
     only_without: tuple[str, str] | None = None
-    """The opposite, for an edit that another stands in for. See `by_release`."""
+    """The opposite, for an edit that another, or SGLang's own code, stands in for. See `by_release`."""
     at: Place | None = None
     """Where the code goes. By default, at the top."""
     needs: tuple[str, ...] = ()

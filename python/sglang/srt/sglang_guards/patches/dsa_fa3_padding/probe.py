@@ -1,4 +1,4 @@
-"""A padded draft step hands FA3 the planned rows, and gets zeros for pad rows only."""
+"""A padded step hands FA3 the planned rows, and gets zeros for pad rows only."""
 
 from ..shared.dsa_probe import gives_zeros_for_pad_rows, refuses_an_unplanned_real_row
 
