@@ -108,6 +108,7 @@ def check(tmp_path):
 @pytest.fixture
 def serving(tmp_path_factory):
     """Runs a server that, unlike the check's own, dies when a rank does. Gives it and its URL."""
+    tmp_path_factory.getbasetemp()  # Threads that each made it would empty one another's.
 
     @contextlib.contextmanager
     def run(**options):

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from sglang_guards.check.report import earlier
 from small_servers import EAGLE
 
 long = pytest.mark.long
@@ -22,8 +23,9 @@ def phases(report):
 
 
 @long
-def test_a_decode_server_alone_gets_a_plain_prefill_server(check):
-    report = check("--sglang 1.0.1", QWEN, "--", DP2, DECODE, NIXL).passed
+def test_a_decode_server_alone_gets_a_plain_prefill_server(check, tmp_path):
+    report = check("--sglang 1.0.1", QWEN, "--logs", tmp_path, "--", DP2, DECODE, NIXL).passed
+    assert earlier.is_result(tmp_path / "trace.tar.gz")  # Or the next check would refuse this folder.
     assert report["peer"].startswith("a plain prefill server") and "KV transfer" in report["features"]
     assert "prefill" not in phases(report) and report["not_run"] == []
 
