@@ -16,17 +16,18 @@ from pathlib import Path
 import msgspec
 
 from .. import sim
-from ..launch.hooks import failures
+from ..launch.hooks import failures, quick_imports
 from .runner import GPU, Job, Result, Task
 
 # Slow to import and the same for every job, which inherits them.
-_SHARED = ("torch._dynamo", "transformers.processing_utils", "openai.types.responses", "fastapi")
+_SHARED = ("torch._inductor.compile_fx", "transformers.processing_utils", "openai.types.responses", "fastapi")
 _NEED_A_DRIVER = ("sgl_kernel", "deep_gemm", "deep_ep")
 _LONGEST_SECONDS = 900
 
 
 def main(root: Path, orders: Path, out: Path) -> None:
     gc.disable()
+    quick_imports.install()
     jobs = msgspec.json.decode(orders.read_bytes(), type=list[Job])
     sys.path.insert(0, str(root))
     if jobs[0].has_gpu:

@@ -26,12 +26,14 @@ def on_an_idle_rank(target: str) -> None:
         given["self"] = mock.Mock(hidden_size=8, **{"_is_full_attn.return_value": is_full})
         wanted = inspect.signature(method).parameters.values()
         arguments = {p.name: given.get(p.name) for p in wanted if p.kind is p.POSITIONAL_OR_KEYWORD}
-        assert method(**arguments).flatten(1).tolist() == [[0] * 8] * 2
+        assert method(**arguments).flatten(1).tolist() == [[0] * 8] * 2, "pad rows are not zeros"
 
 
 def after_nemotrons_mixer(target: str) -> None:
     with mock.patch.object(torch.Tensor, "new_empty", lambda self, shape: unwritten(shape)):
-        assert pkgutil.resolve_name(target)(torch.ones(1, 2), 2).tolist() == [[1, 1], [0, 0]]
+        assert pkgutil.resolve_name(target)(torch.ones(1, 2), 2).tolist() == [[1, 1], [0, 0]], (
+            "pad rows are not zeros"
+        )
 
 
 def in_tritons_prefill() -> None:
@@ -51,7 +53,7 @@ def in_tritons_prefill() -> None:
     layer = mock.MagicMock(qk_head_dim=8, v_head_dim=8, logit_capping_method="tanh", sliding_window_size=-1)
     with mock.patch.object(torch, "empty_like", lambda q, **options: unwritten(*q.shape)):
         output = TritonAttnBackend.forward_extend(backend, query, query, query, layer, batch, False)
-    assert output[:, 0].tolist() == [1, 1, 1, 0]
+    assert output[:, 0].tolist() == [1, 1, 1, 0], "pad rows are not zeros"
 
 
 def in_flash_attentions_prefill() -> None:
@@ -78,7 +80,7 @@ def in_flash_attentions_prefill() -> None:
                 backend, query, query, query, layer, batch, False
             )
         for part in result if batch.mha_return_lse else (result,):
-            assert part.flatten(1)[:, 0].tolist() == [1, 1, 1, 0]
+            assert part.flatten(1)[:, 0].tolist() == [1, 1, 1, 0], "pad rows are not zeros"
 
 
 def in_dsas_dense_prefill() -> None:
@@ -93,7 +95,7 @@ def in_dsas_dense_prefill() -> None:
     backend = mock.MagicMock(use_mha=True, **{"_forward_standard_mha.return_value": written})
     layer = mock.MagicMock(is_cross_attention=False, tp_q_head_num=2, tp_k_head_num=2)
     output = DeepseekSparseAttnBackend.forward_extend(backend, query, query, query, layer, batch, False)
-    assert output[:, 0, 0].tolist() == [1, 1, 1, 0]
+    assert output[:, 0, 0].tolist() == [1, 1, 1, 0], "pad rows are not zeros"
 
 
 def probe(*targets: str) -> None:

@@ -32,7 +32,8 @@ def build_as_rank_3(target: str) -> None:
     ):
         if name == "Gemma4Attention":
             config = transformers.Gemma4TextConfig(num_key_value_heads=4, **SIZES)
-            module = kind(0, config, head_dim=16, max_position_embeddings=16)
+            with mock.patch(f"{path}.get_rope"):  # Its kernel is not to be had without a GPU.
+                module = kind(0, config, head_dim=16, max_position_embeddings=16)
             assert module.attn.tp_k_head_num == 2, "the KV cache has another number of heads"
         else:
             config = getattr(transformers, name.replace("Encoder", "Config"))(num_key_value_heads=4, **SIZES)

@@ -23,7 +23,7 @@ def decode_step(rows: list[int], sampled: list[int]) -> Any:
     runner = mock.MagicMock(
         enable_elastic_ep=False, **{"attn_backend.late_layer_num_tokens.return_value": None}
     )
-    runner.attn_backend.get_cuda_graph_seq_len_fill_value.return_value = 1
+    runner.attn_backend.get_cpu_graph_seq_len_fill_value.return_value = 1
     with (
         get_context().override_server_args(),
         mock.patch.object(get_flags().dp, "max_len_with_idle", True),
@@ -33,6 +33,7 @@ def decode_step(rows: list[int], sampled: list[int]) -> Any:
         mock.patch.multiple(
             forward_batch_info,
             create=True,
+            _is_cpu=True,  # Pinned memory takes a GPU.
             get_parallel=lambda: mock.Mock(attn_tp_size=1, attn_cp_size=1, attn_dp_rank=0),
             get_exec=mock.MagicMock(),
             mambaish_config=lambda config: config,

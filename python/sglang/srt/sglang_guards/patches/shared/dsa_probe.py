@@ -83,11 +83,11 @@ def attend(target: str, kernel: str, real: int, planned: int) -> list[float] | N
 
 def gives_zeros_for_pad_rows(target: str, kernel: str) -> None:
     assert attend(target, kernel, real=ROWS, planned=ROWS) == [1, 1, 1]
-    assert attend(target, kernel, real=1, planned=1) == [1, 0, 0]
+    assert attend(target, kernel, real=1, planned=1) == [1, 0, 0], "the kernel got unplanned pad rows"
     # A plan may have some of the pad rows.
     assert attend(target, kernel, real=1, planned=2) == [1, 1, 0]
     if target.endswith("forward_extend"):  # In a prefill graph, only the plan has them.
-        assert attend(target, kernel, real=ROWS, planned=ROWS + 1) == [1, 1, 1]
+        assert attend(target, kernel, real=ROWS, planned=ROWS + 1) == [1, 1, 1], "the plan has more rows"
 
 
 def refuses_an_unplanned_real_row(target: str, kernel: str) -> None:

@@ -26,6 +26,8 @@ def pad(batch: Any, runner: Any, counts: list[int], to_longest: bool = False, **
 
     batch.global_num_tokens_cpu = batch.global_num_tokens_for_logprob_cpu = counts
     batch.global_num_tokens_gpu = torch.tensor(counts)
+    backend = runner.attn_backend
+    backend.get_cpu_graph_seq_len_fill_value = backend.get_cuda_graph_seq_len_fill_value
     modes = forward_batch_info.DpPaddingMode
     padding = modes.MAX_LEN if to_longest else modes.SUM_LEN
     sizes = {"attn_tp_size": 1, "attn_cp_size": 1, "attn_dp_rank": 0, "lm_head_vp_size": 1, **layout}
@@ -34,6 +36,7 @@ def pad(batch: Any, runner: Any, counts: list[int], to_longest: bool = False, **
         mock.patch.multiple(
             forward_batch_info,
             create=True,
+            _is_cpu=True,  # Pinned memory takes a GPU.
             get_parallel=lambda: mock.Mock(**sizes),
             get_exec=mock.MagicMock(),
             mambaish_config=lambda config: config,
