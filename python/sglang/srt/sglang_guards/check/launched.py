@@ -20,7 +20,7 @@ from . import all_faults, follow_up, reference
 from .fit import Fit
 from .progress import Progress
 from .report import files, same_fault
-from .report.earlier import LOG_FILES, TRACE_FILES
+from .report.earlier import LOG_FILES
 from .report.record import Report
 from .running import WORK, Launcher, Running
 from .session import ExpertsRefused, Session
@@ -195,7 +195,7 @@ def _copy_logs(running: Running, options: Options, hidden: set[str], kept: Path)
     log, trace, config = (kept / name for name in LOG_FILES)
     if options.logs:
         with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
-            for file in (folder / "trace").glob(TRACE_FILES):
+            for file in (folder / "trace").iterdir():
                 member, content = archive.gettarinfo(file, f"./{file.name}"), clean(file)
                 member.size = len(content)
                 archive.addfile(member, io.BytesIO(content))

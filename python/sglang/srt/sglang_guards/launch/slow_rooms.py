@@ -7,4 +7,4 @@ FIRST = 1 << 50  # A request whose bootstrap room is at least this is held up.
 
 def release_file(trace_dir: str, room: int) -> Path:
     """Once it exists in the decode server's folder, the transfer goes on."""
-    return Path(trace_dir, f"released-{room}")
+    return Path(trace_dir).with_name(f"released-{room}")

@@ -5,7 +5,6 @@ import tarfile
 from pathlib import Path
 
 LOG_FILES = ("checked-server.log", "trace.tar.gz", "ran-config.json")
-TRACE_FILES = "[0-9]*.*"  # The folder also has files with which the check signals to the ranks.
 MARKDOWN_END = "Written by `sglang-guards check --markdown`."
 _END_BYTES = 4096
 # Both ends count, as a user may have written notes above or below a result.
