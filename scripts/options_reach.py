@@ -72,6 +72,7 @@ SERVERS = {
         varying("attention-tp cache", draft=EAGLE, overlap=ONE_BATCH, graphs=DECODE_GRAPHS),
         small_servers.SEEDLESS,
     ),
+    "v3.2-prefill": SmallServer("0.5.21", "v3.2", varying("attention-tp cache", graphs=("prefill",))),
     "v3": SmallServer(
         "0.5.21",
         "v3",
@@ -164,8 +165,8 @@ REACH = {
     ),
     "hybrid-empty-verify": Reach("qwen3-next nemotron", "top-k dp graphs backend"),
     "dsa-draft-padding": Reach("v3.2", _DSA_DRAFT),
-    "dsa-fa3-padding": Reach("v3.2 v3.2-decode", _DSA_DRAFT),
-    "dsa-flashmla-padding": Reach("v3.2-decode", _DSA_DRAFT),
+    "dsa-fa3-padding": Reach("v3.2 v3.2-decode v3.2-prefill", _DSA_DRAFT),
+    "dsa-flashmla-padding": Reach("v3.2-decode v3.2-prefill", _DSA_DRAFT),
     "triton-draft-padding": Reach("qwen3-next", "draft top-k attention-tp graphs cache backend"),
     "overlap-verify": Reach("v3.2", "draft attention-tp overlap"),
     "dsa-draft-lengths": Reach("v3.2-decode", "draft attention-tp graphs"),
