@@ -63,6 +63,25 @@ def test_a_peer_that_waits_in_vain_for_deepep_is_an_echo(explain):
     assert status == 3 and "died or fell behind" in said
 
 
+@pytest.mark.parametrize(
+    ("error", "setting"),
+    [
+        (
+            "RuntimeError: Failed: Assertion error deep_ep.cpp:1105 'x.size(0) == topk_idx.size(0) and"
+            " x.size(0) <= num_max_dispatch_tokens_per_rank'",
+            "SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK",
+        ),
+        (
+            "AssertionError: 9000 exceeds cap SGLANG_OPT_DEEPGEMM_MEGA_MOE_NUM_MAX_TOKENS_PER_RANK=8192",
+            "SGLANG_OPT_DEEPGEMM_MEGA_MOE_NUM_MAX_TOKENS_PER_RANK",
+        ),
+    ],
+)
+def test_an_outgrown_buffer_gets_its_setting_and_no_patch(explain, error, setting):
+    status, said = explain(traceback(error, DECODE, ("layers/moe/ep_moe/layer.py", "forward")))
+    assert status == 3 and f"Or raise {setting}" in said and "mends it" not in said
+
+
 def test_a_traceback_that_never_ends_does_not_take_a_later_line_for_its_error(explain):
     status, said = explain([*CRASH[:-1], *itertools.repeat("Decode batch", 2000), REFUSAL, *ECHO])
     assert status == 3 and "ends before this traceback's error" in said

@@ -98,3 +98,12 @@ def test_a_server_without_dp_attention_passes(check):
     )
     assert outcome.passed["layout"] == "TP2 without DP attention"
     assert "secret" not in outcome.out + outcome.err
+
+
+@long
+def test_a_graph_that_outgrows_deepeps_buffer_gets_advice_that_mends_it(check):
+    command = "--sglang 1.0.1 --preset v3.2 -- --tp 2 --attn-dp-size 2 --moe-a2a-backend deepep"
+    outcome = check(command)
+    assert "num_max_dispatch_tokens_per_rank" in outcome.fault["message"]
+    assert "Lower --cuda-graph-max-bs-decode" in outcome.fault["advice"] and "Report it" not in outcome.out
+    assert check(command, "--cuda-graph-max-bs-decode 128 --max-running-requests 256").passed

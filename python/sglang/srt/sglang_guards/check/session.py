@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
+from ..common import outgrown_buffers
 from ..common.errors import BadInput, CommandError
 from ..launch import model_folder
 from ..launch.hooks import as_typed
@@ -121,6 +122,8 @@ class Session:
                 patch = known_faults.mending_patch(self.plan.root, [], "", [], signs=fault.signs)
                 fault.patch = None if patch in carried else patch
             fault.fixed_in = known_faults.mending_release(fault.patch, self.regressed)
+            if not (fault.patch or fault.advice):
+                fault.advice = outgrown_buffers.advice(fault.message)
         if self.plan.setup.fewer_graphs and any(process.graphs for process in self.timeline.ranks.values()):
             report.note_routine("Captured a small and the largest graph of each phase (see --all-graphs).")
         if probes := ", ".join(sorted(self.timeline.probes)):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from ..common import terminal, versions
+from ..common import outgrown_buffers, terminal, versions
 from ..common.blocks import Block, Code, Command, Heading, Paragraph, Row, Rows
 from ..common.errors import BadInput, CouldNotTell
 from ..common.text import without_secrets
@@ -81,6 +81,8 @@ def _error(traceback: Traceback, release: str | None) -> list[Row]:
         Row("In the log", [", ".join(filter(None, (f"line {cause.line}", cause.rank)))]),
         Row("SGLang", [release or "The log does not say which release."]),
     ]
+    if advice := outgrown_buffers.advice(cause.error):
+        rows.append(Row("Note", [advice]))
     if log.is_echo(traceback):
         lost = "This only says that another process died or fell behind."
         rows.append(Row("Note", [f"{lost} Its error is in another log, or was cut off."]))
