@@ -121,7 +121,9 @@ SERVERS = {
         varying("attention-tp", graphs=("prefill",)),
         "--enable-return-routed-experts",
     ),
-    "qwen3-lora": SmallServer("0.5.20", "qwen3-30b-a3b", varying(graphs=("prefill",)), small_servers.LORA),
+    "qwen3-lora": SmallServer(
+        "0.5.20", "qwen3-30b-a3b", varying("attention-tp", graphs=("prefill",)), small_servers.LORA
+    ),
     "v3-plain-draft": SmallServer(
         "0.5.20",
         "v3",
@@ -185,7 +187,7 @@ REACH = {
     "dsv4-overlap-copies": Reach("v4", "draft attention-tp overlap"),
     "dsv4-unused-halves": Reach("v4", "draft attention-tp overlap"),
     "draft-token-counts": Reach("v3-plain-draft", "attention-tp graphs"),
-    "prefill-graph-vote": Reach("qwen3-lora", "graphs"),
+    "prefill-graph-vote": Reach("qwen3-lora", "attention-tp graphs"),
     "gemma4-dp-attention": Reach("gemma", "attention-tp graphs"),
 }
 

@@ -29,6 +29,10 @@ def test_each_patch_states_the_options_that_reach_it():
         assert set(servers.split()) <= reach.SERVERS.keys() and set(names.split()) <= reach.VALUES.keys()
 
 
+def test_every_server_gets_a_command():
+    assert {row.server for row in options.covering_rows()} == reach.SERVERS.keys()
+
+
 def test_the_commands_hold_every_pair_that_can_start():
     chosen, possible = options.covering_rows(), list(options.possible_rows())
     assert len(chosen) * 10 < len(possible)
